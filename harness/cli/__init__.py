@@ -1,0 +1,74 @@
+"""The `twinbench` command. Commands import their work when they run, which keeps `--help` quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from harness import __version__
+from harness.cli import compare, data, info
+from harness.cli.options import INTERRUPTED
+from harness.errors import TwinbenchError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (compare.compare, data.data, info.info):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"twinbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def twinbench(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
+) -> None:
+    """Compare TensorFlow with PyTorch on work that is proved to be the same."""
+
+
+def main() -> None:
+    # A request to terminate is treated like Ctrl-C: workers end, and what was measured is kept.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        app(_with_default_values(arguments), prog_name="twinbench")
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except TwinbenchError as error:
+        return _fail(str(error), error.exit_status)
+    except MemoryError:
+        return _fail("Out of memory. Lower --batch-size, --window or the model's sizes.", 1)
+    except OSError as error:
+        return _fail(f"{error.strerror or error}: {error.filename or 'check the free disk space and permissions'}.", 1)
+    return 0
+
+
+def _with_default_values(arguments: list[str]) -> list[str]:
+    """A bare --augment means all. Typer has no option whose value may be left out."""
+    following = [*arguments[1:], "-"]
+    return [
+        "--augment=all" if this == "--augment" and after.startswith("-") else this
+        for this, after in zip(arguments, following, strict=False)
+    ]
+
+
+def _fail(message: str, status: int) -> int:
+    from harness.results.terminal import say
+
+    say(f"Error: {message}", "red", error=True)
+    return status

@@ -1,0 +1,73 @@
+from typing import Annotated
+
+import typer
+
+import harness
+from harness.cli import options
+from harness.cli.progress import live_progress
+from harness.files import to_json
+
+
+def compare(
+    context: typer.Context,
+    workload: Annotated[str, typer.Argument(help="What to compare; see 'twinbench info'.")] = "frae",
+    arms: Annotated[str | None, typer.Option(metavar="A,B", help="Such as tf:graph,torch:eager.")] = None,
+    data: options.Data = None,
+    columns: options.Columns = None,
+    window: options.Window = None,
+    stride: options.Stride = None,
+    batch_size: options.BatchSize = None,
+    augment: options.Augment = None,
+    set_: options.Set = None,
+    seed: options.Seed = None,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
+    rounds: Annotated[int, typer.Option(metavar="N", help="Timed processes for each arm.")] = 5,
+    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="The limit for all timing rounds.")] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="One short round: figures, but no verdict.")] = False,
+    timeout: options.Timeout = 900,
+    python: options.Python = None,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+    series_by: options.SeriesBy = None,
+    missing: options.Missing = None,
+    na: options.Na = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    header: options.Header = None,
+    skip_rows: options.SkipRows = 0,
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+) -> None:
+    """Prove that the arms do the same work, then time them."""
+    from harness.results.comparison_view import print_comparison
+    from harness.results.terminal import say
+
+    with live_progress() as progress:
+        result = harness.compare(
+            workload,
+            data=options.source_of(data, context.params),
+            settings=options.settings_of(context.params),
+            arms=arms,
+            device=device,
+            threads=threads,
+            rounds=rounds,
+            budget=budget,
+            quick=quick,
+            timeout=timeout,
+            python=options.pairs(python, "--python"),
+            out=out,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    if json:
+        print(to_json(result.to_dict()), end="")
+        for arm in result.arms:
+            if arm.reason:
+                say(f"{arm.id}, {arm.status}: {arm.reason}", error=True)
+    else:
+        print_comparison(result)
+    say(error=True)
+    say(f"Saved {result.folder}/result.json", error=True)
+    raise typer.Exit(options.INTERRUPTED if result.interrupted else int(not result.succeeded))

@@ -1,0 +1,1 @@
+"""From files to batches: readers fill a series store, windows view it, and a plan orders them."""

@@ -1,0 +1,26 @@
+"""How large an input may be. Past these it is refused, before it can exhaust memory or disk."""
+
+from harness.errors import InputError
+
+MAX_CHANNELS = 20_000
+MAX_LINE_CHARACTERS = 4_000_000
+MAX_WINDOW = 1_000_000
+MAX_EXPANSION = 200
+EXPANSION_ALWAYS_ALLOWED = 64 * 2**20
+MAX_WORKBOOK_BYTES = 2**30
+
+
+def check_channels(count: int, name: object) -> None:
+    if count > MAX_CHANNELS:
+        raise InputError(
+            f"{name} has {count:,} columns; the limit is {MAX_CHANNELS:,}. "
+            "Rows must be time and columns channels: transpose the data if it lies the other way."
+        )
+
+
+def check_expansion(packed_bytes: int, unpacked_bytes: int, name: object) -> None:
+    if unpacked_bytes > max(EXPANSION_ALWAYS_ALLOWED, MAX_EXPANSION * packed_bytes):
+        raise InputError(
+            f"{name} expands to more than {MAX_EXPANSION} times its size, which is the limit for compressed files. "
+            "If it is real data, save it uncompressed."
+        )

@@ -1,0 +1,53 @@
+"""What every reader produces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from harness.data.source import Source
+from harness.errors import InputError
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Consecutive rows of the series called `series`. More rows of the same series may follow later."""
+
+    series: str
+    columns: list[str]
+    values: np.ndarray
+
+
+@dataclass
+class Findings:
+    """What the readers decided on the user's behalf, so that it can be shown."""
+
+    skipped_columns: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+def as_float32(values: np.ndarray, source: Source, name: object) -> np.ndarray:
+    """Float32 values in which infinities and the numbers named by --na are NaN."""
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32)
+        narrow[np.isinf(values)] = np.nan
+        for marker in numeric_markers(source.na):
+            narrow[values == (values.dtype.type(marker) if values.dtype.kind == "f" else marker)] = np.nan
+    if np.isinf(narrow).any():
+        value = values[np.isinf(narrow)].flat[0]
+        raise InputError(f"{name} holds {value}, too large for float32. Rescale it, or pass --na {value}.")
+    return narrow
+
+
+def numeric_markers(markers: Sequence[str]) -> list[float]:
+    numbers = []
+    for marker in markers:
+        try:
+            numbers.append(float(marker.replace(",", ".")))
+        except ValueError:
+            continue
+    return numbers

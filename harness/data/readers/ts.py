@@ -1,0 +1,56 @@
+"""The `.ts` format of sktime and aeon: one series on each line, channels between colons, then perhaps a label."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from harness.data import limits
+from harness.data.readers import columns
+from harness.data.readers.lines import read_lines
+from harness.data.readers.rows import Findings, Rows, as_float32
+from harness.data.source import Source
+from harness.errors import InputError
+
+_STAMPED = re.compile(r"\([^()]*,([^(),]*)\)")
+
+
+def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
+    if source.series_by:
+        raise InputError(f"{path} already holds one series on each line. Leave out --series-by.")
+    lines = ((number, text.strip()) for number, text in enumerate(read_lines(path, source.encoding), 1))
+    lines = ((number, text) for number, text in lines if text and text[0] not in "#%")
+    flags = _header_flags(lines, path)
+    labelled = bool(flags & {"@classlabel", "@targetlabel"})
+    if labelled:
+        findings.note("The label of each series is not read.")
+    for index, (number, text) in enumerate(lines):
+        channels = (_STAMPED.sub(r"\1", text) if "@timestamps" in flags else text).split(":")
+        channels = channels[:-1] if labelled else channels
+        limits.check_channels(len(channels), path)
+        chosen = columns.select(columns.positional_names(len(channels)), source.columns, path)
+        values = _values([channels[position] for position in chosen], source, f"{path}, line {number}")
+        yield Rows(f"{path}#{index}", [str(position) for position in chosen], as_float32(values, source, path))
+
+
+def _header_flags(lines: Iterator[tuple[int, str]], path: Path) -> set[str]:
+    flags = set()
+    for _, text in lines:
+        tag, *values = text.lower().split()
+        if tag == "@data":
+            return flags
+        if values[:1] == ["true"]:
+            flags.add(tag)
+    raise InputError(f"{path} has no @data line, so it is not in the .ts format. If it is a table, name it .csv.")
+
+
+def _values(channels: list[str], source: Source, place: str) -> np.ndarray:
+    missing = {"?", *source.na}
+    cells = [["nan" if cell.strip() in missing else cell for cell in channel.split(",")] for channel in channels]
+    if len({len(channel) for channel in cells}) != 1:
+        raise InputError(f"{place}: the channels of a series must have one length. Mend or remove that line.")
+    try:
+        return np.array(cells, dtype=np.float64).T
+    except ValueError as error:
+        raise InputError(f"{place}: {error}. If it means missing, name it with --na.") from None

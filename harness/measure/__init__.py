@@ -1,0 +1,1 @@
+"""Parity, then timing, then verdicts."""

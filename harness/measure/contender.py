@@ -1,0 +1,97 @@
+"""One arm on its way through a comparison: its processes, and the row that they add up to."""
+
+import contextlib
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from harness.measure.parity import Gate, Observation
+from harness.measure.statistics import interval
+from harness.results.records import ArmResult, Interval, Sample
+from harness.workers.process import Launcher, Reply, WorkerFailure
+from harness.workloads.arms import Arm
+from harness.workloads.job import Job
+
+
+@dataclass
+class Contender:
+    arm: Arm
+    job: Job
+    launcher: Launcher
+    weights: Path
+    cache: Path
+    """Its compilers' cache: empty for its first process, reused by the later ones."""
+    row: ArmResult
+    found: dict[str, Any] | None = None
+
+    @property
+    def running(self) -> bool:
+        """A row reads `interrupted` until its arm has failed or finished, which is true whenever Ctrl-C comes."""
+        return self.row.status == "interrupted"
+
+    def stop(self, status: str, reason: str) -> None:
+        self.row.status, self.row.reason = status, reason
+
+    def check(self, gate: Gate) -> None:
+        with self.failure_as_row():
+            self.row.parity = gate.check(self._observe)
+            if not self.row.parity.passed:
+                self.stop("mismatch", self.row.parity.message or "")
+
+    def _observe(self, job: Job) -> Observation:
+        out = self.weights.with_name("observed.safetensors")
+        timed_job = job.to_dict() == self.job.to_dict()
+        # Another job, such as one without dropout, must not warm the cache of the timed one.
+        cache = self.cache if timed_job else self.cache.with_name(f"{self.cache.name}p")
+        reply = self.call("harness.measure.observing:observe", job, cache, out=str(out))
+        self.row.parameters = reply.answer.get("parameters")
+        if timed_job:
+            self.row.first_step_s, self.row.setup_s = reply.answer["first_step_s"], reply.answer["setup_s"]
+            self.row.import_s = reply.found["import_s"]
+        return Observation(load_file(out), reply.answer)
+
+    def take_sample(self, seconds: float) -> None:
+        reply = self.call("harness.measure.timing:sample", self.job, self.cache, seconds=seconds)
+        losses, notes = reply.answer.pop("losses"), reply.answer.pop("notes")
+        self.row.losses = max(self.row.losses, losses, key=len)
+        self.row.notes = list(dict.fromkeys([*self.row.notes, *notes]))
+        self.row.samples.append(Sample(import_s=reply.found["import_s"], **reply.answer))
+
+    def call(self, task: str, job: Job, cache: Path, **arguments: Any) -> Reply:
+        arguments |= {"job": job.to_dict(), "mode": self.arm.mode, "weights": str(self.weights)}
+        reply = self.launcher.call(self.arm.framework, task, arguments, cache)
+        self.found = reply.found
+        self.row.device, self.row.device_name = reply.found["device"], reply.found["device_name"]
+        return reply
+
+    @contextlib.contextmanager
+    def failure_as_row(self) -> Iterator[None]:
+        try:
+            yield
+        except WorkerFailure as failure:
+            self.stop(failure.status, str(failure))
+
+    def summarise(self) -> None:
+        row, samples = self.row, self.row.samples
+        if not samples:
+            return
+        medians, blocks = [sample.step_s for sample in samples], samples[0].block_step_s
+        row.step_s = interval(medians) if len(samples) > 1 else Interval(medians[0], min(blocks), max(blocks))
+        row.examples_per_s = self.job.plan.epoch_examples / self.job.plan.steps / row.step_s.median
+        row.import_s = statistics.median(sample.import_s for sample in samples)
+        row.setup_s = statistics.median(sample.setup_s for sample in samples)
+        if row.first_step_s is None:
+            row.first_step_s = samples[0].first_step_s
+        row.peak_host_bytes = max(sample.peak_host_bytes for sample in samples)
+        row.peak_device_bytes = max(sample.peak_device_bytes or 0 for sample in samples) or None
+        shares = [sample.input_wait_share for sample in samples if sample.input_wait_share is not None]
+        row.input_wait_share = statistics.median(shares) if shares else None
+        if recompilations := sum(sample.recompilations for sample in samples):
+            row.notes.append(f"It was retraced or recompiled {recompilations} time(s) inside the timed region.")
+        if not np.isfinite(row.losses).all():
+            row.notes.append("Its loss stopped being finite while it was timed, which can change its speed.")

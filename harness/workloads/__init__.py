@@ -1,0 +1,15 @@
+"""Framework-free descriptions of jobs, and the contract that their twins implement."""
+
+import importlib
+
+from harness.errors import unknown_name
+from harness.workloads.description import Workload
+
+WORKLOADS = ("frae", "windows", "augment")
+
+
+def find_workload(name: str) -> Workload:
+    if name not in WORKLOADS:
+        raise unknown_name("workload", name, WORKLOADS)
+    workload: Workload = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").WORKLOAD
+    return workload

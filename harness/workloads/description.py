@@ -1,0 +1,103 @@
+"""What a workload tells the harness about itself."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from harness.data.examples import Examples, Preprocessing
+from harness.data.source import Source
+from harness.data.windows import Batch
+from harness.workloads.settings import Settings
+
+Tensors = dict[str, np.ndarray]
+
+_NOT_TRAINED = ("codebook", "moving_mean", "moving_variance")
+
+
+class Workload(ABC):
+    """Its twins and its reference are the modules called `module` in `models_*` and in `reference/`."""
+
+    name: ClassVar[str]
+    summary: ClassVar[str]
+    family: ClassVar[str]
+    """The table of each framework's `modes.toml` that lists its arms."""
+    defaults: ClassVar[Settings]
+
+    @property
+    def module(self) -> str:
+        return self.name.replace("-", "_")
+
+    @abstractmethod
+    def examples(self, settings: Any, source: Source | None, known: Preprocessing | None = None) -> Examples:
+        """Read the files, or make synthetic data. `known` is reused instead of being fitted again."""
+
+    def sized_for(self, settings: Any, preprocessing: Preprocessing) -> Any:
+        """The settings with the sizes that the data decides."""
+        return settings
+
+    @abstractmethod
+    def step_values(self, settings: Any) -> int:
+        """A lower bound on how many numbers one step holds at once."""
+
+    @abstractmethod
+    def synthetic_values(self, settings: Any) -> int:
+        """How many numbers the synthetic data holds."""
+
+
+class ModelWorkload(Workload):
+    """A model trained with Adam."""
+
+    family = "training"
+    parity_changes: ClassVar[Mapping[str, Any]] = {}
+    """Settings that parity must change, because the frameworks' random streams differ."""
+    adjustments: ClassVar[tuple[str, ...]] = ()
+    """What the twins do to agree, beyond aligning Adam."""
+
+    @abstractmethod
+    def shapes(self, settings: Any) -> dict[str, tuple[int, ...]]:
+        """Every weight by its neutral name, `layer.weight`, in the order of the computation."""
+
+    def initial_weights(self, settings: Any, sample: Batch) -> Tensors:
+        """Seeded, at torch's default scale: Glorot's larger one can make a feedback loop chaotic."""
+        generator = np.random.default_rng([settings.seed, 1])
+        shapes = self.shapes(settings)
+        return {name: _initial(name, shapes, generator).astype(np.float32) for name in shapes}
+
+    def smaller(self, settings: Any) -> Any:
+        """A better conditioned case that the same weights fit."""
+        return dataclasses.replace(
+            settings, window=max(2, settings.window // 5) if settings.window > 2 else settings.window
+        )
+
+    def traced_input(self, x: np.ndarray) -> np.ndarray:
+        """The small part of a batch that is followed layer by layer, to say where two models part."""
+        return x[:2]
+
+    @abstractmethod
+    def trivial_loss(self, settings: Any, examples: Examples) -> float:
+        """The validation loss of the best prediction that ignores the input."""
+
+    def parameter_count(self, settings: Any) -> int:
+        return sum(
+            int(np.prod(shape, dtype=object)) for name, shape in self.shapes(settings).items() if is_trained(name)
+        )
+
+
+def is_trained(name: str) -> bool:
+    return not name.endswith(_NOT_TRAINED)
+
+
+def _initial(name: str, shapes: dict[str, tuple[int, ...]], generator: np.random.Generator) -> np.ndarray:
+    layer, _, role = name.rpartition(".")
+    if role in ("gamma", "moving_variance"):
+        return np.ones(shapes[name])
+    if role in ("beta", "moving_mean", "codebook"):
+        return np.zeros(shapes[name])
+    if role == "embeddings":
+        return generator.standard_normal(shapes[name])
+    kernel = shapes.get(f"{layer}.recurrent_kernel") or shapes[name.replace("bias", "kernel")]
+    bound = float(np.prod(kernel[:-1])) ** -0.5
+    return generator.uniform(-bound, bound, shapes[name])

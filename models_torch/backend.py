@@ -1,0 +1,83 @@
+"""PyTorch behind the harness's `Backend` contract."""
+
+import importlib.util
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.errors import Unavailable
+from harness.workloads.contract import Runner, Trainer
+from harness.workloads.job import Job
+from models_torch.feeding import PipelineRunner
+from models_torch.training import LoopTrainer
+
+_device = torch.device("cpu")
+
+
+def start(device: str, threads: int) -> dict[str, Any]:
+    global _device
+    if device == "cuda" and not torch.cuda.is_available():
+        raise Unavailable(_no_cuda())
+    _device = torch.zeros((), device=device).device
+    torch.set_num_threads(threads)
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True  # TensorFlow picks its convolution algorithms by trial too
+    if _device.type == "cpu":
+        torch.set_flush_denormal(True)  # as TensorFlow does
+    return {
+        "device": _device.type,
+        "device_name": torch.cuda.get_device_name(_device) if _device.type == "cuda" else None,
+        "no_cuda": None if torch.cuda.is_available() else _no_cuda(),
+        "tf32": torch.backends.cuda.matmul.allow_tf32,
+        "versions": {"torch": str(torch.__version__), "numpy": np.__version__},
+    }
+
+
+def _no_cuda() -> str:
+    cause = "PyTorch sees no CUDA GPU" if torch.version.cuda else "This PyTorch is a CPU build, without CUDA"
+    return (
+        f"{cause}. Use --device cpu; or, on a machine with a GPU, install a CUDA build of torch that fits its driver."
+    )
+
+
+def check_mode(mode: str) -> None:
+    if mode != "compile":
+        return
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if not shutil.which(compiler):
+        raise Unavailable(
+            f"torch.compile needs a C++ compiler, and '{compiler}' was not found. "
+            "Install one (apt install g++), or set CXX to its path."
+        )
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        raise Unavailable("torch.compile needs Python's headers. Install them (apt install python3-dev).")
+    if _device.type == "cuda" and not importlib.util.find_spec("triton"):
+        raise Unavailable("torch.compile needs Triton on a GPU. Run 'pip install triton'.")
+
+
+def trainer(job: Job, mode: str) -> Trainer:
+    return LoopTrainer(job, mode, _device)
+
+
+def pipeline(job: Job, mode: str) -> Runner:
+    return PipelineRunner(job, mode, _device)
+
+
+def synchronise() -> None:
+    if _device.type == "cuda":
+        torch.cuda.synchronize(_device)
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    return np.asarray(tensor.detach().cpu().numpy())
+
+
+def peak_device_bytes() -> int | None:
+    return torch.cuda.max_memory_allocated(_device) if _device.type == "cuda" else None

@@ -1,0 +1,109 @@
+"""The feedback recurrent autoencoder as a torch module. It needs torch alone."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "sigmoid": torch.sigmoid,
+    "swish": F.silu,
+    "elu": F.elu,
+    "linear": lambda values: values,
+}
+
+
+class Quantiser(nn.Module):
+    """The nearest codebook vector and its index, with a straight-through gradient."""
+
+    codebook: Tensor
+
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("codebook", torch.randn(size, width))
+
+    def forward(self, latent: Tensor) -> tuple[Tensor, Tensor]:
+        indices = (latent.detach()[:, None] - self.codebook).square().sum(-1).argmin(-1)
+        # In this order the value is exactly the codebook's, so that a decoder stays in step with its encoder.
+        return self.codebook[indices] + (latent - latent.detach()), indices
+
+
+class Stack(nn.ModuleList):
+    """Dense layers, each with its activation."""
+
+    def __init__(self, width: int, units: list[tuple[int, str]]) -> None:
+        widths = [width, *(size for size, _ in units)]
+        super().__init__(nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths))
+        self.activations = [activation for _, activation in units]
+
+    def forward(self, values: Tensor) -> Tensor:
+        for layer, activation in zip(self, self.activations, strict=True):
+            values = _ACTIVATIONS[activation](layer(values))
+        return values
+
+
+class Frae(nn.Module):
+    """Maps (batch, time, channels) to its reconstruction, each frame from the past alone."""
+
+    def __init__(
+        self,
+        channels: int = 8,
+        hidden: Sequence[int] = (20, 20),
+        activations: Sequence[str] = ("tanh",),
+        latent: int = 6,
+        latent_activation: str = "swish",
+        history: int = 1,
+        feedback_gradient: bool = True,
+        codebook_size: int = 0,
+    ) -> None:
+        super().__init__()
+        self.channels, self.state_size = channels, history * channels
+        self.feedback_gradient, self.codebook_size = feedback_gradient, codebook_size
+        each = list(activations) * len(hidden) if len(activations) == 1 else activations
+        units = list(zip(hidden, each, strict=True))
+        self.encoder = Stack(channels + self.state_size, [*units, (latent, latent_activation)])
+        self.decoder = Stack(latent + self.state_size, [*units[::-1], (channels, "linear")])
+        if codebook_size:
+            self.quantiser = Quantiser(codebook_size, latent)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.scan(self.step, x, None, ["output"])["output"]
+
+    def run(self, x: Tensor, state: Tensor | None = None) -> dict[str, Tensor]:
+        """`output`, `latents` and, with a codebook, `indices` of every frame, and the `state` to go on from."""
+        return self.scan(self.step, x, state, ["output", "latents", *["indices"] * bool(self.codebook_size)])
+
+    def decode(self, indices: Tensor, state: Tensor | None = None) -> dict[str, Tensor]:
+        """`output` and `state` from the (batch, time) indices alone."""
+        return self.scan(self.decode_step, self.quantiser.codebook[indices], state, ["output"])
+
+    def step(self, frame: Tensor, state: Tensor) -> dict[str, Tensor]:
+        """`run` for one (batch, channels) frame."""
+        latents = self.encoder(torch.cat([frame, state], -1))
+        if not self.codebook_size:
+            return {**self.decode_step(latents, state), "latents": latents}
+        code, indices = self.quantiser(latents)
+        return {**self.decode_step(code, state), "latents": latents, "indices": indices}
+
+    def decode_step(self, code: Tensor, state: Tensor) -> dict[str, Tensor]:
+        output = self.decoder(torch.cat([code, state], -1))
+        state = output if self.state_size == self.channels else torch.cat([output, state[:, : -self.channels]], -1)
+        return {"output": output, "state": state if self.feedback_gradient else state.detach()}
+
+    def initial_state(self, batch_size: int) -> Tensor:
+        return next(self.parameters()).new_zeros(batch_size, self.state_size)
+
+    def scan(
+        self, step: Callable[..., dict[str, Tensor]], x: Tensor, state: Tensor | None, names: list[str]
+    ) -> dict[str, Tensor]:
+        state = self.initial_state(x.shape[0]) if state is None else state
+        results = []
+        # Indexing x[:, t] instead would make the backward pass quadratic whenever x needs a gradient.
+        for frame in x.unbind(1):
+            results.append(step(frame, state))
+            state = results[-1]["state"]
+        return {name: torch.stack([result[name] for result in results], 1) for name in names} | {"state": state}
