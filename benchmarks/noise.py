@@ -46,13 +46,12 @@ def slowed_sample(*arguments: Any, **named: Any) -> dict[str, Any]:
 
 
 def plant_slowdown() -> None:
-    honest_call = Contender.call
+    honest_start = Contender.start_timing
 
-    def call(self: Contender, task: str, *arguments: Any, **named: Any) -> Any:
-        planted = self.arm.id.endswith("#3") and task.endswith(":sample")
-        return honest_call(self, "noise:slowed_sample" if planted else task, *arguments, **named)
+    def start_timing(self: Contender) -> Any:
+        return honest_start(self, "noise:slowed_sample") if self.arm.id.endswith("#3") else honest_start(self)
 
-    setattr(Contender, "call", call)  # noqa: B010
+    setattr(Contender, "start_timing", start_timing)  # noqa: B010
 
 
 def main() -> None:
@@ -61,7 +60,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--out", type=Path, default=Path("runs/noise.json"))
     options = parser.parse_args()
-    os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # for the workers
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # so that workers find `slowed_sample`
     plant_slowdown()
     options.out.parent.mkdir(parents=True, exist_ok=True)
     runs = json.loads(options.out.read_text())["runs"] if options.out.exists() else []

@@ -12,7 +12,8 @@ class Feeder:
     def __init__(self, job: Job, mode: str) -> None:
         self.job, self.mode = job, mode
         augmenter = Augmenter(job.augmentation, job.settings.seed, job.draws()) if job.augmentation else None
-        self.in_pipeline, self.in_step = (augmenter, None) if mode in PER_EXAMPLE_PIPELINES else (None, augmenter)
+        self.in_pipeline = augmenter if mode in PER_EXAMPLE_PIPELINES else None
+        self.in_step = None if self.in_pipeline else augmenter
 
     def batches(self, first_epoch: int) -> tf.data.Dataset:
         job = self.job

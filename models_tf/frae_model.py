@@ -18,7 +18,7 @@ class Quantiser(keras.layers.Layer):
         super().__init__(**kwargs)
         self.size = size
 
-    def build(self, input_shape: Sequence[int]) -> None:
+    def build(self, input_shape: Sequence[int | None]) -> None:
         self.codebook = self.add_weight(name="codebook", shape=(self.size, input_shape[-1]), trainable=False)
 
     def call(self, latent: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

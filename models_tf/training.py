@@ -33,7 +33,8 @@ class LoopTrainer:
         self.optimiser.build(self.model.trainable_variables)
         self.slots = neutral.slots(self.model)
         self.input_wait_s: float | None = 0.0
-        self.step, self._evaluate, self._apply = map(self._in_mode, (self._step, self._forward, self.optimiser.apply))
+        self.step, self._evaluate = self._in_mode(self._step), self._in_mode(self._forward)
+        self._apply = self._in_mode(self.optimiser.apply)
 
     def _in_mode(self, function: Callable[..., Any]) -> Any:
         return function if self.mode == "eager" else tf.function(function, jit_compile=self.mode == "xla")

@@ -15,7 +15,8 @@ class Feeder:
     def __init__(self, job: Job, mode: str, device: torch.device, compiled: bool = False) -> None:
         self.job, self.mode, self.device, self.on_gpu = job, mode, device, device.type != "cpu"
         augmenter = Augmenter(job.augmentation, job.settings.seed, job.draws()) if job.augmentation else None
-        self.in_pipeline, self.in_step = (augmenter, None) if mode in PER_EXAMPLE_PIPELINES else (None, augmenter)
+        self.in_pipeline = augmenter if mode in PER_EXAMPLE_PIPELINES else None
+        self.in_step = None if self.in_pipeline else augmenter
         if self.in_step:
             self.in_step.to(device)
             if compiled:

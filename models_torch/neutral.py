@@ -15,7 +15,7 @@ from harness.workloads.description import Tensors
 def named_layers(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
     """The layers that have a neutral name: the outermost modules with tensors of their own."""
     for name, child in model.named_children():
-        if list(child.parameters(recurse=False)) or list(child.buffers(recurse=False)):
+        if [*child.parameters(recurse=False), *child.buffers(recurse=False)]:
             yield prefix + name, child
         else:
             yield from named_layers(child, f"{prefix}{name}_")

@@ -11,7 +11,7 @@ from harness.errors import InputError, listed
 
 def refuse(store: SeriesStore) -> None:
     """Raise, saying where, if a value is missing."""
-    gaps = _incomplete_rows(store.values) if store.missing else []
+    gaps = _incomplete_rows(store.values) if store.missing else np.zeros(0, int)
     if len(gaps):
         series = int(np.searchsorted(store.offsets, gaps[0], "right")) - 1
         counts = listed(f"{name}: {count:,}" for name, count in store.missing.items())

@@ -20,14 +20,14 @@ from harness.measure.statistics import MIN_SAMPLES
 from harness.measure.verdict import verdicts
 from harness.progress import Progress, silent
 from harness.results.records import ArmResult, Parity, Result
-from harness.workers.process import Launcher
+from harness.workers.launcher import LOG_FILE, Launcher
 from harness.workloads import find_workload
 from harness.workloads.arms import SAME_WORK_SETTINGS, Arm, choose_arms
 from harness.workloads.description import ModelWorkload, Tensors
 from harness.workloads.job import Job
 from harness.workloads.preparing import check_memory, prepare_job
 
-RESULT_FILE, LOG_FILE = "result.json", "workers.log"
+RESULT_FILE = "result.json"
 
 
 def compare(

@@ -13,12 +13,13 @@ from safetensors.numpy import load_file
 from harness.measure.parity import Gate, Observation
 from harness.measure.statistics import interval
 from harness.results.records import ArmResult, Interval, Sample
-from harness.workers.process import Launcher, Reply, WorkerFailure
+from harness.workers.launcher import Launcher
+from harness.workers.process import Worker, WorkerFailure
 from harness.workloads.arms import Arm
 from harness.workloads.job import Job
 
 
-@dataclass
+@dataclass(eq=False)
 class Contender:
     arm: Arm
     job: Job
@@ -28,6 +29,7 @@ class Contender:
     """Its compilers' cache: empty for its first process, reused by the later ones."""
     row: ArmResult
     found: dict[str, Any] | None = None
+    parity_host_bytes: int = 0
 
     @property
     def running(self) -> bool:
@@ -48,26 +50,28 @@ class Contender:
         timed_job = job.to_dict() == self.job.to_dict()
         # Another job, such as one without dropout, must not warm the cache of the timed one.
         cache = self.cache if timed_job else self.cache.with_name(f"{self.cache.name}p")
-        reply = self.call("harness.measure.observing:observe", job, cache, out=str(out))
-        self.row.parameters = reply.answer.get("parameters")
+        arguments = {**self.arguments(job), "out": str(out)}
+        reply = self.launcher.call(self.arm.framework, "harness.measure.observing:observe", arguments, cache)
+        self.found, facts = reply.found, reply.answer
+        self.row.device, self.row.device_name = self.found["device"], self.found["device_name"]
+        self.row.parameters = facts.get("parameters")
+        self.parity_host_bytes = max(self.parity_host_bytes, facts["peak_host_bytes"])
         if timed_job:
-            self.row.first_step_s, self.row.setup_s = reply.answer["first_step_s"], reply.answer["setup_s"]
-            self.row.import_s = reply.found["import_s"]
-        return Observation(load_file(out), reply.answer)
+            self.row.import_s, self.row.setup_s = self.found["import_s"], facts["setup_s"]
+            self.row.first_step_s = facts["first_step_s"]
+        return Observation(load_file(out), facts)
 
-    def take_sample(self, seconds: float) -> None:
-        reply = self.call("harness.measure.timing:sample", self.job, self.cache, seconds=seconds)
-        losses, notes = reply.answer.pop("losses"), reply.answer.pop("notes")
+    def start_timing(self, task: str = "harness.measure.timing:sample") -> Worker:
+        return self.launcher.start(self.arm.framework, task, self.arguments(self.job), self.cache)
+
+    def add_sample(self, figures: dict[str, Any], found: dict[str, Any]) -> None:
+        losses, notes = figures.pop("losses"), figures.pop("notes")
         self.row.losses = max(self.row.losses, losses, key=len)
         self.row.notes = list(dict.fromkeys([*self.row.notes, *notes]))
-        self.row.samples.append(Sample(import_s=reply.found["import_s"], **reply.answer))
+        self.row.samples.append(Sample(import_s=found["import_s"], **figures))
 
-    def call(self, task: str, job: Job, cache: Path, **arguments: Any) -> Reply:
-        arguments |= {"job": job.to_dict(), "mode": self.arm.mode, "weights": str(self.weights)}
-        reply = self.launcher.call(self.arm.framework, task, arguments, cache)
-        self.found = reply.found
-        self.row.device, self.row.device_name = reply.found["device"], reply.found["device_name"]
-        return reply
+    def arguments(self, job: Job) -> dict[str, Any]:
+        return {"job": job.to_dict(), "mode": self.arm.mode, "weights": str(self.weights)}
 
     @contextlib.contextmanager
     def failure_as_row(self) -> Iterator[None]:
@@ -80,8 +84,9 @@ class Contender:
         row, samples = self.row, self.row.samples
         if not samples:
             return
-        medians, blocks = [sample.step_s for sample in samples], samples[0].block_step_s
-        row.step_s = interval(medians) if len(samples) > 1 else Interval(medians[0], min(blocks), max(blocks))
+        medians = [sample.step_s for sample in samples]
+        seen = [medians[0], *samples[0].turn_step_s]
+        row.step_s = interval(medians) if len(samples) > 1 else Interval(medians[0], min(seen), max(seen))
         row.examples_per_s = self.job.plan.epoch_examples / self.job.plan.steps / row.step_s.median
         row.import_s = statistics.median(sample.import_s for sample in samples)
         row.setup_s = statistics.median(sample.setup_s for sample in samples)

@@ -10,7 +10,8 @@ from harness import __version__
 from harness.errors import Unavailable
 from harness.machine import describe_machine
 from harness.results.records import FORMAT
-from harness.workers.process import Launcher, WorkerFailure
+from harness.workers.launcher import Launcher
+from harness.workers.process import WorkerFailure
 from harness.workers.serving import Context
 from harness.workloads import WORKLOADS, find_workload
 from harness.workloads.arms import FRAMEWORKS, offered_arms

@@ -8,6 +8,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 from harness.data.windows import Batch
+from harness.machine import peak_host_bytes
 from harness.workers.serving import Context
 from harness.workloads.contract import Backend, State, Trainer
 from harness.workloads.description import ModelWorkload, Tensors, is_trained
@@ -25,7 +26,7 @@ def observe(context: Context, job: dict[str, Any], mode: str, weights: str, out:
     else:
         tensors, facts = _observe_pipeline(context.backend, case, mode)
     save_file({name: np.array(value, order="C") for name, value in tensors.items()}, Path(out))
-    return facts
+    return {**facts, "peak_host_bytes": peak_host_bytes()}
 
 
 def first_batch(job: Job) -> Batch:

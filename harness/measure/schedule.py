@@ -1,20 +1,29 @@
-"""Who is timed when: one arm at a time, in rounds of shuffled order, so that a machine's drift hits all alike."""
+"""Who is timed when.
 
-import dataclasses
+Each round starts a fresh process for every arm. They then take short turns in shuffled order, one running and the
+rest paused. A shared machine can halve its speed from one second to the next; turns let that hit all arms alike.
+"""
+
+import contextlib
 import math
 import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from harness.errors import InputError
+from harness.machine import available_memory_bytes
 from harness.measure.contender import Contender
-from harness.measure.statistics import MIN_SAMPLES
+from harness.measure.statistics import MIN_SAMPLES, steadied_medians
+from harness.measure.stopwatch import BLOCK_S
 from harness.progress import Progress
-from harness.workers.process import WorkerFailure
+from harness.workers.process import Worker
 
 SAMPLE_S = 1.5
 SHORTEST_SAMPLE_S = 0.3
+MIN_TURNS = 3
+_LONGEST_TURN_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,32 +49,68 @@ class Schedule:
             started = time.monotonic()
             if not order or (number and deadline - started < overhead_s + SHORTEST_SAMPLE_S * len(order)):
                 return
-            # What starting the processes leaves of the budget is shared out; until that is known, a quarter is.
+            # What starting the processes leaves of the budget is shared out; until that is known, a tenth is.
             each_round = (deadline - started) / (self.rounds - number)
-            spare = each_round - overhead_s if number else each_round / 4
+            spare = each_round - overhead_s if number else each_round / 10
             seconds = min(self.sample_s, max(SHORTEST_SAMPLE_S, 0.9 * spare / len(order)))
-            for place, contender in enumerate(order):
-                progress(
-                    f"Round {number + 1} of {self.rounds}: {contender.arm.id}",
-                    (number + place / len(order)) / self.rounds,
-                )
-                if not _sample(contender, seconds, deadline - time.monotonic() if number else math.inf):
-                    return
+            this_round = _Round(number, self.rounds, seconds, deadline if number else math.inf, shuffler, progress)
+            try:
+                for group in [order] if _fit_together(order) else [[contender] for contender in order]:
+                    this_round.sample(group)
+            except TimeoutError:
+                return
             overhead_s = time.monotonic() - started - seconds * len(order)
 
 
-def _sample(contender: Contender, seconds: float, remaining_s: float) -> bool:
-    """False if the budget ran out, which is no fault of the arm."""
-    launcher = contender.launcher
-    cut_short = remaining_s < (launcher.timeout or math.inf)
-    if cut_short:
-        contender.launcher = dataclasses.replace(launcher, timeout=max(remaining_s, 1e-3))
-    try:
-        contender.take_sample(seconds)
-    except WorkerFailure as failure:
-        if cut_short and failure.status == "timeout":
-            return False
-        contender.stop(failure.status, str(failure))
-    finally:
-        contender.launcher = launcher
-    return True
+def _fit_together(contenders: Sequence[Contender]) -> bool:
+    """A paused process keeps its memory. A GPU's is too scarce for that, and some admit only one process."""
+    on_cpu = all(contender.launcher.device == "cpu" for contender in contenders)
+    return on_cpu and sum(contender.parity_host_bytes for contender in contenders) < 0.7 * available_memory_bytes()
+
+
+@dataclass
+class _Round:
+    number: int
+    rounds: int
+    seconds: float
+    deadline: float
+    shuffler: random.Random
+    progress: Progress
+
+    def sample(self, group: Sequence[Contender]) -> None:
+        with contextlib.ExitStack() as stack:
+            workers: dict[Contender, Worker] = {}
+            slowest_s = 0.0
+            for place, contender in enumerate(group):
+                self._report(f"starting {contender.arm.id}", place / (len(group) + 1))
+                with contender.failure_as_row():
+                    worker = stack.enter_context(contender.start_timing())
+                    try:
+                        slowest_s = max(slowest_s, worker.receive(self.deadline)["step_s"])
+                    finally:
+                        worker.pause()
+                    workers[contender] = worker
+            self._report("timing", len(group) / (len(group) + 1))
+            turns, until = 0, time.monotonic() + self.seconds * len(workers)
+            while workers and (turns < MIN_TURNS or time.monotonic() < until):
+                self._ask_each(workers, min(max(BLOCK_S, slowest_s), _LONGEST_TURN_S))
+                turns += 1
+            answers = {contender: event["answer"] for contender, event in self._ask_each(workers, 0).items()}
+            medians = steadied_medians([answer["turn_step_s"] for answer in answers.values()]) if answers else []
+            for (contender, answer), median in zip(answers.items(), medians, strict=True):
+                contender.add_sample({**answer, "round": self.number, "step_s": median}, workers[contender].found)
+
+    def _ask_each(self, workers: dict[Contender, Worker], seconds: float) -> dict[Contender, dict[str, Any]]:
+        """Give each a turn. One that fails leaves `workers`."""
+        events = {}
+        for contender, worker in self.shuffler.sample(list(workers.items()), len(workers)):
+            with contender.failure_as_row():
+                worker.send({"seconds": seconds})
+                events[contender] = worker.receive(self.deadline)
+            worker.pause()
+            if not contender.running:
+                del workers[contender]
+        return events
+
+    def _report(self, activity: str, share: float) -> None:
+        self.progress(f"Round {self.number + 1} of {self.rounds}: {activity}", (self.number + share) / self.rounds)

@@ -11,23 +11,24 @@ CONFIDENCE = 0.95
 MIN_SAMPLES = 5
 
 
-def interval(samples: Sequence[float]) -> Interval:
-    """The centre of two or more samples, with its t interval."""
-    logs = np.log(samples)
-    return _around(logs.mean(), logs.var(ddof=1) / len(logs), len(logs) - 1, comparisons=1)
+def steadied_medians(turns: Sequence[Sequence[float]]) -> list[float]:
+    """Each arm's median step time, from a table of arms by turns, less what all arms shared in each turn.
+
+    Where a machine flips between two speeds, plain medians can land on different ones.
+    """
+    logs = np.log(turns)
+    shared = logs.mean(axis=0)
+    return [math.exp(median) for median in np.median(logs - shared + np.median(shared), axis=1)]
 
 
-def ratio_interval(slower: Sequence[float], faster: Sequence[float], comparisons: int = 1) -> Interval:
-    """Welch's interval, widened by Bonferroni's rule for the number of pairs that this one was picked from."""
-    sides = [np.log(slower), np.log(faster)]
-    variances = [side.var(ddof=1) / len(side) for side in sides]
-    spread = sum(variance**2 / (len(side) - 1) for variance, side in zip(variances, sides, strict=True))
-    freedom = sum(variances) ** 2 / spread if spread else 1
-    return _around(sides[0].mean() - sides[1].mean(), sum(variances), freedom, comparisons)
+def interval(samples: Sequence[float], comparisons: int = 1) -> Interval:
+    """The centre of two or more times or ratios, with its t interval.
 
-
-def _around(centre: float, variance: float, freedom: float, comparisons: int) -> Interval:
+    It is widened by Bonferroni's rule for the number of `comparisons` from which this one was picked.
+    """
     from scipy.special import stdtrit
 
-    margin = min(50.0, stdtrit(freedom, 1 - (1 - CONFIDENCE) / (2 * comparisons)) * math.sqrt(variance))
-    return Interval(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
+    logs = np.log(samples)
+    quantile = stdtrit(len(logs) - 1, 1 - (1 - CONFIDENCE) / (2 * comparisons))
+    margin = min(50.0, quantile * logs.std(ddof=1) / math.sqrt(len(logs)))
+    return Interval(math.exp(logs.mean()), math.exp(logs.mean() - margin), math.exp(logs.mean() + margin))

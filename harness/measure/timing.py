@@ -13,7 +13,7 @@ from harness.workloads.description import ModelWorkload
 from harness.workloads.job import Job
 
 
-def sample(context: Context, job: dict[str, Any], mode: str, weights: str, seconds: float) -> dict[str, Any]:
+def sample(context: Context, job: dict[str, Any], mode: str, weights: str) -> dict[str, Any]:
     backend, case = context.backend, Job.from_dict(job)
     trains = isinstance(case.workload, ModelWorkload)
     started = time.perf_counter()
@@ -24,10 +24,15 @@ def sample(context: Context, job: dict[str, Any], mode: str, weights: str, secon
     else:
         runner = backend.pipeline(case, mode)
     setup_s = time.perf_counter() - started
-    stopwatch = Stopwatch(runner, backend.synchronise, seconds, KEPT_LOSSES if trains else 0)
+
+    def next_turn(step_s: float) -> float:
+        context.emit({"step_s": step_s})
+        return float(context.receive()["seconds"])
+
+    stopwatch = Stopwatch(runner, backend.synchronise, next_turn, KEPT_LOSSES if trains else 0)
     runner.run(stopwatch)
     return {
-        **stopwatch.figures(),
+        **stopwatch.figures,
         **({} if trains else {"input_wait_share": None}),
         "setup_s": setup_s,
         "peak_host_bytes": peak_host_bytes(),

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from harness.measure.statistics import CONFIDENCE, MIN_SAMPLES, ratio_interval
+from harness.measure.statistics import CONFIDENCE, MIN_SAMPLES, interval
 from harness.results.records import ArmResult, Interval, Verdict
 from harness.results.sentences import verdict_sentence
 
@@ -33,18 +33,26 @@ def decide(eligible: Sequence[ArmResult]) -> Verdict:
     slower = (rivals or timed[1:])[0]
     comparisons = len(rivals) * (len(timed) - len(rivals)) or math.comb(len(timed), 2)
     verdict = Verdict("inconclusive", faster.id, slower.id, one_framework=not rivals)
-    sides = [[sample.step_s for sample in arm.samples] for arm in (slower, faster)]
-    verdict.samples = min(map(len, sides))
+    # Samples of one round shared the machine's state, so they are compared in pairs.
+    by_round = {sample.round: sample.step_s for sample in faster.samples}
+    ratios = [sample.step_s / by_round[sample.round] for sample in slower.samples if sample.round in by_round]
+    verdict.samples = len(ratios)
     if verdict.samples < MIN_SAMPLES:
-        assert slower.step_s and faster.step_s
-        high, low = slower.step_s.high / faster.step_s.low, slower.step_s.low / faster.step_s.high
-        verdict.ratio = Interval(_step_s(slower) / _step_s(faster), low, high)
+        verdict.ratio = _range_of_ratios(slower, faster)
         return verdict
-    verdict.ratio, verdict.confidence = ratio_interval(sides[0], sides[1], comparisons), CONFIDENCE
+    verdict.ratio, verdict.confidence = interval(ratios, comparisons), CONFIDENCE
     verdict.status = "faster" if verdict.ratio.low > 1 else "no_difference"
     if verdict.status == "faster":
         verdict.break_even_steps = _break_even(faster, slower)
     return verdict
+
+
+def _range_of_ratios(slower: ArmResult, faster: ArmResult) -> Interval:
+    """No interval can be trusted on so few samples, so the ends are the extremes that were seen."""
+    slow, fast = (
+        [time for sample in arm.samples for time in (sample.step_s, *sample.turn_step_s)] for arm in (slower, faster)
+    )
+    return Interval(_step_s(slower) / _step_s(faster), min(slow) / max(fast), max(slow) / min(fast))
 
 
 def _step_s(arm: ArmResult) -> float:

@@ -18,13 +18,14 @@ class Interval:
 class Sample:
     """One process."""
 
+    round: int
     import_s: float
     setup_s: float
     first_step_s: float
     warm_up_steps: int
-    steps_per_block: int
-    block_step_s: list[float]
+    turn_step_s: list[float]
     step_s: float
+    """The median of the turns, each corrected for how fast the machine was just then."""
     input_wait_share: float | None
     recompilations: int
     peak_host_bytes: int

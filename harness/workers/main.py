@@ -1,12 +1,13 @@
 """A worker's entry point, run as a script by any interpreter, whether or not twinbench is installed in it.
 
-The request is one JSON line on standard input. Events leave as JSON lines on a pipe of their own, since
+The request and later messages are JSON lines on standard input. Events leave on a pipe of their own, since
 frameworks write to both standard streams.
 """
 
 import importlib.machinery
 import json
 import os
+import queue
 import signal
 import sys
 import threading
@@ -23,16 +24,18 @@ class _OwnPackages:
         return importlib.machinery.PathFinder.find_spec(name, [self.roots[name]]) if name in self.roots else None
 
 
-def _end_with_parent() -> None:
-    """Standard input closes when the parent dies, however it dies."""
-    while os.read(0, 4096):
-        pass
+def _listen(messages: "queue.SimpleQueue[Any]") -> None:
+    """Standard input closes when the parent dies, however it dies, and then this process group ends too."""
+    with open(0, "rb", buffering=0, closefd=False) as lines:
+        for line in lines:
+            messages.put(json.loads(line))
     os.killpg(0, signal.SIGKILL)
 
 
 def main() -> None:
-    request = json.loads(sys.stdin.readline())
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=[messages], daemon=True).start()
+    request = messages.get()
     if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
         del sys.path[0]
     sys.meta_path.insert(0, _OwnPackages(request["roots"]))
@@ -50,7 +53,7 @@ def main() -> None:
             cure = "It needs Python 3.11 or later, with: pip install numpy safetensors"
             emit({"failure": "unavailable", "reason": f"{sys.executable} cannot run a worker ({error}). {cure}"})
         else:
-            serve(request, emit)
+            serve(request, emit, messages.get)
 
 
 if __name__ == "__main__":

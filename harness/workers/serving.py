@@ -24,9 +24,10 @@ class Context:
     framework: str
     backend: Backend
     emit: Emit
+    receive: Callable[[], dict[str, Any]]
 
 
-def serve(request: dict[str, Any], emit: Emit) -> None:
+def serve(request: dict[str, Any], emit: Emit, receive: Callable[[], dict[str, Any]]) -> None:
     try:
         _hide_bystanders(request["framework"])
         started = time.perf_counter()
@@ -36,7 +37,7 @@ def serve(request: dict[str, Any], emit: Emit) -> None:
             found = backend.start(request["device"], request["threads"])
         emit({"started": {**found, "import_s": time.perf_counter() - started}})
         module, _, function = request["task"].partition(":")
-        context = Context(request["framework"], cast(Backend, backend), emit)
+        context = Context(request["framework"], cast(Backend, backend), emit, receive)
         emit({"answer": getattr(importlib.import_module(module), function)(context, **request["arguments"])})
     except Unavailable as error:
         emit({"failure": "unavailable", "reason": str(error)})

@@ -47,7 +47,7 @@ def package_folder(framework: str) -> Path:
 
 
 def offered_arms(family: str) -> dict[str, Arm]:
-    arms = {}
+    arms: dict[str, Arm] = {}
     for framework in FRAMEWORKS:
         modes = tomllib.loads((package_folder(framework) / "modes.toml").read_text())[family]
         arms |= {

@@ -28,7 +28,7 @@ def fitted_clips(store: SeriesStore, points: list[landmarks.Point], frames: int,
     def fitted(series: np.ndarray) -> np.ndarray:
         rows = np.linspace(0, len(series) - 1, min(frames, len(series))).round().astype(int)
         clip = np.full((frames, len(wanted)), np.nan, np.float32)
-        clip[: len(rows), present] = series[np.ix_(rows, taken)]
+        clip[: len(rows), present] = series[rows][:, taken]
         return clip
 
     with scratch_folder() as scratch:

@@ -7,7 +7,7 @@ import types
 import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 from harness.data.limits import MAX_CHANNELS, MAX_WINDOW
 from harness.data.plan import LAST_BATCHES, SHUFFLES, Plan
@@ -28,7 +28,7 @@ class Rule:
 
 def setting(default: T, meaning: str, *, low: float = 1, high: float = 1e9, choices: Sequence[str] = ()) -> T:
     """A field with its limits. A subclass that only changes the default inherits them."""
-    return cast(T, dataclasses.field(default=default, metadata={"rule": Rule(meaning, low, high, choices)}))
+    return dataclasses.field(default=default, metadata={"rule": Rule(meaning, low, high, choices)})
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
 
 
 def _header_flags(lines: Iterator[tuple[int, str]], path: Path) -> set[str]:
-    flags = set()
+    flags: set[str] = set()
     for _, text in lines:
         tag, *values = text.lower().split()
         if tag == "@data":

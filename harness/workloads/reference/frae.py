@@ -1,7 +1,7 @@
 """The FRAE, forward and backward. Written out by hand, since autodiff in NumPy is too slow for 3,000 frames."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def _sigmoid(a: np.ndarray) -> np.ndarray:
 
 
 # Each activation, and its slope from its input `a` and its output `h`.
-_ACTIVATIONS: dict[str, tuple[Callable[..., np.ndarray], Callable[..., np.ndarray]]] = {
+_ACTIVATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "tanh": (np.tanh, lambda a, h: 1 - h * h),
     "relu": (lambda a: np.maximum(a, 0), lambda a, h: a > 0),
     "sigmoid": (_sigmoid, lambda a, h: h * (1 - h)),
