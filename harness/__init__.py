@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from harness.errors import InputError, TwinbenchError
     from harness.measure.comparison import compare
     from harness.measure.environment import info
+    from harness.training.codec import decode, encode
+    from harness.training.training import train
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,8 +26,11 @@ __all__ = [
     "TwinbenchError",
     "Windows",
     "compare",
+    "decode",
+    "encode",
     "info",
     "read_data",
+    "train",
 ]
 
 # Names load on first use, so that `--help` and workers do not pay for the rest.
@@ -38,6 +43,9 @@ _HOMES = {
     "TwinbenchError": "errors",
     "Windows": "data.windows",
     "compare": "measure.comparison",
+    "decode": "training.codec",
+    "encode": "training.codec",
+    "train": "training.training",
     "info": "measure.environment",
     "read_data": "data.reading",
 }

@@ -47,6 +47,11 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def spreadsheet_text(text: str) -> str:
+    """A CSV cell that no spreadsheet takes for a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
 def check_output_folder(out: PathLike | None, names: Iterable[str], overwrite: bool) -> None:
     """Refuse, before any work is done, a folder that already holds one of `names`."""
     if out is None:

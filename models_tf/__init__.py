@@ -2,6 +2,9 @@
 
 from models_tf.augment import Augmenter
 from models_tf.frae_model import Frae
+from models_tf.landmarks import sign_recogniser
+from models_tf.lstm_ae import lstm_autoencoder
 from models_tf.pipelines import window_dataset
+from models_tf.siamese import siamese_model
 
-__all__ = ["Augmenter", "Frae", "window_dataset"]
+__all__ = ["Augmenter", "Frae", "lstm_autoencoder", "siamese_model", "sign_recogniser", "window_dataset"]

@@ -8,9 +8,11 @@ import tensorflow as tf
 
 from harness.errors import Unavailable
 from harness.workloads.contract import Runner, Trainer
+from harness.workloads.description import Tensors, Workload
 from harness.workloads.job import Job
 from models_tf.feeding import PipelineRunner
 from models_tf.fitting import FitTrainer
+from models_tf.predicting import Predictor
 from models_tf.training import LoopTrainer
 
 _on_gpu = False
@@ -58,6 +60,10 @@ def trainer(job: Job, mode: str) -> Trainer:
 
 def pipeline(job: Job, mode: str) -> Runner:
     return PipelineRunner(job, mode)
+
+
+def predictor(workload: Workload, settings: Any, weights: Tensors) -> Predictor:
+    return Predictor(workload, settings, weights)
 
 
 def synchronise() -> None:

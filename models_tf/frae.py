@@ -9,15 +9,12 @@ import tensorflow as tf
 from harness.workloads.contract import Twin
 from harness.workloads.frae import FraeSettings
 from models_tf.frae_model import Frae
+from models_tf.losses import squared_error
 
 
 def twin(settings: FraeSettings, mode: str) -> Twin:
     model = Frae(**settings.model_arguments(), unroll=mode == "unrolled")
     return Twin(model, squared_error, partial(recomputing_pass, model) if mode == "xla" else None)
-
-
-def squared_error(outputs: tf.Tensor, batch: dict[str, tf.Tensor]) -> tf.Tensor:
-    return tf.reduce_mean(tf.square(outputs - batch["x"]))
 
 
 def recomputing_pass(model: Frae, x: tf.Tensor) -> tf.Tensor:

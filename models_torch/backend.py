@@ -13,8 +13,10 @@ import torch
 
 from harness.errors import Unavailable
 from harness.workloads.contract import Runner, Trainer
+from harness.workloads.description import Tensors, Workload
 from harness.workloads.job import Job
 from models_torch.feeding import PipelineRunner
+from models_torch.predicting import Predictor
 from models_torch.training import LoopTrainer
 
 _device = torch.device("cpu")
@@ -68,6 +70,10 @@ def trainer(job: Job, mode: str) -> Trainer:
 
 def pipeline(job: Job, mode: str) -> Runner:
     return PipelineRunner(job, mode, _device)
+
+
+def predictor(workload: Workload, settings: Any, weights: Tensors) -> Predictor:
+    return Predictor(workload, settings, weights)
 
 
 def synchronise() -> None:

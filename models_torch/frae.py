@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from harness.workloads.contract import Twin
 from harness.workloads.frae import FraeSettings
 from models_torch.frae_model import Frae
+from models_torch.losses import squared_error
 
 # Compile time grows with the chunk, and the overhead of calling it shrinks.
 CHUNK_FRAMES = 4
@@ -17,10 +18,6 @@ CHUNK_FRAMES = 4
 def twin(settings: FraeSettings, mode: str) -> Twin:
     model = Frae(**settings.model_arguments())
     return Twin(model, squared_error, chunked_pass(model) if mode == "compile" else None)
-
-
-def squared_error(outputs: Tensor, batch: dict[str, Tensor]) -> Tensor:
-    return F.mse_loss(outputs, batch["x"])
 
 
 def chunked_pass(model: Frae) -> Callable[[Tensor], Tensor]:

@@ -8,12 +8,13 @@ from harness.cli.progress import live_progress
 from harness.files import to_json
 
 
+@options.reads_files
 def compare(
     context: typer.Context,
     workload: Annotated[str, typer.Argument(help="What to compare; see 'twinbench info'.")] = "frae",
     arms: Annotated[str | None, typer.Option(metavar="A,B", help="Such as tf:graph,torch:eager.")] = None,
     data: options.Data = None,
-    columns: options.Columns = None,
+    labels: options.Labels = None,
     window: options.Window = None,
     stride: options.Stride = None,
     batch_size: options.BatchSize = None,
@@ -25,20 +26,15 @@ def compare(
     rounds: Annotated[int, typer.Option(metavar="N", help="Timed processes for each arm.")] = 5,
     budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="The limit for all timing rounds.")] = None,
     quick: Annotated[bool, typer.Option("--quick", help="One short round: figures, but no verdict.")] = False,
+    target_loss: Annotated[
+        float | None, typer.Option(metavar="X", help="Also time training to this validation loss.")
+    ] = None,
+    max_epochs: Annotated[int, typer.Option(metavar="N", help="Where --target-loss gives up.")] = 50,
     timeout: options.Timeout = 900,
     python: options.Python = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
-    series_by: options.SeriesBy = None,
-    missing: options.Missing = None,
-    na: options.Na = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    header: options.Header = None,
-    skip_rows: options.SkipRows = 0,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
 ) -> None:
     """Prove that the arms do the same work, then time them."""
     from harness.results.comparison_view import print_comparison
@@ -55,6 +51,8 @@ def compare(
             rounds=rounds,
             budget=budget,
             quick=quick,
+            target_loss=target_loss,
+            max_epochs=max_epochs,
             timeout=timeout,
             python=options.pairs(python, "--python"),
             out=out,

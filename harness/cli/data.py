@@ -1,5 +1,3 @@
-from typing import Annotated
-
 import typer
 
 import harness
@@ -8,22 +6,13 @@ from harness.errors import InputError
 from harness.files import to_json
 
 
+@options.reads_files
 def data(
     context: typer.Context,
-    paths: Annotated[list[str] | None, typer.Argument(help="Files, folders or globs.", show_default=False)] = None,
+    paths: options.Paths = None,
     data: options.Data = None,
-    columns: options.Columns = None,
     window: options.Window = None,
     stride: options.Stride = None,
-    series_by: options.SeriesBy = None,
-    missing: options.Missing = None,
-    na: options.Na = None,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    header: options.Header = None,
-    skip_rows: options.SkipRows = 0,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
     json: options.Json = False,
 ) -> None:
     """Show how these files are read."""
@@ -40,4 +29,4 @@ def data(
     if json:
         print(to_json(document), end="")
     else:
-        print_data(document, store, policy=missing)
+        print_data(document, store, policy=source.missing)

@@ -1,10 +1,13 @@
 """Options that mean the same in every command."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from harness.data.source import Source
 from harness.errors import InputError
@@ -12,6 +15,8 @@ from harness.errors import InputError
 INTERRUPTED = 130
 
 Data = Annotated[list[str] | None, Option("--data", metavar="PATH", help="A file, folder or glob; repeatable.")]
+Paths = Annotated[list[str] | None, Argument(help="Files, folders or globs; the same as --data.")]
+Labels = Annotated[str | None, Option(metavar="TABLE", help="For landmarks: a table with the columns path and label.")]
 Columns = Annotated[str | None, Option(metavar="LIST", help="Names or 0-based positions: 0-7 or x,y,z.")]
 SeriesBy = Annotated[str | None, Option(metavar="COLUMN", help="Split a table into series by this column.")]
 Missing = Annotated[str | None, Option(metavar="POLICY", help="For missing values: refuse, interpolate or split.")]
@@ -19,7 +24,7 @@ Na = Annotated[list[str] | None, Option(metavar="MARKER", help="A value that mea
 Separator = Annotated[str | None, Option(metavar="CHAR", help="Between columns, if misread; or tab, whitespace.")]
 Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, . or , if it is ambiguous.")]
 Header = Annotated[bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")]
-SkipRows = Annotated[int, Option(metavar="N", help="Lines to skip at the top of each file.", show_default=False)]
+SkipRows = Annotated[int | None, Option(metavar="N", help="Lines to skip at the top of each file.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The text encoding, if misread.")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 
@@ -40,6 +45,34 @@ Python = Annotated[list[str] | None, Option(metavar="tf|torch=PATH", help="A fra
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write.  [default: a new folder in runs/]")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace this command's files in --out.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
+
+
+_READING = {
+    "columns": Columns,
+    "series_by": SeriesBy,
+    "missing": Missing,
+    "na": Na,
+    "separator": Separator,
+    "decimal": Decimal,
+    "header": Header,
+    "skip_rows": SkipRows,
+    "encoding": Encoding,
+    "sheet": Sheet,
+}
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say how files are read. The command finds them through `source_of`."""
+
+    @functools.wraps(command)
+    def with_options(**given: Any) -> None:
+        command(**{name: value for name, value in given.items() if name not in _READING})
+
+    added = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in _READING.items()]
+    parameters = [*signature(command).parameters.values(), *added]
+    vars(with_options)["__signature__"] = Signature(parameters)
+    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_options
 
 
 def source_of(paths: list[str] | None, options: dict[str, Any]) -> Source | None:

@@ -47,3 +47,18 @@ def signs(shapes: np.ndarray, points: list[landmarks.Point], seed: int) -> Serie
         clip[:, parts == signing] = hand
         clip[:, parts == idle] = np.nan
     return equal_series(values.reshape(clips, frames, -1), landmarks.column_names(points))
+
+
+def reviews(count: int, seed: int) -> tuple[list[str], list[str]]:
+    """Texts of made-up words, and their labels. About one word in four belongs to the text's label."""
+    generator = np.random.default_rng(seed)
+    labels = generator.integers(0, 2, count)
+    texts = []
+    for label in labels:
+        telling = generator.random(generator.integers(8, 30)) < 0.25
+        words = [
+            f"label{label}word{generator.integers(20)}" if tells else f"word{generator.integers(200)}"
+            for tells in telling
+        ]
+        texts.append(" ".join(words))
+    return texts, [str(label) for label in labels]

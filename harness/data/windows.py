@@ -1,6 +1,7 @@
 """Windows as views of a flat array: memory depends on neither their length nor their overlap."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -64,6 +65,10 @@ class Windows:
         """A copy of the numbered windows as `x`, with their labels as `y`."""
         batch = {"x": self.values[self.first_rows(indices)[:, None] + np.arange(self.window)]}
         return batch if self.labels is None else {**batch, "y": self.labels[indices]}
+
+    def in_order(self, batch_size: int) -> Iterator[Batch]:
+        for start in range(0, len(self), batch_size):
+            yield self.take(np.arange(start, min(start + batch_size, len(self))))
 
     def split(self, validation: float, seed: int = 0) -> tuple["Windows", "Windows"]:
         """Training and validation windows that share no row.

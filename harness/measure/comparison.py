@@ -15,6 +15,7 @@ from harness.files import PathLike, check_output_folder, make_output_folder, scr
 from harness.measure.contender import Contender
 from harness.measure.environment import describe_environment
 from harness.measure.parity import ADAM_ADJUSTMENT, Gate, initial_weights, parity_job
+from harness.measure.race import check_target, race
 from harness.measure.schedule import SHORTEST_SAMPLE_S, Schedule
 from harness.measure.statistics import MIN_SAMPLES
 from harness.measure.verdict import verdicts
@@ -41,6 +42,8 @@ def compare(
     rounds: int = MIN_SAMPLES,
     budget: float | None = None,
     quick: bool = False,
+    target_loss: float | None = None,
+    max_epochs: int = 50,
     timeout: float | None = 900,
     python: Mapping[str, str] | None = None,
     out: PathLike | None = None,
@@ -58,15 +61,16 @@ def compare(
     chosen_arms = choose_arms(description, arms)
     launcher = Launcher(device, threads, timeout, python or {})
     schedule = Schedule(1, budget, SHORTEST_SAMPLE_S) if quick else Schedule(rounds, budget)
-    check_output_folder(out, [RESULT_FILE, LOG_FILE], overwrite)
+    check_output_folder(out, [RESULT_FILE], overwrite)
     # Compiler caches have a short path, because it also holds the sockets of DataLoader workers.
     with scratch_folder() as scratch, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
         progress("Preparing the data", None)
         job = prepare_job(description, wanted, as_source(data), scratch, chosen)
         jobs = [_job_of(arm, job) for arm in chosen_arms]
+        if target_loss is not None:
+            check_target(job, target_loss, max_epochs)
         folder = make_output_folder(out, workload)
         launcher = dataclasses.replace(launcher, log=folder / LOG_FILE)
-        write_atomically(folder / LOG_FILE, "")
         weights = initial_weights(job)
         save_file(weights, scratch / "weights.safetensors")
         contenders = [
@@ -92,6 +96,11 @@ def compare(
             started = time.monotonic()
             schedule.run(contenders, job.settings.seed, progress)
             result.measuring_s = time.monotonic() - started
+            if target_loss is not None:
+                result.settings |= {"target_loss": target_loss, "max_epochs": max_epochs}
+                for contender in (contender for contender in contenders if contender.running):
+                    progress(f"Training to the target: {contender.arm.id}", None)
+                    contender.row.time_to_target = race(contender, target_loss, max_epochs)
         except KeyboardInterrupt:
             result.interrupted = True
         _conclude(result, contenders, job)

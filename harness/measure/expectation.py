@@ -68,7 +68,7 @@ def expect_training(job: Job, initial: Tensors, dtype: type = np.float64) -> Exp
             expected.stages["gradients"] = done.gradients
             expected.left_out["gradients"] = {name: np.ones(done.gradients[name].shape, bool) for name in vanishing}
         for name, second in state.second_moment.items():
-            noise = (second > 0) & (second < NOISE_SHARE**2 * second.max()) | (name in vanishing)
+            noise = (second < NOISE_SHARE**2 * second.max()) | (name in vanishing)
             expected.left_out["weights"][name] = noise | expected.left_out["weights"].get(name, False)
     expected.stages["optimiser"] = expect_optimiser(job, dtype)
     expected.stages |= {"weights": state.weights, "losses": {"losses": np.array(losses)}}

@@ -93,7 +93,7 @@ class _Round:
             self._report("timing", len(group) / (len(group) + 1))
             turns, until = 0, time.monotonic() + self.seconds * len(workers)
             while workers and (turns < MIN_TURNS or time.monotonic() < until):
-                self._ask_each(workers, min(max(BLOCK_S, slowest_s), _LONGEST_TURN_S))
+                self._ask_each(workers, min(max(BLOCK_S, slowest_s / 2), _LONGEST_TURN_S))
                 turns += 1
             answers = {contender: event["answer"] for contender, event in self._ask_each(workers, 0).items()}
             medians = steadied_medians([answer["turn_step_s"] for answer in answers.values()]) if answers else []

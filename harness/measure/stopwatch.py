@@ -48,8 +48,8 @@ class Stopwatch:
         step_s = yield from self._warm_up()
         compiled, turns, timed_s, waited_s = self.runner.compilations(), [], 0.0, 0.0
         while seconds := self.next_turn(step_s):
-            steps = max(1, round(seconds / step_s))
-            if steps > 1:
+            steps = max(1, int(seconds / step_s))
+            if steps > 3:
                 yield from self._block(1 + steps // 10)  # the other arms have emptied the caches
             waited_s -= self.runner.input_wait_s or 0.0
             step_s = yield from self._block(steps)

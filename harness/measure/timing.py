@@ -1,4 +1,4 @@
-"""Inside a worker: take one sample of an arm."""
+"""Inside a worker: take one sample of an arm, or train it to a target."""
 
 import time
 from typing import Any
@@ -10,6 +10,7 @@ from harness.measure.stopwatch import KEPT_LOSSES, Stopwatch
 from harness.workers.serving import Context
 from harness.workloads.contract import Runner, State
 from harness.workloads.description import ModelWorkload
+from harness.workloads.epochs import Epoch, run_epochs
 from harness.workloads.job import Job
 
 
@@ -40,3 +41,16 @@ def sample(context: Context, job: dict[str, Any], mode: str, weights: str) -> di
         "losses": [float(backend.to_numpy(loss)) for loss in stopwatch.losses],
         "notes": runner.notes(),
     }
+
+
+def train_to(context: Context, job: dict[str, Any], mode: str, weights: str, target: float, max_epochs: int) -> None:
+    """Train until the validation loss is down to `target`. The parent holds the clock, so that start-up counts."""
+    case = Job.from_dict(job)
+    trainer = context.backend.trainer(case, mode)
+    trainer.load(State(load_file(weights)))
+
+    def after_epoch(epoch: Epoch) -> bool:
+        context.emit({"validation_loss": epoch.score})
+        return epoch.score > target and epoch.epoch < max_epochs
+
+    run_epochs(context.backend, trainer, case, 0, after_epoch)

@@ -1,5 +1,6 @@
 """A comparison as the terminal shows it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +34,25 @@ def print_comparison(result: Result) -> None:
         say()
         say(_VERDICT_TITLES[name], "bold")
         say(verdict.summary)
+    if "target_loss" in settings:
+        _print_races(result)
+
+
+def _print_races(result: Result) -> None:
+    races = [(arm.id, arm.time_to_target) for arm in result.arms if arm.time_to_target]
+    races.sort(key=lambda race: race[1].seconds or math.inf)
+    say()
+    say(f"Time to a validation loss of {result.settings['target_loss']:g}, start-up included", "bold")
+    rows = [
+        [name, duration(race.seconds) if race.reached else "not reached", race.epochs, f"{race.steps:,}"]
+        for name, race in races
+    ]
+    print_table(["arm", "wall time", "epochs", "steps"], rows)
+    for name, race in races:
+        if race.reason:
+            say(f"{name}: {race.reason}", "yellow")
+    if races and races[0][1].reached:
+        say(f"{races[0][0]} got there first. Each arm ran once, so a small gap may be noise.")
 
 
 def print_data_summary(data: dict[str, Any]) -> None:

@@ -46,6 +46,18 @@ class ArmParity:
 
 
 @dataclass
+class TimeToTarget:
+    """One run from a cold start. The loss is looked at after each epoch."""
+
+    reached: bool = False
+    seconds: float | None = None
+    epochs: int = 0
+    steps: int = 0
+    validation_losses: list[float] = field(default_factory=list)
+    reason: str | None = None
+
+
+@dataclass
 class ArmResult:
     id: str
     name: str
@@ -68,6 +80,7 @@ class ArmResult:
     input_wait_share: float | None = None
     peak_host_bytes: int | None = None
     peak_device_bytes: int | None = None
+    time_to_target: TimeToTarget | None = None
     notes: list[str] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)

@@ -5,7 +5,7 @@ import importlib
 from harness.errors import unknown_name
 from harness.workloads.description import Workload
 
-WORKLOADS = ("frae", "windows", "augment")
+WORKLOADS = ("frae", "lstm-ae", "landmarks", "siamese", "windows", "augment")
 
 
 def find_workload(name: str) -> Workload:

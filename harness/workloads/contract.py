@@ -11,7 +11,7 @@ from harness.data.plan import Plan
 from harness.data.windows import Batch, Windows
 from harness.errors import InputError, Unavailable, unknown_name
 from harness.machine import available_memory_bytes, readable_bytes
-from harness.workloads.description import Tensors
+from harness.workloads.description import Tensors, Workload
 from harness.workloads.job import Job
 from harness.workloads.settings import PIPELINES
 
@@ -83,6 +83,11 @@ class Trainer(Runner, Protocol):
         """Restart the stream of dropout masks."""
 
 
+class Predictor(Protocol):
+    def call(self, method: str, *arrays: np.ndarray) -> Any:
+        """A method of the model in inference mode. It returns an array, or a dict of them."""
+
+
 class Backend(Protocol):
     """The module `backend` of each package."""
 
@@ -95,6 +100,8 @@ class Backend(Protocol):
     def trainer(self, job: Job, mode: str) -> Trainer: ...
 
     def pipeline(self, job: Job, mode: str) -> Runner: ...
+
+    def predictor(self, workload: Workload, settings: Any, weights: Tensors) -> Predictor: ...
 
     def synchronise(self) -> None: ...
 

@@ -25,6 +25,7 @@ class Workload(ABC):
     family: ClassVar[str]
     """The table of each framework's `modes.toml` that lists its arms."""
     defaults: ClassVar[Settings]
+    takes_labels: ClassVar[bool] = False
 
     @property
     def module(self) -> str:
@@ -84,6 +85,10 @@ class ModelWorkload(Workload):
         return sum(
             int(np.prod(shape, dtype=object)) for name, shape in self.shapes(settings).items() if is_trained(name)
         )
+
+
+def dense_shapes(layer: str, inputs: int, outputs: int) -> dict[str, tuple[int, ...]]:
+    return {f"{layer}.kernel": (inputs, outputs), f"{layer}.bias": (outputs,)}
 
 
 def is_trained(name: str) -> bool:

@@ -1,17 +1,16 @@
 """The feedback recurrent autoencoder: it compresses a multichannel signal frame by frame, with no delay."""
 
 import dataclasses
+import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from harness.data.examples import Examples, Preprocessing
-from harness.data.source import Source
 from harness.data.windows import Batch
 from harness.errors import InputError
-from harness.workloads.description import ModelWorkload, Tensors
-from harness.workloads.series import mean_predictor_loss, series_examples
+from harness.workloads.description import Tensors, dense_shapes
+from harness.workloads.series import Autoencoder
 from harness.workloads.settings import TrainingSettings, channels_setting, setting
 
 ACTIVATIONS = ("tanh", "relu", "sigmoid", "swish", "elu", "linear")
@@ -64,33 +63,20 @@ class FraeSettings(TrainingSettings):
         )
 
 
-class Frae(ModelWorkload):
+class Frae(Autoencoder):
     name = "frae"
     summary = "feedback recurrent autoencoder"
     defaults = FraeSettings()
-
-    def examples(self, settings: FraeSettings, source: Source | None, known: Preprocessing | None = None) -> Examples:
-        return series_examples(settings, source, known, np.full(settings.sequences, settings.window))
-
-    def sized_for(self, settings: FraeSettings, preprocessing: Preprocessing) -> FraeSettings:
-        return dataclasses.replace(settings, channels=len(preprocessing.columns))
 
     def step_values(self, settings: FraeSettings) -> int:
         encoder, decoder = settings.layers()
         frames = settings.window * sum(layer.inputs + layer.outputs for layer in encoder + decoder)
         return settings.batch_size * (frames + settings.codebook_size * settings.latent)
 
-    def synthetic_values(self, settings: FraeSettings) -> int:
-        return settings.sequences * settings.window * settings.channels
-
     def shapes(self, settings: FraeSettings) -> dict[str, tuple[int, ...]]:
         shapes: dict[str, tuple[int, ...]] = {}
-        for stack in settings.layers():
-            for layer in stack:
-                shapes |= {
-                    f"{layer.name}.kernel": (layer.inputs, layer.outputs),
-                    f"{layer.name}.bias": (layer.outputs,),
-                }
+        for layer in itertools.chain(*settings.layers()):
+            shapes |= dense_shapes(layer.name, layer.inputs, layer.outputs)
         if settings.codebook_size:
             shapes["quantiser.codebook"] = (settings.codebook_size, settings.latent)
         return shapes
@@ -109,9 +95,6 @@ class Frae(ModelWorkload):
 
     def traced_input(self, x: np.ndarray) -> np.ndarray:
         return x[:2, :4]
-
-    def trivial_loss(self, settings: FraeSettings, examples: Examples) -> float:
-        return mean_predictor_loss(examples.validation)
 
 
 WORKLOAD = Frae()

@@ -21,6 +21,8 @@ def prepare_job(
     known: Preprocessing | None = None,
 ) -> Job:
     """Put the data into `folder`. `chosen` names the settings that the user gave, which are never adapted."""
+    if source and source.labels and not workload.takes_labels:
+        raise InputError(f"'{workload.name}' reads no table of labels. Leave out --labels.")
     check_memory(workload, settings, synthetic=source is None)
     examples = workload.examples(settings, source, known)
     sized = workload.sized_for(settings, examples.preprocessing)

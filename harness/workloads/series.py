@@ -1,5 +1,7 @@
 """What the workloads on windowed series share."""
 
+import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from harness.data.store import SeriesStore
 from harness.data.synthetic import oscillations
 from harness.data.windows import Windows
 from harness.errors import InputError, listed
+from harness.workloads.description import ModelWorkload
 from harness.workloads.settings import Settings
 
 
@@ -26,9 +29,14 @@ def series_examples(settings: Any, source: Source | None, known: Preprocessing |
 def complete_series(source: Source, known: Preprocessing | None) -> SeriesStore:
     """The series, refused if a value is missing or the columns are not those that a model was trained on."""
     store = read_data(source)
+    wanted = [name.casefold() for name in known.columns] if known else []
+    found = [name.casefold() for name in store.columns]
+    if wanted and source.columns is None and found != wanted and set(wanted) <= set(found):
+        store = read_data(dataclasses.replace(source, columns=",".join(wanted)))
+        store = dataclasses.replace(store, notes=[*store.notes, f"Read the model's columns: {listed(store.columns)}."])
     missing.refuse(store)
     if known is not None:
-        found, wanted = ([name.casefold() for name in names] for names in (store.columns, known.columns))
+        found = [name.casefold() for name in store.columns]
         named = not any(name.isdigit() for name in [*found, *wanted])
         if len(found) != len(wanted) or (named and found != wanted):
             raise InputError(
@@ -42,8 +50,7 @@ def split_store(
     store: SeriesStore, settings: Settings, source: Source | None, labels: np.ndarray | None = None
 ) -> tuple[Windows, Windows, dict[str, Any]]:
     """Training windows, validation windows, and the description of the data that a result keeps."""
-    whole = Windows.over(store, settings.window, settings.stride)
-    whole = Windows(whole.values, whole.starts, whole.lengths, whole.window, whole.stride, labels)
+    whole = dataclasses.replace(Windows.over(store, settings.window, settings.stride), labels=labels)
     train, validation = whole.split(settings.validation, settings.seed)
     description = store.describe()
     if short := [store.names[index] for index in whole.too_short]:
@@ -60,9 +67,24 @@ def split_store(
     return train, validation, description
 
 
-def mean_predictor_loss(windows: Windows) -> float:
-    """The squared error of predicting the training mean, which scaling has made 0."""
-    step = max(1, 2**20 // (windows.window * windows.values.shape[1]))
-    batches = (windows.take(np.arange(at, min(at + step, len(windows))))["x"] for at in range(0, len(windows), step))
-    total = sum(float(np.square(x, dtype=np.float64).sum()) for x in batches)
-    return total / (len(windows) * windows.window * windows.values.shape[1])
+class Autoencoder(ModelWorkload):
+    """A model that reconstructs windows of standardised series."""
+
+    def synthetic_lengths(self, settings: Any) -> tuple[int, int]:
+        """How many synthetic series there are, and their length."""
+        return settings.sequences, settings.window
+
+    def examples(self, settings: Any, source: Source | None, known: Preprocessing | None = None) -> Examples:
+        return series_examples(settings, source, known, np.full(*self.synthetic_lengths(settings)))
+
+    def sized_for(self, settings: Any, preprocessing: Preprocessing) -> Any:
+        return dataclasses.replace(settings, channels=len(preprocessing.columns))
+
+    def synthetic_values(self, settings: Any) -> int:
+        return int(math.prod(self.synthetic_lengths(settings)) * settings.channels)
+
+    def trivial_loss(self, settings: Any, examples: Examples) -> float:
+        """Predicting the training mean, which scaling has made 0."""
+        windows, values = examples.validation, settings.window * settings.channels
+        batches = windows.in_order(max(1, 2**20 // values))
+        return sum(float(np.square(batch["x"], dtype=np.float64).sum()) for batch in batches) / (len(windows) * values)

@@ -1,5 +1,6 @@
 """One reader for each kind of file. Each yields `Rows`; the libraries they need load only when used."""
 
+import contextlib
 import importlib
 import zipfile
 import zlib
@@ -20,10 +21,17 @@ _READERS = {
 
 def read_file(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
     reader = importlib.import_module(f"{__name__}.{_READERS.get(suffix_of(path), 'delimited')}")
+    with guarded(path):
+        yield from reader.read(path, source, findings)
+
+
+@contextlib.contextmanager
+def guarded(path: Path) -> Iterator[None]:
+    """Turn what a library raises on an unreadable file into a message."""
     try:
         if path.stat().st_size == 0:
             raise InputError(f"{path} is empty. Remove it, or name the other files.")
-        yield from reader.read(path, source, findings)
+        yield
     except PermissionError:
         raise InputError(f"Cannot read {path}: permission denied. Make it readable.") from None
     except (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile) as error:

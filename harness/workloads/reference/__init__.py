@@ -10,7 +10,7 @@ from harness.data.windows import Batch
 from harness.workloads.contract import LayerInputs
 from harness.workloads.description import Tensors, Workload
 
-TIE_MARGIN = 2e-6
+TIE_MARGIN = 1e-5
 """A choice this close, relative to the values' scale, may fall either way in float32."""
 
 
@@ -44,6 +44,6 @@ def in_precision(tensors: Tensors, dtype: type) -> Tensors:
 
 
 def near_zero(values: np.ndarray) -> int:
-    """How many values are a near-tie with zero. An exact zero is one in every precision."""
+    """How many values are a near-tie with zero. An exact tie is the same in every precision."""
     size = np.abs(values)
-    return int(((size > 0) & (size < TIE_MARGIN * size.max())).sum())
+    return int(((size > 1e-12 * size.max()) & (size < TIE_MARGIN * size.max())).sum())

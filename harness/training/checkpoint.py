@@ -1,0 +1,134 @@
+"""The one neutral checkpoint: a safetensors file whose metadata holds all that is not a tensor."""
+
+import dataclasses
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from harness.data.examples import Preprocessing
+from harness.errors import InputError
+from harness.files import PathLike, write_atomically
+from harness.workloads import find_workload
+from harness.workloads.contract import State
+from harness.workloads.description import ModelWorkload, Tensors, is_trained
+from harness.workloads.epochs import Epoch
+
+FORMAT = 1
+KIND = "twinbench-checkpoint"
+LAST_FILE, BEST_FILE = "checkpoint.safetensors", "best.safetensors"
+_GROUPS = ("weights", "first_moment", "second_moment")
+
+
+@dataclass(frozen=True)
+class Run:
+    """Where a training run stands."""
+
+    arm: str
+    source: dict[str, Any] | None
+    """The options with which its files were read; None for synthetic data."""
+    data_sha256: str
+    history: list[Epoch] = field(default_factory=list)
+    best_epoch: int = 0
+    best_score: float | None = None
+    codec: dict[str, Any] | None = None
+    """The size of codebook wanted and the epoch after which it is fitted; once it is, the loss before and after."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    workload: ModelWorkload
+    settings: Any
+    preprocessing: Preprocessing
+    state: State
+    run: Run
+
+    @property
+    def framework(self) -> str:
+        return self.run.arm.partition(":")[0]
+
+    @property
+    def epochs(self) -> int:
+        return len(self.run.history)
+
+    def with_run(self, **changes: Any) -> "Checkpoint":
+        return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
+
+    def weights_sha256(self) -> str:
+        return _digest(self.state.weights, {})
+
+    def save(self, path: Path) -> None:
+        tensors = {f"{group}/{name}": value for group in _GROUPS for name, value in getattr(self.state, group).items()}
+        tensors = {name: np.ascontiguousarray(value, np.float32) for name, value in tensors.items()}
+        metadata = {"kind": KIND, "format": str(FORMAT), "workload": self.workload.name, "step": str(self.state.step)}
+        metadata |= {
+            name: json.dumps(dataclasses.asdict(getattr(self, name))) for name in ("settings", "preprocessing", "run")
+        }
+        write_atomically(path, safetensors.numpy.save(tensors, {**metadata, "sha256": _digest(tensors, metadata)}))
+
+
+def load_checkpoint(path: PathLike) -> Checkpoint:
+    """A checkpoint file, or the last one in a training run's folder."""
+    path = Path(path, LAST_FILE) if Path(path).is_dir() else Path(path)
+    tensors, metadata = _read(path)
+    workload = find_workload(metadata["workload"])
+    assert isinstance(workload, ModelWorkload)
+    settings, run = workload.defaults.changed(json.loads(metadata["settings"])), json.loads(metadata["run"])
+    groups = [
+        {name.partition("/")[2]: value for name, value in tensors.items() if name.startswith(f"{group}/")}
+        for group in _GROUPS
+    ]
+    shapes = workload.shapes(settings)
+    trained = {name: shape for name, shape in shapes.items() if is_trained(name)}
+    if _shapes(groups[0]) != shapes or any(moments and _shapes(moments) != trained for moments in groups[1:]):
+        raise InputError(f"The tensors in {path} do not fit its own settings. Use another checkpoint of the run.")
+    return Checkpoint(
+        workload,
+        settings,
+        Preprocessing.from_dict(json.loads(metadata["preprocessing"])),
+        State(groups[0], groups[1], groups[2], int(metadata["step"])),
+        Run(**{**run, "history": [Epoch(**epoch) for epoch in run["history"]]}),
+    )
+
+
+def _read(path: Path) -> tuple[Tensors, dict[str, str]]:
+    if not path.is_file():
+        raise InputError(f"No checkpoint at {path}. Name a folder or a .safetensors file written by 'twinbench train'.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = dict(file.metadata() or {})
+            if metadata.get("kind") != KIND:
+                raise InputError(
+                    f"{path} is a safetensors file, but no twinbench checkpoint. Name one written by 'twinbench train'."
+                )
+            if metadata.get("format") != str(FORMAT):
+                raise InputError(
+                    f"{path} has format {metadata.get('format')}, and this twinbench reads {FORMAT}. Upgrade twinbench."
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise InputError(
+            f"{path} is truncated, or is no checkpoint ({error}). Copy it again, or use another, such as {BEST_FILE}."
+        ) from None
+    if metadata.pop("sha256", None) != _digest(tensors, metadata):
+        raise InputError(
+            f"{path} is damaged: its checksum is wrong. Copy it again, or use another, such as {BEST_FILE}."
+        )
+    return tensors, metadata
+
+
+def _shapes(tensors: Tensors) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in tensors.items()}
+
+
+def _digest(tensors: Tensors, metadata: dict[str, str]) -> str:
+    digest = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(tensors[name]).data)
+    return digest.hexdigest()

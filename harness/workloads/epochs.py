@@ -1,0 +1,65 @@
+"""Inside a worker: whole epochs of training, with validation at the end of each."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from harness.workloads.contract import Backend, Trainer
+from harness.workloads.job import Job
+
+
+@dataclass(frozen=True)
+class Epoch:
+    epoch: int
+    """Counted from 1."""
+    loss: float
+    validation_loss: float | None
+    seconds: float
+
+    @property
+    def score(self) -> float:
+        return self.loss if self.validation_loss is None else self.validation_loss
+
+
+def run_epochs(
+    backend: Backend,
+    trainer: Trainer,
+    job: Job,
+    done: int,
+    after_epoch: Callable[[Epoch], bool],
+    during_epoch: Callable[[int, int], None] = lambda epoch, step: None,
+) -> None:
+    """Go on from `done` epochs until `after_epoch` says to stop. A loss that is not finite ends its epoch at once."""
+    plan, step, total, started = job.plan, 0, 0.0, time.perf_counter()
+
+    def begin_epoch() -> None:
+        # Dropout depends on the epoch alone, so that a resumed run repeats an unbroken one.
+        trainer.reseed(int(np.random.SeedSequence([job.settings.seed, done]).generate_state(1)[0]) // 2)
+
+    def after_step(loss: Any) -> bool:
+        nonlocal done, step, total, started
+        total += float(backend.to_numpy(loss)) * min(plan.batch_size, plan.epoch_examples - step * plan.batch_size)
+        step += 1
+        during_epoch(done + 1, step)
+        if step < plan.steps and math.isfinite(total):
+            return True
+        done += 1
+        validation = validation_loss(trainer, job) if math.isfinite(total) else math.nan
+        epoch = Epoch(done, total / plan.epoch_examples, validation, time.perf_counter() - started)
+        go_on = after_epoch(epoch) and math.isfinite(epoch.score)
+        step, total, started = 0, 0.0, time.perf_counter()
+        begin_epoch()
+        return go_on
+
+    begin_epoch()
+    trainer.run(after_step, done)
+
+
+def validation_loss(trainer: Trainer, job: Job) -> float | None:
+    windows = job.examples.validation
+    losses = [trainer.evaluate(batch)[0] * len(batch["x"]) for batch in windows.in_order(job.settings.batch_size)]
+    return sum(losses) / len(windows) if losses else None

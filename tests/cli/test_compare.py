@@ -1,0 +1,180 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from tests.frameworks import patched_python
+
+TINY = "compare frae --window 4 --batch-size 8 --set sequences=40 --out out"
+
+
+def test_both_frameworks_on_a_users_files(twinbench, tmp_path):
+    for number in range(2):
+        np.savetxt(f"{number}.csv", np.random.default_rng(number).normal(100, 9, (90, 4)), delimiter=",")
+    ran = twinbench(
+        "compare --data *.csv --columns 0-2 --window 6 --arms tf:graph,torch:eager --quick --out out --json"
+    )
+    result = ran.json
+    assert ran.status == 0 and result == json.loads(Path("out/result.json").read_text())
+    assert (result["format"], result["kind"], result["workload"]["channels"]) == (1, "compare", 3)
+    assert result["parity"]["passed"] and 0 < max(result["parity"]["errors"].values()) < 1e-4
+    assert set(result["environment"]["frameworks"]) == {"tf", "torch"} and len(result["data"]["sha256"]) == 64
+    tf, torch = result["arms"]
+    for arm in (tf, torch):
+        assert (arm["status"], arm["device"], arm["parameters"]) == ("ok", "cpu", 1469)
+        assert 0 < arm["step_s"]["low"] <= arm["step_s"]["median"] <= arm["step_s"]["high"]
+        assert arm["examples_per_s"] == pytest.approx(result["workload"]["batch_size"] / arm["step_s"]["median"])
+        assert min(arm["import_s"], arm["first_step_s"], arm["peak_host_bytes"], arm["input_wait_share"]) > 0
+    np.testing.assert_allclose(tf["losses"][:5], torch["losses"][:5], rtol=1e-4)
+    assert result["verdicts"]["stock"]["status"] == "inconclusive"
+    assert "Round 1 of 1" in ran.err and "cpu_feature_guard" not in ran.err
+
+
+def test_five_rounds_give_a_verdict_and_only_one_arm_ever_runs(twinbench, monkeypatch):
+    from harness.workers.process import Worker
+
+    honest, others_running = Worker.send, []
+
+    def send(self, message):
+        if "seconds" in message:
+            time.sleep(0.02)  # signals take a moment
+            workers = [child for child in psutil.Process().children() if "workers/main.py" in "".join(child.cmdline())]
+            others_running.extend(
+                each for each in workers if each.pid != self._process.pid and each.status() != "stopped"
+            )
+        honest(self, message)
+
+    monkeypatch.setattr(Worker, "send", send)
+    ran = twinbench("compare windows --arms torch:gather,torch:gather --set sequences=2 --out out")
+    result = json.loads(Path("out/result.json").read_text())
+    assert [(arm["id"], len(arm["samples"])) for arm in result["arms"]] == [("torch:gather", 5), ("torch:gather#2", 5)]
+    verdict = result["verdicts"]["tuned"]
+    assert verdict["confidence"] == 0.95 and verdict["summary"] in ran.out and "bit-identical" in ran.out
+    assert not others_running
+
+
+def test_the_budget_ends_the_rounds_and_time_to_target_is_reported(twinbench):
+    arms = "torch:eager,torch:eager@learning_rate=1e-9"
+    ran = twinbench(f"{TINY} --arms {arms} --budget 1 --set learning_rate=0.03 --target-loss 0.7 --max-epochs 12")
+    learner, idler = json.loads(Path("out/result.json").read_text())["arms"]
+    assert len(learner["samples"]) == 1 and not idler["same_work"]
+    race = learner["time_to_target"]
+    assert race["validation_losses"][-1] <= 0.7 < race["validation_losses"][-2] and race["seconds"] > 0
+    assert (idler["time_to_target"]["reached"], idler["time_to_target"]["epochs"]) == (False, 12)
+    assert "torch:eager got there first" in ran.out
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "words"),
+    [
+        ("os.kill(os.getpid(), signal.SIGSEGV)", "failed", "crashed (Segmentation fault)"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "failed", "lack of memory"),
+        (
+            "import harness.measure.observing as o, models_torch.backend as b; b.start = lambda *_: bytes(2**60)",
+            "failed",
+            "out of memory",
+        ),
+        ("sys.modules['torch'] = None", "unavailable", "pip install torch"),
+        ("sys.modules['numpy'] = None", "unavailable", "pip install numpy"),
+        ("os.environ['CXX'] = 'no-such-compiler'", "unavailable", "apt install g++"),
+    ],
+)
+def test_a_faulty_worker_becomes_a_row(twinbench, tmp_path, fault, status, words):
+    ran = twinbench(f"{TINY} --arms torch:compile --json --python", f"torch={patched_python(tmp_path, fault)}")
+    (arm,) = ran.json["arms"]
+    assert (ran.status, arm["status"]) == (1, status) and words in arm["reason"]
+    assert ran.json["verdicts"]["tuned"]["status"] == "not_measured" and not ran.json["parity"]["passed"]
+
+
+def test_the_other_arms_finish_when_one_hangs(twinbench, tmp_path):
+    ran = twinbench(
+        f"{TINY} --arms tf:graph,torch:eager --quick --timeout 15 --json --python",
+        f"tf={patched_python(tmp_path, 'signal.pause()')}",
+    )
+    assert ran.status == 0 and [arm["status"] for arm in ran.json["arms"]] == ["timeout", "ok"]
+
+
+def test_a_mismatch_exits_1_and_is_never_timed(twinbench, tmp_path):
+    python = patched_python(tmp_path, "import torch; torch.tanh = torch.sigmoid")
+    ran = twinbench(f"{TINY} --arms torch:eager --python", f"torch={python}")
+    (arm,) = json.loads(Path("out/result.json").read_text())["arms"]
+    assert (ran.status, arm["status"], arm["samples"]) == (1, "mismatch", [])
+    assert "FAILED" in ran.out and "encoder_0" in ran.out
+
+
+def test_cuda_never_falls_back_to_the_cpu(twinbench, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    ran = twinbench(f"{TINY} --arms tf:graph,torch:eager --device cuda --json")
+    assert ran.status == 1
+    assert all(arm["status"] == "unavailable" and "CUDA" in arm["reason"] for arm in ran.json["arms"])
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_no_worker_outlives_the_command(ending):
+    command = [
+        sys.executable,
+        "-m",
+        "harness",
+        "compare",
+        "windows",
+        "--arms",
+        "torch:gather,torch:per-item",
+        "--out",
+        "out",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as parent:
+        next(line for line in parent.stderr if f"Round {1 + (ending == signal.SIGINT)} of 5: timing" in line)
+        workers = psutil.Process(parent.pid).children()
+        parent.send_signal(ending)
+        assert "Traceback" not in parent.stderr.read()
+    alive = psutil.wait_procs(workers, timeout=3)[1]
+    assert len(workers) == 2 and all(worker.status() == "zombie" for worker in alive)
+    if ending == signal.SIGINT:
+        arms = json.loads(Path("out/result.json").read_text())["arms"]
+        assert parent.returncode == 130 and all(arm["status"] == "interrupted" and arm["step_s"] for arm in arms)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("frea", "Did you mean 'frae'"),
+        ("--arms tf:grph", "Did you mean 'tf:graph'"),
+        ("--arms tf:graph@window=3", "setting of one arm"),
+        ("--device gpu", "cpu, cuda"),
+        ("--set hidden", "KEY=VALUE"),
+        ("--window 0", "from 1"),
+        ("--window 1000000 --batch-size 100000", "of memory"),
+        ("--set hidden=900000,900000", "of memory"),
+        ("--budget 0", "--budget"),
+        ("--threads 0", "--threads"),
+        ("--python tf=/no/such", "is not a program"),
+        ("--data nowhere", "No such file"),
+        ("--columns 0-7", "--data"),
+        ("--data gaps.csv --window 2", "--missing interpolate"),
+        ("--data gaps.csv --missing interpolate --window 2 --batch-size 64", "too few"),
+        ("--data gaps.csv --missing interpolate --window 2 --set channels=5", "The data decides channels"),
+        ("--augment swap", "landmark columns"),
+        ("siamese --augment", "not for tokens"),
+        ("windows --target-loss 1", "no model"),
+        ("--out taken", "--overwrite"),
+        ("--out gaps.csv", "needs a folder"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(twinbench, tmp_path, arguments, words):
+    Path("gaps.csv").write_text("a,b\n1,2\n3,\n5,6\n7,8\n")
+    Path("taken").mkdir()
+    Path("taken/result.json").write_text("mine")
+    ran = twinbench(f"compare {arguments}")
+    assert (ran.status, ran.out) == (2, "") and words in ran.err
+    assert Path("taken/result.json").read_text() == "mine" and not Path("runs").exists()
+
+
+def test_a_mode_that_a_workload_lacks_is_a_row(twinbench):
+    ran = twinbench("compare lstm-ae --arms tf:unrolled")
+    assert ran.status == 1 and "Only frae has this mode" in ran.out
