@@ -15,6 +15,7 @@ class AlignedAdam(keras.optimizers.Adam):
         nominal = self.epsilon
         self.epsilon = nominal * tf.sqrt(1 - self.beta_2 ** tf.cast(self.iterations + 1, tf.float32))
         try:
-            super().apply(grads, trainable_variables)
+            # An embedding's gradient lists a row once for each use, and Keras would square those before adding them.
+            super().apply([tf.convert_to_tensor(gradient) for gradient in grads], trainable_variables)
         finally:
             self.epsilon = nominal

@@ -104,7 +104,8 @@ class Gate:
         return Gate(dataclasses.replace(self.job, settings=settings), self.weights)
 
     def judge(self, observed: Observation) -> ArmParity:
-        outcome = ArmParity(passed=True)
+        problem = self._wrong_count(observed)
+        outcome = ArmParity(passed=problem is None, stage=problem and "counts", message=problem)
         for stage, tensors in self.expected.stages.items():
             errors = self._errors(stage, observed.stage(stage))
             outcome.errors[stage] = max(errors.values())
@@ -121,8 +122,6 @@ class Gate:
                     f"First difference from the float64 reference: {_STAGES[stage].format(name)}, {size} "
                     f"(the limit is {self.tolerance:g}).{self._diagnosis(stage, name, observed)}"
                 )
-        if outcome.passed and (problem := self._wrong_count(observed)):
-            outcome.passed, outcome.stage, outcome.message = False, "counts", problem
         return outcome
 
     def excuse(self, outcome: ArmParity) -> str | None:

@@ -58,7 +58,7 @@ class Siamese(ModelWorkload):
     summary = "text similarity with a shared convolutional tower"
     defaults = SiameseSettings()
     parity_changes = {"dropout": 0.0}  # noqa: RUF012
-    adjustments = ("Both flatten with channels last, and pad an even kernel more on the right.",)
+    adjustments = ("Both flatten with channels last, and pad an even kernel more on the right.", "The embedding's sparse gradient is summed before Keras's Adam squares it.")
 
     def examples(
         self, settings: SiameseSettings, source: Source | None, known: Preprocessing | None = None

@@ -27,7 +27,7 @@ def test_both_frameworks_on_a_users_files(twinbench, tmp_path):
     assert set(result["environment"]["frameworks"]) == {"tf", "torch"} and len(result["data"]["sha256"]) == 64
     tf, torch = result["arms"]
     for arm in (tf, torch):
-        assert (arm["status"], arm["device"], arm["parameters"]) == ("ok", "cpu", 1469)
+        assert (arm["status"], arm["device"], arm["parameters"]) == ("ok", "cpu", 1369)
         assert 0 < arm["step_s"]["low"] <= arm["step_s"]["median"] <= arm["step_s"]["high"]
         assert arm["examples_per_s"] == pytest.approx(result["workload"]["batch_size"] / arm["step_s"]["median"])
         assert min(arm["import_s"], arm["first_step_s"], arm["peak_host_bytes"], arm["input_wait_share"]) > 0

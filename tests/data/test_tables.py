@@ -94,6 +94,8 @@ def test_any_numbers_come_back(tmp_path_factory, rows, marks, encoding, header):
         ("a;b\n1,234;5\n2,345;6\n", "--decimal", {"decimal": "."}, [1234, 5]),
         (CLEAN.replace("-20", "-20x"), "line 2, column 'b': '-20x'", {"columns": "a,c"}, [1.5, 0.25]),
         (CLEAN.replace("1030", "?"), "--na '?'", {"na": ["?"]}, VALUES[0]),
+        ("a;b\n1.234;5\n987;6\n", "--decimal", {"decimal": ","}, [1234, 5]),
+        ("a,b\n(1),5\n(2),6\n3,7\n", "'(1)' is not a number", {"columns": "b"}, [5]),
         ("1,?,3\n" + BODY, "--header", {"header": True}, VALUES[0]),
     ],
 )

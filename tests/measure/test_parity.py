@@ -143,7 +143,7 @@ def keras_norm_epsilon(patch):
         (cut_feedback, "torch:eager", "frae", {}, ["gradient of encoder_0.kernel"]),
         (farthest_of_two, "torch:eager", "frae", {"codebook_size": 64, "window": 50}, ["outputs"]),
         (skipped_update, "torch:eager", "siamese", {}, ["skipped"]),
-        (both_lstm_biases_trained, "torch:eager", "lstm-ae", {}, ["after 10 steps"]),
+        (both_lstm_biases_trained, "torch:eager", "lstm-ae", {}, ["trains 621 parameters where the workload has 573"]),
         (torch_gate_order, "torch:eager", "lstm-ae", {"cell": "gru"}, ["outputs", "differs is encoder"]),
         (
             biased_moving_variance,
@@ -180,7 +180,7 @@ def test_an_index_may_flip_at_a_near_tie_and_nowhere_else(tmp_path):
     tied = np.stack([first_latent + 1e-8, first_latent - 1e-8])
     gate = Gate(job, weights | {"quantiser.codebook": tied})
     assert gate.expected.left_out["outputs"]["outputs"].all()
-    flipped = Observation({"outputs/outputs": clear.stages["outputs"]["outputs"] + 0.1}, {"losses": [], "updates": 10})
+    flipped = Observation({"outputs/outputs": clear.stages["outputs"]["outputs"] + 0.1}, {"losses": [], "updates": 10, "parameters": 1774})
     assert gate.judge(flipped).errors["outputs"] == 0
     assert Gate(job, weights).judge(flipped).stage == "outputs"
 

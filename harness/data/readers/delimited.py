@@ -61,7 +61,7 @@ def _content(texts: Iterable[str], source: Source, findings: Findings, name: obj
         if text[0] == "#" and _COMMENT.match(text) and (held or source.header is not True):
             findings.note("Skipped lines that start with #. Pass --header if the first one names the columns.")
             continue
-        if '"' in text and text.count('"') % 2 and re.search(r'(^|[,;\t|])"[^"]*("")*[^"]*$', text):
+        if '"' in text and text.count('"') % 2 and re.search(r'(^|[,;\t|])"([^"]|"")*+$', text):
             text = _closed(text, lines, f"{name}, line {number}")
         if gap:
             findings.note("Skipped empty rows inside the table.")

@@ -87,8 +87,10 @@ def find_layout(head: Sequence[Line], separator: str, source: Source, name: obje
         start = next((index for index, row in enumerate(rows) if is_data(row) and fits(row)), 0 if numeric else 1)
         header_index = _header_index(rows[:start], fits, numeric)
         # Rows of numbers that do not fit are broken data unless a header follows them.
+        # Under a header, so is a row whose values are all missing.
         after_header = 0 if header_index is None else header_index + 1
-        start = next((index for index in range(after_header, start) if is_data(rows[index])), start)
+        blank = [header_index is not None and not count(row, "text") for row in rows[:start]]
+        start = next((index for index in range(after_header, start) if blank[index] or is_data(rows[index])), start)
         header = None if header_index is None else rows[header_index]
         if header is None and start < len(rows):
             if _counts_columns(rows[start], rows[start + 1 :]):

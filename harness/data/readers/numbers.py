@@ -15,9 +15,9 @@ _MINUS = "\u2212"
 
 
 def _pattern(decimal: str) -> str:
-    point, group = (r"\.", ",") if decimal == "." else (",", r"\.")
+    point, group, digits = (r"\.", ",", "*") if decimal == "." else (",", r"\.", "+")
     whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:(?:{group}|{_SPACING})[0-9]{{3}})+)"
-    return rf"^[-+{_MINUS}]?(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?$"
+    return rf"^[-+{_MINUS}]?(?:{whole}(?:{point}[0-9]{digits})?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?$"
 
 
 _NUMBER = {decimal: re.compile(_pattern(decimal)) for decimal in ".,"}
@@ -31,20 +31,27 @@ def is_missing(cell: str, markers: Sequence[str] = ()) -> bool:
     return cell.lower() in MISSING_WORDS or cell in markers
 
 
-def decimal_mark(cells: Iterable[str], name: object) -> str:
-    """The mark that the cells prove. `1,234` alone proves nothing, and `1.234` alone is read as most people mean it."""
+def resembles_number(cell: str) -> bool:
+    """Also a number with the other decimal mark, or negative as accountants write it."""
+    return is_number(cell.strip().strip("()").removesuffix("-"))
+
+
+def decimal_mark(columns: Iterable[Sequence[str]], name: object) -> str:
+    """The mark that the cells prove. `1,234` proves nothing; nor does `1.234` in a column that also holds `987`."""
     doubtful = None
     proofs = {".": 0, ",": 0}
-    for cell in cells:
-        fits = [mark for mark, pattern in _NUMBER.items() if pattern.match(cell)]
-        if len(fits) == 1:
-            proofs[fits[0]] += 1
-        elif fits and "," in cell:
-            doubtful = cell
+    for cells in columns:
+        has_hundreds = any(len(cell) == 3 and cell.isdigit() for cell in cells)
+        for cell in cells:
+            fits = [mark for mark, pattern in _NUMBER.items() if pattern.match(cell)]
+            if len(fits) == 1:
+                proofs[fits[0]] += 1
+            elif fits and ("," in cell or ("." in cell and has_hundreds)):
+                doubtful = cell
     if doubtful and not any(proofs.values()):
         raise InputError(
-            f"{name}: the comma in '{doubtful}' may mark decimals or thousands. "
-            "Pass --decimal , if it marks decimals, or --decimal . if it marks thousands."
+            f"{name}: the mark in '{doubtful}' may set off decimals or thousands. "
+            "Name the decimal mark with --decimal , or --decimal ."
         )
     return "," if proofs[","] > proofs["."] else "."
 

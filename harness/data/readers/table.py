@@ -56,16 +56,18 @@ class _Table:
         self.first, self.source, self.findings, self.name = first, source, findings, name
         self.places = [at for at, title in enumerate(first.header) if title.strip() or not _is_blank(first.cells[at])]
         self.names = columns.distinct_names([first.header[place] for place in self.places])
-        self.decimal = source.decimal or numbers.decimal_mark(self._punctuated_cells(), name)
+        self.decimal = source.decimal or numbers.decimal_mark(self._sampled_columns(), name)
         if self.decimal == ",":
             findings.note("Decimal mark: comma.")
         self.keys = columns.select(self.names, source.series_by, name, "--series-by") if source.series_by else []
 
-    def _punctuated_cells(self) -> Iterator[str]:
+    def _sampled_columns(self) -> Iterator[list[str]]:
+        """The first cells of each text column that have a mark, and the first that have none."""
+        most = _JUDGED_CELLS // len(self.first.cells) + 1
         for cells in filter(_is_text, self.first.cells):
-            punctuated = cells.filter(pc.match_substring_regex(cells, "[.,]"))
-            for cell in punctuated[: _JUDGED_CELLS // len(self.first.cells) + 1].to_pylist():
-                yield cell.strip()
+            marked = pc.match_substring_regex(cells, "[.,]")
+            sample = cells.filter(marked)[:most].to_pylist() + cells.filter(pc.invert(marked))[:most].to_pylist()
+            yield [cell.strip() for cell in sample]
 
     def cells(self, chunk: Chunk, position: int) -> pa.Array:
         return chunk.cells[self.places[position]]
@@ -97,7 +99,8 @@ class _Table:
         # A word repeated in most rows may be a marker of missing values, so a column's distinct cells count too.
         if unreadable.sum() > np.isfinite(values).sum():
             words = pc.unique(cells.filter(pa.array(unreadable)))
-            if len(words) * 10 > len(np.unique(values[np.isfinite(values)])):
+            misread = all(map(numbers.resembles_number, words[:100].to_pylist()))
+            if not misread and len(words) * 10 > len(np.unique(values[np.isfinite(values)])):
                 return "timestamp" if _CLOCK_TEXT.match(words[0].as_py().strip()) else "text"
         steps = np.diff(values)
         title = self.first.header[self.places[position]]
@@ -123,8 +126,8 @@ class _Table:
             row = int(unreadable.argmax())
             cell = str(cells[row].as_py()).strip()[:40]
             cure = (
-                "Use one decimal mark throughout"
-                if numbers.is_number(cell)
+                "Write every number plainly, with one decimal mark"
+                if numbers.resembles_number(cell)
                 else f"If it means missing, pass --na '{cell}'"
             )
             raise InputError(
