@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from harness.errors import InputError, TwinbenchError
     from harness.measure.comparison import compare
     from harness.measure.environment import info
+    from harness.porting.port import port
     from harness.training.codec import decode, encode
     from harness.training.training import train
 
@@ -29,6 +30,7 @@ __all__ = [
     "decode",
     "encode",
     "info",
+    "port",
     "read_data",
     "train",
 ]
@@ -46,6 +48,7 @@ _HOMES = {
     "decode": "training.codec",
     "encode": "training.codec",
     "train": "training.training",
+    "port": "porting.port",
     "info": "measure.environment",
     "read_data": "data.reading",
 }

@@ -14,6 +14,8 @@ from models_tf.losses import squared_error
 
 def twin(settings: FraeSettings, mode: str) -> Twin:
     model = Frae(**settings.model_arguments(), unroll=mode == "unrolled")
+    for layer in model.encoder:
+        layer.trainable = settings.train_encoder or mode == "export"
     return Twin(model, squared_error, partial(recomputing_pass, model) if mode == "xla" else None)
 
 
@@ -31,7 +33,7 @@ def recomputing_pass(model: Frae, x: tf.Tensor) -> tf.Tensor:
         states = tf.scan(lambda state, frame: model.step(frame, state)["state"], frames, zero)
 
         def backward(d_outputs: tf.Tensor, variables: list[tf.Variable]) -> tuple[None, list[tf.Tensor | None]]:
-            trained = [variable for variable in variables if variable.trainable]
+            trained = [variable.value for variable in model.trainable_variables]
             before = tf.concat([zero[None], states[:-1]], 0)
 
             def body(time: tf.Tensor, d_state: tf.Tensor, sums: list[tf.Tensor]) -> tuple[Any, ...]:
@@ -48,8 +50,8 @@ def recomputing_pass(model: Frae, x: tf.Tensor) -> tf.Tensor:
                 return time - 1, d_state, [total + part for total, part in zip(sums, d_weights, strict=True)]
 
             start = (frames.shape[0] - 1, zero, [tf.zeros(variable.shape) for variable in trained])
-            sums = iter(tf.while_loop(lambda time, *_: time >= 0, body, start)[2])
-            return None, [next(sums) if variable.trainable else None for variable in variables]
+            sums = dict(zip(map(id, trained), tf.while_loop(lambda time, *_: time >= 0, body, start)[2], strict=True))
+            return None, [sums.get(id(variable)) for variable in variables]
 
         return states[..., : model.channels], backward
 

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from harness.workloads.landmarks import NO_LABEL
-from harness.workloads.siamese import ENERGY_FLOOR, MARGIN
+from harness.workloads.siamese import MARGIN
 
 
 def squared_error(outputs: tf.Tensor, batch: dict[str, tf.Tensor]) -> tf.Tensor:
@@ -28,5 +28,4 @@ def ctc(logits: tf.Tensor, batch: dict[str, tf.Tensor], native: bool = True) -> 
 
 
 def contrastive(energy: tf.Tensor, batch: dict[str, tf.Tensor]) -> tf.Tensor:
-    shortfall = tf.nn.relu(MARGIN - tf.sqrt(energy + ENERGY_FLOOR))
-    return tf.reduce_mean(batch["y"] * energy + (1 - batch["y"]) * tf.square(shortfall))
+    return tf.reduce_mean(batch["y"] * energy + (1 - batch["y"]) * tf.nn.relu(MARGIN - energy))

@@ -16,7 +16,7 @@ def named_layers(model: keras.Model) -> Iterator[keras.layers.Layer]:
     for layer in model.layers:
         if isinstance(layer, keras.Model):
             yield from named_layers(layer)
-        elif layer.weights and not isinstance(layer, keras.layers.Normalization):
+        elif layer.weights:
             yield layer
 
 
@@ -58,8 +58,8 @@ def write(found: dict[str, Slot], tensors: Tensors) -> None:
 def recorded_inputs(model: keras.Model) -> Iterator[list[tuple[str, Any]]]:
     """Inside the block, each call of a named layer appends its name and first input to the list."""
     calls: list[tuple[str, Any]] = []
-    layers = list(named_layers(model))
-    for layer in layers:
+    before = {layer: layer.call for layer in named_layers(model)}
+    for layer in before:
 
         def recording(inputs: Any, *args: Any, _call: Any = layer.call, _name: str = layer.name, **kwargs: Any) -> Any:
             calls.append((_name, inputs))
@@ -69,8 +69,8 @@ def recorded_inputs(model: keras.Model) -> Iterator[list[tuple[str, Any]]]:
     try:
         yield calls
     finally:
-        for layer in layers:
-            del layer.call
+        for layer, call in before.items():
+            layer.call = call
 
 
 def layer_inputs(model: keras.Model, x: np.ndarray) -> LayerInputs:

@@ -17,6 +17,7 @@ CHUNK_FRAMES = 4
 
 def twin(settings: FraeSettings, mode: str) -> Twin:
     model = Frae(**settings.model_arguments())
+    model.encoder.requires_grad_(settings.train_encoder or mode == "export")
     return Twin(model, squared_error, chunked_pass(model) if mode == "compile" else None)
 
 

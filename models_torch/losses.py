@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from harness.workloads.landmarks import NO_LABEL
-from harness.workloads.siamese import ENERGY_FLOOR, MARGIN
+from harness.workloads.siamese import MARGIN
 
 
 def squared_error(outputs: Tensor, batch: dict[str, Tensor]) -> Tensor:
@@ -28,5 +28,4 @@ def ctc(logits: Tensor, batch: dict[str, Tensor]) -> Tensor:
 
 
 def contrastive(energy: Tensor, batch: dict[str, Tensor]) -> Tensor:
-    shortfall = F.relu(MARGIN - (energy + ENERGY_FLOOR).sqrt())
-    return (batch["y"] * energy + (1 - batch["y"]) * shortfall.square()).mean()
+    return (batch["y"] * energy + (1 - batch["y"]) * F.relu(MARGIN - energy)).mean()

@@ -9,7 +9,7 @@ import numpy as np
 from harness.data.windows import Batch
 from harness.measure.observing import OPTIMISER_STEPS, first_batch, shared_gradients
 from harness.workloads.contract import LayerInputs, State
-from harness.workloads.description import Tensors, is_trained
+from harness.workloads.description import Tensors
 from harness.workloads.job import PARITY_STEPS, Job
 from harness.workloads.reference import in_precision, reference_for
 from harness.workloads.reference.adam import adam_step
@@ -76,8 +76,8 @@ def expect_training(job: Job, initial: Tensors, dtype: type = np.float64) -> Exp
 
 
 def expect_optimiser(job: Job, dtype: type = np.float64, early_epsilon: bool = False) -> Tensors:
-    shapes = job.model.shapes(job.settings)
-    state = State({name: np.zeros(shape, dtype) for name, shape in shapes.items() if is_trained(name)})
+    shapes = job.model.trained_shapes(job.settings)
+    state = State({name: np.zeros(shape, dtype) for name, shape in shapes.items()})
     for step in range(OPTIMISER_STEPS):
         state = adam_step(state, in_precision(shared_gradients(job, step), dtype), job.settings, early_epsilon)
     return state.weights

@@ -11,7 +11,7 @@ from harness.data.windows import Batch
 from harness.machine import peak_host_bytes
 from harness.workers.serving import Context
 from harness.workloads.contract import Backend, State, Trainer
-from harness.workloads.description import ModelWorkload, Tensors, is_trained
+from harness.workloads.description import ModelWorkload, Tensors
 from harness.workloads.job import PARITY_STEPS, Job
 
 OPTIMISER_STEPS = 3
@@ -39,8 +39,7 @@ def shared_gradients(job: Job, step: int) -> Tensors:
     lowest = np.log10(job.settings.epsilon) - 2
     return {
         name: (generator.choice([-1.0, 1.0], shape) * 10 ** generator.uniform(lowest, 0, shape)).astype(np.float32)
-        for name, shape in job.model.shapes(job.settings).items()
-        if is_trained(name)
+        for name, shape in job.model.trained_shapes(job.settings).items()
     }
 
 
@@ -78,7 +77,8 @@ def _optimised(trainer: Trainer, job: Job, weights: Tensors) -> Tensors:
     trainer.load(State({name: np.zeros_like(value) for name, value in weights.items()}))
     for step in range(OPTIMISER_STEPS):
         trainer.apply(shared_gradients(job, step))
-    return {name: value for name, value in trainer.state().weights.items() if is_trained(name)}
+    updated = trainer.state().weights
+    return {name: updated[name] for name in job.model.trained_shapes(job.settings)}
 
 
 def _observe_pipeline(backend: Backend, job: Job, mode: str) -> tuple[Tensors, dict[str, Any]]:

@@ -74,8 +74,12 @@ class Gate:
                 break
             gate, excuse = gate.smaller, excuse or reason
             outcome = gate.judge(observer(gate.job))
+        if not outcome.passed and gate.excuse(outcome):
+            return dataclasses.replace(
+                first, ill_conditioned=f"{excuse}, and no smaller case settled it. Try a lower learning_rate."
+            )
         if excuse is None or not outcome.passed:
-            return first if gate.excuse(outcome) else outcome
+            return outcome
         sizes = f"window {gate.job.settings.window} and batch {gate.job.settings.batch_size}"
         return dataclasses.replace(outcome, ill_conditioned=f"{excuse}, so it was checked on {sizes}.")
 

@@ -16,7 +16,7 @@ from harness.errors import InputError
 from harness.files import PathLike, write_atomically
 from harness.workloads import find_workload
 from harness.workloads.contract import State
-from harness.workloads.description import ModelWorkload, Tensors, is_trained
+from harness.workloads.description import ModelWorkload, Tensors
 from harness.workloads.epochs import Epoch
 
 FORMAT = 1
@@ -83,8 +83,7 @@ def load_checkpoint(path: PathLike) -> Checkpoint:
         {name.partition("/")[2]: value for name, value in tensors.items() if name.startswith(f"{group}/")}
         for group in _GROUPS
     ]
-    shapes = workload.shapes(settings)
-    trained = {name: shape for name, shape in shapes.items() if is_trained(name)}
+    shapes, trained = workload.shapes(settings), workload.trained_shapes(settings)
     if _shapes(groups[0]) != shapes or any(moments and _shapes(moments) != trained for moments in groups[1:]):
         raise InputError(f"The tensors in {path} do not fit its own settings. Use another checkpoint of the run.")
     return Checkpoint(

@@ -10,6 +10,7 @@ import numpy as np
 from harness.errors import InputError
 from harness.training.checkpoint import Checkpoint
 from harness.workers.launcher import Launcher
+from harness.workloads.contract import State
 from harness.workloads.job import Job
 from harness.workloads.reference.frae import latents
 
@@ -44,13 +45,22 @@ def fitted(checkpoint: Checkpoint, job: Job) -> Checkpoint:
     seen = latents(settings, weights, job.windows.take(chosen)["x"].astype(np.float64)).reshape(-1, settings.latent)
     with warnings.catch_warnings(action="ignore"):  # about repeated latents, which the report shows as unused vectors
         centres = KMeans(size, n_init=1, random_state=settings.seed).fit(seen).cluster_centers_
-    state = dataclasses.replace(checkpoint.state, weights={**weights, "quantiser.codebook": centres.astype(np.float32)})
+    # A straight-through gradient pushes latents away from a fixed codebook, so the loss of an encoder that trains on
+    # only rises. Unless asked otherwise, fine-tuning therefore moves the decoder alone.
+    settings = settings.changed(
+        {"codebook_size": size, "train_encoder": checkpoint.run.codec.get("train_encoder", False)}
+    )
+    trained, before = checkpoint.workload.trained_shapes(settings), checkpoint.state
+    first, second = (
+        {name: moments[name] for name in trained} for moments in (before.first_moment, before.second_moment)
+    )
+    state = State({**weights, "quantiser.codebook": centres.astype(np.float32)}, first, second, before.step)
     codec = {
         **checkpoint.run.codec,
         "after_epoch": checkpoint.epochs,
         "loss_unquantised": checkpoint.run.history[-1].score,
     }
-    quantised = dataclasses.replace(checkpoint, settings=settings.changed({"codebook_size": size}), state=state)
+    quantised = dataclasses.replace(checkpoint, settings=settings, state=state)
     return quantised.with_run(best_score=None, codec=codec)
 
 

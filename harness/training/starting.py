@@ -32,7 +32,7 @@ def start_new(
             "or --set validation=0 to train without."
         )
     state = State(workload.initial_weights(job.settings, first_batch(job)))
-    run = Run(arm, _stored(source), _fingerprint(job), codec={"codebook_size": size} if size else None)
+    run = Run(arm, _stored(source), _fingerprint(job), codec=_codec_request(wanted, changes))
     return job, Checkpoint(workload, job.settings, job.examples.preprocessing, state, run)
 
 
@@ -50,7 +50,7 @@ def start_again(
     if "codebook_size" in changes and wanted.codebook_size != (codec or {}).get("codebook_size", 0):
         if before.codebook_size:
             raise InputError(f"The model already has a codebook of {before.codebook_size}. Resume a run that has none.")
-        codec = {"codebook_size": wanted.codebook_size} if wanted.codebook_size else None
+        codec = _codec_request(wanted, changes)
     if "codebook_size" in changes:
         wanted = wanted.changed({"codebook_size": before.codebook_size})
     source = source or training_source(checkpoint)
@@ -61,6 +61,12 @@ def start_again(
             "Pass the same --data with the same options, or start a new run."
         )
     return job, dataclasses.replace(checkpoint, settings=wanted).with_run(arm=arm, source=_stored(source), codec=codec)
+
+
+def _codec_request(wanted: Any, changes: dict[str, Any]) -> dict[str, Any] | None:
+    if not getattr(wanted, "codebook_size", 0):
+        return None
+    return {name: getattr(wanted, name) for name in ("codebook_size", "train_encoder") if name in changes}
 
 
 def training_source(checkpoint: Checkpoint) -> Source | None:

@@ -16,11 +16,11 @@ from harness.errors import TwinbenchError
 
 
 class WorkerFailure(TwinbenchError):
-    """`status` is unavailable, timeout or failed."""
+    """`status` is unavailable, timeout or failed. A worker that refuses its input has failed, with exit status 2."""
 
     def __init__(self, status: str, reason: str) -> None:
         super().__init__(reason)
-        self.status = status
+        self.status, self.exit_status = ("failed", 2) if status == "input" else (status, 1)
 
 
 class Worker:

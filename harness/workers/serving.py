@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
 
-from harness.errors import TwinbenchError, Unavailable
+from harness.errors import InputError, TwinbenchError, Unavailable
 from harness.workloads.contract import Backend
 
 Emit = Callable[[dict[str, Any]], None]
@@ -41,6 +41,8 @@ def serve(request: dict[str, Any], emit: Emit, receive: Callable[[], dict[str, A
         emit({"answer": getattr(importlib.import_module(module), function)(context, **request["arguments"])})
     except Unavailable as error:
         emit({"failure": "unavailable", "reason": str(error)})
+    except InputError as error:
+        emit({"failure": "input", "reason": str(error)})
     except Exception as error:
         traceback.print_exc()
         emit({"failure": "failed", "reason": _reason(error)})
@@ -62,7 +64,7 @@ def _import_backend(framework: str) -> Backend:
         return cast(Backend, importlib.import_module(f"models_{framework}.backend"))
     except ImportError as error:
         raise Unavailable(
-            f"{package} cannot be imported by {sys.executable} ({_first_line(error)}). "
+            f"{package} cannot be imported by {sys.executable} ({first_line(error)}). "
             f"Run 'pip install {package}', or name an interpreter that has it with --python {framework}=PATH."
         ) from error
 
@@ -72,8 +74,8 @@ def _reason(error: Exception) -> str:
         return str(error)
     if any(sign in f"{type(error).__name__} {error}".lower() for sign in _OUT_OF_MEMORY):
         return "It ran out of memory. Lower --batch-size or --window."
-    return f"{type(error).__name__}: {_first_line(error)}"
+    return f"{type(error).__name__}: {first_line(error)}"
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     return next((line.strip() for line in str(error).splitlines() if line.strip()), "")[:300]

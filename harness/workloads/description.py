@@ -1,9 +1,10 @@
 """What a workload tells the harness about itself."""
 
 import dataclasses
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,14 @@ from harness.workloads.settings import Settings
 Tensors = dict[str, np.ndarray]
 
 _NOT_TRAINED = ("codebook", "moving_mean", "moving_variance")
+
+
+class InputSpec(NamedTuple):
+    """A model takes (batch, length, channels). A length of None is any length."""
+
+    length: int | None
+    channels: int
+    dtype: str = "float32"
 
 
 class Workload(ABC):
@@ -81,10 +90,27 @@ class ModelWorkload(Workload):
     def trivial_loss(self, settings: Any, examples: Examples) -> float:
         """The validation loss of the best prediction that ignores the input."""
 
+    @abstractmethod
+    def input_spec(self, settings: Any) -> InputSpec: ...
+
+    @abstractmethod
+    def fresh_input(self, settings: Any, count: int, generator: np.random.Generator) -> np.ndarray:
+        """Random examples, already scaled, on which a port is verified when there is no data."""
+
+    def blank_labels(self, settings: Any, count: int) -> Batch:
+        """Labels that let the reference run where only its outputs matter."""
+        return {"y": np.zeros(count, np.int64)}
+
+    @abstractmethod
+    def quality(self, settings: Any, outputs: np.ndarray, batch: Batch) -> tuple[str, float]:
+        """The name and value of the figure by which users judge this model's outputs."""
+
+    def trained_shapes(self, settings: Any) -> dict[str, tuple[int, ...]]:
+        """The weights that Adam updates."""
+        return {name: shape for name, shape in self.shapes(settings).items() if is_trained(name)}
+
     def parameter_count(self, settings: Any) -> int:
-        return sum(
-            int(np.prod(shape, dtype=object)) for name, shape in self.shapes(settings).items() if is_trained(name)
-        )
+        return sum(map(math.prod, self.trained_shapes(settings).values()))
 
 
 def dense_shapes(layer: str, inputs: int, outputs: int) -> dict[str, tuple[int, ...]]:

@@ -33,6 +33,7 @@ class FraeSettings(TrainingSettings):
     history: int = setting(1, "past outputs in the state")
     feedback_gradient: bool = setting(True, "false stops the gradient at the state")
     codebook_size: int = setting(0, "vectors of the quantiser; 0 means none", low=0, high=2**16)
+    train_encoder: bool = setting(True, "false freezes it, as train does once a codebook is fitted")
 
     def __post_init__(self) -> None:
         if len(self.activations) not in (1, len(self.hidden)):
@@ -46,7 +47,7 @@ class FraeSettings(TrainingSettings):
         own = {field.name for field in dataclasses.fields(self)} - {
             field.name for field in dataclasses.fields(TrainingSettings)
         }
-        return {name: getattr(self, name) for name in own}
+        return {name: getattr(self, name) for name in own - {"train_encoder"}}
 
     def layers(self) -> tuple[list[Dense], list[Dense]]:
         """The encoder and the decoder."""
@@ -80,6 +81,10 @@ class Frae(Autoencoder):
         if settings.codebook_size:
             shapes["quantiser.codebook"] = (settings.codebook_size, settings.latent)
         return shapes
+
+    def trained_shapes(self, settings: FraeSettings) -> dict[str, tuple[int, ...]]:
+        shapes = super().trained_shapes(settings)
+        return {name: shape for name, shape in shapes.items() if settings.train_encoder or name.startswith("decoder")}
 
     def initial_weights(self, settings: FraeSettings, sample: Batch) -> Tensors:
         """A codebook starts as latents of the sample, so that its vectors are in use."""

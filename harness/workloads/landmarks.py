@@ -11,9 +11,10 @@ from harness.data.examples import Examples, Preprocessing
 from harness.data.landmarks import Point
 from harness.data.source import Source
 from harness.data.store import SeriesStore
+from harness.data.windows import Batch
 from harness.errors import InputError
 from harness.workloads.clips import fitted_clips
-from harness.workloads.description import ModelWorkload, dense_shapes
+from harness.workloads.description import InputSpec, ModelWorkload, dense_shapes
 from harness.workloads.series import split_store
 from harness.workloads.settings import TrainingSettings, setting
 
@@ -115,6 +116,24 @@ class Landmarks(ModelWorkload):
             loss += surprise((seen != NO_LABEL).sum(1), (held_out != NO_LABEL).sum(1), seen.shape[1] + 1)
         return loss
 
+    def input_spec(self, settings: LandmarksSettings) -> InputSpec:
+        return InputSpec(None, CHANNELS)
+
+    def fresh_input(self, settings: LandmarksSettings, count: int, generator: np.random.Generator) -> np.ndarray:
+        clips = _synthetic(dataclasses.replace(settings, sequences=count, seed=int(generator.integers(2**31))))[0]
+        return clips.values.reshape(count, settings.window, CHANNELS)
+
+    def blank_labels(self, settings: LandmarksSettings, count: int) -> Batch:
+        return {"y": np.zeros((count, 1) if settings.loss == "ctc" else count, np.int64)}
+
+    def quality(self, settings: LandmarksSettings, outputs: np.ndarray, batch: Batch) -> tuple[str, float]:
+        best = outputs.argmax(-1)
+        if settings.loss != "ctc":
+            return "accuracy", float(np.mean(best == batch["y"]))
+        read = ([symbol for symbol, _ in itertools.groupby(path) if symbol != settings.classes] for path in best)
+        right = [phrase == list(labels[labels != NO_LABEL]) for phrase, labels in zip(read, batch["y"], strict=True)]
+        return "share of phrases read exactly", float(np.mean(right))
+
 
 def _synthetic(settings: LandmarksSettings) -> tuple[SeriesStore, np.ndarray, list[str]]:
     """One hand shape held through a clip or, for CTC, a few in turn with a rest after each."""
@@ -140,6 +159,8 @@ def _read(
 ) -> tuple[SeriesStore, np.ndarray, list[str]]:
     from harness.data.labels import read_labelled
 
+    if known and not known.classes:
+        raise InputError("The model's labels are unknown. Put the port.json of its port beside it.")
     store, texts = read_labelled(source)
     symbols = [list(text) if settings.loss == "ctc" else [text] for text in texts]
     classes = known.classes if known else sorted({symbol for clip in symbols for symbol in clip})

@@ -13,9 +13,9 @@ from harness.data.scaling import Scaling
 from harness.data.source import Source
 from harness.data.store import SeriesStore
 from harness.data.synthetic import oscillations
-from harness.data.windows import Windows
+from harness.data.windows import Batch, Windows
 from harness.errors import InputError, listed
-from harness.workloads.description import ModelWorkload
+from harness.workloads.description import InputSpec, ModelWorkload
 from harness.workloads.settings import Settings
 
 
@@ -88,3 +88,12 @@ class Autoencoder(ModelWorkload):
         windows, values = examples.validation, settings.window * settings.channels
         batches = windows.in_order(max(1, 2**20 // values))
         return sum(float(np.square(batch["x"], dtype=np.float64).sum()) for batch in batches) / (len(windows) * values)
+
+    def input_spec(self, settings: Any) -> InputSpec:
+        return InputSpec(None, settings.channels)
+
+    def fresh_input(self, settings: Any, count: int, generator: np.random.Generator) -> np.ndarray:
+        return generator.standard_normal((count, settings.window, settings.channels), np.float32)
+
+    def quality(self, settings: Any, outputs: np.ndarray, batch: Batch) -> tuple[str, float]:
+        return "mean squared error", float(np.mean((outputs - batch["x"]) ** 2))

@@ -13,12 +13,11 @@ from harness.data.source import Source
 from harness.data.store import equal_series
 from harness.data.windows import Batch, Windows
 from harness.errors import InputError
-from harness.workloads.description import ModelWorkload, Tensors, dense_shapes
+from harness.workloads.description import InputSpec, ModelWorkload, Tensors, dense_shapes
 from harness.workloads.settings import TrainingSettings, setting
 
+# The contrastive loss is the energy of a pair with one label, and what the energy of any other lacks of this margin.
 MARGIN = 1.0
-# Keeps the slope of the distance finite where two texts are the same.
-ENERGY_FLOOR = 1e-6
 _SIZES = {
     "small": {"window": 32, "embedding": 32, "filters": (32, 32, 32, 32), "dense": (64, 32, 16)},
     "full": {"window": 540, "embedding": 200, "filters": (1300, 800, 500, 300), "dense": (1250, 800, 250)},
@@ -58,7 +57,10 @@ class Siamese(ModelWorkload):
     summary = "text similarity with a shared convolutional tower"
     defaults = SiameseSettings()
     parity_changes = {"dropout": 0.0}  # noqa: RUF012
-    adjustments = ("Both flatten with channels last, and pad an even kernel more on the right.", "The embedding's sparse gradient is summed before Keras's Adam squares it.")
+    adjustments = (
+        "Both flatten with channels last, and pad an even kernel more on the right.",
+        "The embedding's sparse gradient is summed before Keras's Adam squares it.",
+    )
 
     def examples(
         self, settings: SiameseSettings, source: Source | None, known: Preprocessing | None = None
@@ -66,6 +68,8 @@ class Siamese(ModelWorkload):
         """Sentences are split before they are paired, and one that occurs twice is kept once, so none leaks."""
         from harness.data import sentences
 
+        if known and not known.vocabulary:
+            raise InputError("The model's vocabulary is unknown. Put the port.json of its port beside it.")
         read = sentences.read_sentences(source) if source else synthetic.reviews(settings.sequences, settings.seed)
         distinct = {tuple(sentences.words(text)): (text, label) for text, label in zip(*read, strict=True)}
         texts, labels = [text for text, _ in distinct.values()], np.array([label for _, label in distinct.values()])
@@ -143,10 +147,21 @@ class Siamese(ModelWorkload):
         return dataclasses.replace(settings, batch_size=max(1, settings.batch_size // 2))
 
     def trivial_loss(self, settings: SiameseSettings, examples: Examples) -> float:
-        """Every pair at the one best distance."""
+        """Every pair at the one best energy."""
         assert examples.validation.labels is not None
         same = float(examples.validation.labels.mean())
-        return same * (1 - same) * MARGIN**2
+        return min(same, 1 - same) * MARGIN
+
+    def input_spec(self, settings: SiameseSettings) -> InputSpec:
+        return InputSpec(settings.window, 2, "int32")
+
+    def fresh_input(self, settings: SiameseSettings, count: int, generator: np.random.Generator) -> np.ndarray:
+        """Frequent words have low numbers, and texts end in padding."""
+        tokens = (settings.vocabulary ** generator.random((count, settings.window, 2))).astype(np.int32)
+        return tokens * (np.arange(settings.window)[:, None] <= generator.integers(settings.window, size=(count, 1, 2)))
+
+    def quality(self, settings: SiameseSettings, outputs: np.ndarray, batch: Batch) -> tuple[str, float]:
+        return "accuracy at half the margin", float(np.mean((outputs < MARGIN / 2) == batch["y"]))
 
 
 WORKLOAD = Siamese()

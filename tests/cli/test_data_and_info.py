@@ -57,9 +57,14 @@ def test_workers_need_only_numpy_and_safetensors():
         "measure.observing",
         "measure.timing",
         "training.fitting",
-        "training.coding", "porting.tasks",
+        "training.coding",
+        "porting.tasks",
         "workloads.siamese",
         "workloads.landmarks",
     )
     needed = imported_by("; ".join(f"import harness.{name}" for name in modules)) - imported_by("")
-    assert {name for name in needed - sys.stdlib_module_names if "cython" not in name} == {"harness", "numpy", "safetensors"}
+    assert {name for name in needed - sys.stdlib_module_names if "cython" not in name} == {
+        "harness",
+        "numpy",
+        "safetensors",
+    }

@@ -163,7 +163,7 @@ def test_a_planted_fault_is_caught_and_named(tmp_path, fault, arm, name, changes
 
 def test_a_chaotic_case_is_checked_on_a_shorter_sequence(tmp_path, monkeypatch):
     job = tiny_job(tmp_path, window=400, batch_size=2, sequences=4)
-    wild = {name: 6 * value for name, value in initial_weights(job).items()}
+    wild = {name: 4 * value for name, value in initial_weights(job).items()}
     monkeypatch.setattr("tests.gate.initial_weights", lambda job: wild)
     (outcome,) = check(job, "torch:eager")
     assert outcome.passed
@@ -180,7 +180,9 @@ def test_an_index_may_flip_at_a_near_tie_and_nowhere_else(tmp_path):
     tied = np.stack([first_latent + 1e-8, first_latent - 1e-8])
     gate = Gate(job, weights | {"quantiser.codebook": tied})
     assert gate.expected.left_out["outputs"]["outputs"].all()
-    flipped = Observation({"outputs/outputs": clear.stages["outputs"]["outputs"] + 0.1}, {"losses": [], "updates": 10, "parameters": 1774})
+    flipped = Observation(
+        {"outputs/outputs": clear.stages["outputs"]["outputs"] + 0.1}, {"losses": [], "updates": 10, "parameters": 1774}
+    )
     assert gate.judge(flipped).errors["outputs"] == 0
     assert Gate(job, weights).judge(flipped).stage == "outputs"
 

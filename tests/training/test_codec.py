@@ -29,6 +29,7 @@ def test_a_larger_codebook_costs_more_bits_and_distorts_less(twinbench, codecs):
     assert 0 < small["bits_per_frame"]["entropy"] <= np.log2(3) < large["codec"]["bits_per_frame"]["entropy"] <= 5
     assert large["codec"]["distortion"] == pytest.approx(large["best_loss"], rel=1e-4)
     assert large["codec"]["distortion"] < small["distortion"] / 3
+    assert large["validation_losses"][-1] < large["codec"]["loss_when_fitted"]
     assert small["after_epoch"] == large["codec"]["after_epoch"] == 6 and len(large["losses"]) == 12
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from harness.data.windows import Batch
 from harness.workloads.description import Tensors, is_trained
-from harness.workloads.frae import Dense, FraeSettings
+from harness.workloads.frae import WORKLOAD, Dense, FraeSettings
 from harness.workloads.reference import TIE_MARGIN, Pass, near_zero
 
 
@@ -118,4 +118,4 @@ def _backward(settings: FraeSettings, weights: Tensors, tape: list[Frame], d_out
         if settings.feedback_gradient:
             shifted = np.concatenate([d_state[:, channels:], np.zeros_like(d_output)], 1)
             d_state = shifted + d_decoder[:, latent:] + d_encoder[:, channels:]
-    return gradients
+    return {name: gradients[name] for name in WORKLOAD.trained_shapes(settings)}

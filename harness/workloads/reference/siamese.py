@@ -4,7 +4,7 @@ import autograd.numpy as np
 
 from harness.data.windows import Batch
 from harness.workloads.reference.layers import Array, Layers, differentiated, project, shifted
-from harness.workloads.siamese import ENERGY_FLOOR, MARGIN, SiameseSettings
+from harness.workloads.siamese import MARGIN, SiameseSettings
 
 
 @differentiated
@@ -22,5 +22,4 @@ def run(settings: SiameseSettings, layers: Layers, batch: Batch) -> tuple[Array,
     for number in range(len(settings.dense)):
         h = layers.dense(f"dense_{number}", layers.relu(h) if number else h)
     energy = np.sum((h[:pairs] - h[pairs:]) ** 2, 1)
-    shortfall = np.maximum(MARGIN - np.sqrt(energy + ENERGY_FLOOR), 0)
-    return np.mean(same * energy + (1 - same) * shortfall**2), energy
+    return np.mean(same * energy + (1 - same) * layers.relu(MARGIN - energy)), energy

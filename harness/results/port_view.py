@@ -1,0 +1,93 @@
+"""A port as the terminal shows it."""
+
+from typing import Any
+
+from harness.machine import readable_bytes
+from harness.results.sentences import duration
+from harness.results.terminal import print_table, say
+
+
+def print_port(report: dict[str, Any]) -> None:
+    checked, files = report["verification"], report["files"]
+    say(f"{report['workload']} from {report['source']['path']}", "bold")
+    say(
+        f"Each file was run in its own runtime against the {report['source']['framework']} model, on {checked['inputs']}."
+    )
+    say()
+    print_table(
+        ["file", "verified", "error", "size", "latency", "for"],
+        [_row(file, report["window"]) for file in files],
+        left=2,
+    )
+    say()
+    say(
+        f"Errors are shares of the output's scale; the limit for float32 is {checked['tolerance']:g}. Latency is on one thread."
+    )
+    if checked["frames_left_out"]:
+        say(
+            f"{checked['frames_left_out']:,} frames were not judged: they follow a near-tie or chaotic feedback, where rounding decides."
+        )
+    _print_lengths(report)
+    for file in files:
+        if file["quantised"] and file["passed"]:
+            _print_cost(file)
+    if not report["passed"]:
+        return
+    say(f"Saved in {report['folder']}, with port.json.")
+    if report["left_from_before"]:
+        say(f"Also there, but not from this port: {', '.join(report['left_from_before'])}.", "yellow")
+    if report["python"]:
+        say()
+        say("To run it, with neither TensorFlow nor torch:", "bold")
+        for line in report["python"].splitlines():
+            say(line)
+
+
+def problems(report: dict[str, Any]) -> list[str]:
+    lines = []
+    for file in (file for file in report["files"] if not file["passed"]):
+        lines.append(f"{file['name']} is wrong. {file['problem']}")
+        if file.get("first_wrong_layer"):
+            lines[-1] += f" The first layer that differs is {file['first_wrong_layer']}."
+        elif "first_wrong_layer" in file:
+            lines[-1] += " No layer differs on one short input, so look at its loop, its state or its shapes."
+    return lines and [*lines, f"No file was written to {report['folder']}; any model there is from an earlier port."]
+
+
+def _row(file: dict[str, Any], window: int) -> list[str]:
+    error = "-" if file["error"] is None else f"{file['error']:.1e}"
+    if quantised := file["quantised"]:
+        error = f"{quantised['rms_error']:.1e} rms, {quantised['mode']}"
+    unit = f"{window:,} rows" if file["part"] == "model" else "1 frame"
+    return [
+        file["name"],
+        "yes" if file["passed"] else "NO",
+        error,
+        readable_bytes(file["bytes"]),
+        duration(file["latency_s"]),
+        unit,
+    ]
+
+
+def _print_lengths(report: dict[str, Any]) -> None:
+    length = report["input"]["shape"][1]
+    if length is None:
+        say("The files take raw data of any length and batch size.")
+        return
+    say(f"This model takes exactly {length} tokens, in any batch size; port.json lists its vocabulary.")
+    if careless := [file["name"] for file in report["files"] if file.get("other_lengths") == "not_refused"]:
+        say(
+            f"Another length is NOT always refused by {', '.join(careless)}, and then the output is meaningless.",
+            "yellow",
+        )
+
+
+def _print_cost(file: dict[str, Any]) -> None:
+    quantised = file["quantised"]
+    cost, smaller = quantised["cost"], file["bytes"] < quantised["float32_bytes"]
+    say(
+        f"{file['name']} as {quantised['mode']}: {cost['measure']} {cost['before']:.4g} -> {cost['after']:.4g} on "
+        f"{cost['examples']} held-out examples; size {readable_bytes(quantised['float32_bytes'])} -> {readable_bytes(file['bytes'])}; "
+        f"latency {duration(quantised['float32_latency_s'])} -> {duration(file['latency_s'])}."
+        + ("" if smaller else " Its layers are too small to gain from this.")
+    )
