@@ -14,6 +14,7 @@ class Augmenter:
 
     def __init__(self, augmentation: Augmentation, seed: int = 0, draws: Draws | None = None) -> None:
         self.spec, self.seed = augmentation, stream_seed(seed)
+        self.runs = augmentation.swap_runs() if "swap" in augmentation.strengths else ([], [])
         self.given = None if draws is None else [tf.constant(table) for table in draws]
 
     def __call__(self, x: tf.Tensor, step: int | tf.Tensor) -> tf.Tensor:
@@ -38,15 +39,17 @@ class Augmenter:
     def transform(self, x: tf.Tensor, uniform: tf.Tensor, normal: tf.Tensor, branch: bool = False) -> tf.Tensor:
         """The augmentation for given draws: the same function in both frameworks."""
         spec, strength, frames = self.spec, self.spec.strengths, x.shape[1]
+        if "swap" in strength:
+            chosen, given = uniform[:, slots.SWAP] < strength["swap"], x
+            if branch:
+                x = tf.cond(chosen[0], lambda: self._swapped(given), lambda: given)
+            else:
+                x = tf.raw_ops.Select(condition=chosen, x=self._swapped(given), y=given)  # whole examples at a time
         points = tf.reshape(x, [-1, frames, spec.groups, spec.axes])
 
         def draw(slot: int) -> tf.Tensor:
             return uniform[:, slot, None, None, None]
 
-        if "swap" in strength and branch:
-            points = tf.cond(uniform[0, slots.SWAP] < strength["swap"], lambda: self._swapped(points), lambda: points)
-        elif "swap" in strength:
-            points = tf.where(draw(slots.SWAP) < strength["swap"], self._swapped(points), points)
         if "rotate" in strength:
             points = _rotated(points, strength["rotate"] * (2 * draw(slots.ANGLE)[..., 0] - 1))
         if "scale" in strength:
@@ -66,9 +69,10 @@ class Augmenter:
             points = tf.where(dropped, spec.blank, points)
         return tf.reshape(points, [-1, frames, spec.groups * spec.axes])
 
-    def _swapped(self, points: tf.Tensor) -> tf.Tensor:
-        factor, offset = self.spec.mirror()
-        return tf.gather(points, self.spec.swap_order(), axis=2) * factor + offset
+    def _swapped(self, x: tf.Tensor) -> tf.Tensor:
+        (sizes, order), (factor, offset) = self.runs, self.spec.mirror()
+        runs = tf.split(x, sizes, -1)
+        return tf.concat([runs[number] for number in order], -1) * factor + offset
 
 
 def _whole(draw: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:

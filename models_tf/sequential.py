@@ -2,8 +2,6 @@
 
 import atexit
 import contextlib
-import shutil
-import tempfile
 from pathlib import Path
 
 import keras
@@ -13,6 +11,7 @@ import tensorflow as tf
 from harness.data.plan import Plan
 from harness.data.windows import Windows
 from harness.errors import Unavailable
+from harness.files import scratch_folder
 from models_tf.augment import Augmenter
 
 _SHARDS = 4
@@ -65,8 +64,9 @@ def _timeseries(windows: Windows) -> tf.data.Dataset:
 
 def _records(windows: Windows, parallel: int | None) -> tf.data.Dataset:
     """Examples are dealt to the shards in turn, so reading the shards in turn restores their order."""
-    folder = tempfile.mkdtemp(prefix="twinbench-records-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    lifetime = contextlib.ExitStack()
+    atexit.register(lifetime.close)
+    folder = lifetime.enter_context(scratch_folder())
     paths = [str(Path(folder, f"{shard}.tfrecord.gz")) for shard in range(min(_SHARDS, len(windows)))]
     with contextlib.ExitStack() as stack:
         writers = [stack.enter_context(tf.io.TFRecordWriter(path, "GZIP")) for path in paths]

@@ -22,7 +22,7 @@ def siamese_model(
     filters: Sequence[int] = (32, 32, 32, 32),
     kernels: Sequence[int] = (2, 3, 4, 5),
     dense: Sequence[int] = (64, 32, 16),
-    dropout: float = 0.1,
+    dropout: float = 0.02,
 ) -> keras.Model:
     """Maps (batch, tokens, 2) token numbers to the energy of each pair."""
     pairs = keras.Input((tokens, 2), dtype="int32")

@@ -14,7 +14,6 @@ class Augmenter(nn.Module):
     """
 
     centre: Tensor
-    order: Tensor
     factor: Tensor
     offset: Tensor
 
@@ -23,7 +22,8 @@ class Augmenter(nn.Module):
         self.spec, self.seed, self.given = augmentation, stream_seed(seed), draws
         tables = {"centre": augmentation.centre}
         if "swap" in augmentation.strengths:
-            tables["order"], (tables["factor"], tables["offset"]) = augmentation.swap_order(), augmentation.mirror()
+            self.run_sizes, self.run_order = augmentation.swap_runs()
+            tables["factor"], tables["offset"] = augmentation.mirror()
         for name, table in tables.items():
             self.register_buffer(name, torch.tensor(table), persistent=False)
 
@@ -52,15 +52,14 @@ class Augmenter(nn.Module):
     def transform(self, x: Tensor, uniform: Tensor, normal: Tensor, branch: bool = False) -> Tensor:
         """The augmentation for given draws: the same function in both frameworks."""
         spec, strength, frames = self.spec, self.spec.strengths, x.shape[1]
+        if "swap" in strength:
+            chosen = uniform[:, slots.SWAP, None, None] < strength["swap"]
+            x = (self._swapped(x) if chosen else x) if branch else torch.where(chosen, self._swapped(x), x)
         points = x.reshape(-1, frames, spec.groups, spec.axes)
 
         def draw(slot: int) -> Tensor:
             return uniform[:, slot, None, None, None]
 
-        if "swap" in strength and branch:
-            points = self._swapped(points) if uniform[0, slots.SWAP] < strength["swap"] else points
-        elif "swap" in strength:
-            points = torch.where(draw(slots.SWAP) < strength["swap"], self._swapped(points), points)
         if "rotate" in strength:
             points = _rotated(points, strength["rotate"] * (2 * draw(slots.ANGLE)[..., 0] - 1))
         if "scale" in strength:
@@ -82,8 +81,9 @@ class Augmenter(nn.Module):
             points = points.masked_fill(dropped, spec.blank)
         return points.reshape(x.shape)
 
-    def _swapped(self, points: Tensor) -> Tensor:
-        return points.index_select(2, self.order) * self.factor + self.offset
+    def _swapped(self, x: Tensor) -> Tensor:
+        runs = x.split(self.run_sizes, -1)
+        return torch.addcmul(self.offset, torch.cat([runs[number] for number in self.run_order], -1), self.factor)
 
 
 def _whole(draw: Tensor, count: int | Tensor) -> Tensor:

@@ -28,7 +28,7 @@ class Siamese(nn.Module):
         filters: Sequence[int] = (32, 32, 32, 32),
         kernels: Sequence[int] = (2, 3, 4, 5),
         dense: Sequence[int] = (64, 32, 16),
-        dropout: float = 0.1,
+        dropout: float = 0.02,
     ) -> None:
         super().__init__()
         widths = [embedding, *filters]

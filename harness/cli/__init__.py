@@ -51,6 +51,8 @@ def run(arguments: list[str]) -> int:
         return INTERRUPTED
     except TwinbenchError as error:
         return _fail(str(error), error.exit_status)
+    except ModuleNotFoundError as error:
+        return _fail(f"This needs the Python package '{error.name}'. Install twinbench with its dependencies.", 1)
     except MemoryError:
         return _fail("Out of memory. Lower --batch-size, --window or the model's sizes.", 1)
     except OSError as error:

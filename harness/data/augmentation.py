@@ -65,7 +65,7 @@ class Augmentation:
                 )
             chosen[name] = _strength(name, text) if text else defaults[name]
         if "swap" in chosen:
-            self.swap_order()
+            self.swap_order()  # refuses a one-sided layout now
         return {name: chosen[name] for name in defaults if name in chosen}
 
     def swap_order(self) -> np.ndarray:
@@ -79,9 +79,17 @@ class Augmentation:
                 )
         return np.array([position[landmarks.mirror_partner(point)] for point in self.points])
 
+    def swap_runs(self) -> tuple[list[int], list[int]]:
+        """The swap as runs of columns, which copy far faster than single points: their sizes, and their new order."""
+        order = self.swap_order()
+        sources = order[np.flatnonzero(np.diff(order, prepend=-2) != 1)]
+        starts = np.sort(sources)
+        return (self.axes * np.diff(starts, append=len(order))).tolist(), np.searchsorted(starts, sources).tolist()
+
     def mirror(self) -> tuple[np.ndarray, np.ndarray]:
-        """The factor and the offset, for each axis, that turn x into 1 - x."""
-        return np.array([-1, 1, 1][: self.axes], np.float32), np.array([1, 0, 0][: self.axes], np.float32)
+        """The factor and the offset, for each column, that turn x into 1 - x."""
+        is_x = (np.arange(self.groups * self.axes) % self.axes == 0).astype(np.float32)
+        return 1 - 2 * is_x, is_x
 
     @property
     def rate_spread(self) -> int:

@@ -26,9 +26,18 @@ def interval(samples: Sequence[float], comparisons: int = 1) -> Interval:
 
     It is widened by Bonferroni's rule for the number of `comparisons` from which this one was picked.
     """
-    from scipy.special import stdtrit
-
     logs = np.log(samples)
-    quantile = stdtrit(len(logs) - 1, 1 - (1 - CONFIDENCE) / (2 * comparisons))
+    quantile = t_quantile(1 - (1 - CONFIDENCE) / comparisons, len(logs) - 1)
     margin = min(50.0, quantile * logs.std(ddof=1) / math.sqrt(len(logs)))
     return Interval(math.exp(logs.mean()), math.exp(logs.mean() - margin), math.exp(logs.mean() + margin))
+
+
+def t_quantile(coverage: float, freedom: int) -> float:
+    """The t within which, either way, Student's distribution holds `coverage`.
+
+    Computed here so that a GPU machine with only torch and NumPy can give a verdict. With t = sqrt(freedom) tan(angle),
+    the density is cos(angle) ** (freedom - 1).
+    """
+    angles = np.linspace(0, math.pi / 2, 200_001)
+    areas = np.cumsum(np.cos((angles[1:] + angles[:-1]) / 2) ** (freedom - 1))
+    return math.sqrt(freedom) * math.tan(np.interp(coverage, areas / areas[-1], angles[1:]))

@@ -10,9 +10,7 @@ from harness.results.terminal import print_table, say
 def print_port(report: dict[str, Any]) -> None:
     checked, files = report["verification"], report["files"]
     say(f"{report['workload']} from {report['source']['path']}", "bold")
-    say(
-        f"Each file was run in its own runtime against the {report['source']['framework']} model, on {checked['inputs']}."
-    )
+    say(f"Each file was run in its runtime against the {report['source']['framework']} model, on {checked['inputs']}.")
     say()
     print_table(
         ["file", "verified", "error", "size", "latency", "for"],
@@ -21,11 +19,13 @@ def print_port(report: dict[str, Any]) -> None:
     )
     say()
     say(
-        f"Errors are shares of the output's scale; the limit for float32 is {checked['tolerance']:g}. Latency is on one thread."
+        f"Errors are shares of the output's scale; the limit for float32 is {checked['tolerance']:g}. "
+        "Latency is on one thread."
     )
     if checked["frames_left_out"]:
         say(
-            f"{checked['frames_left_out']:,} frames were not judged: they follow a near-tie or chaotic feedback, where rounding decides."
+            f"{checked['frames_left_out']:,} frames were not judged: "
+            "they follow a near-tie or chaotic feedback, where rounding decides."
         )
     _print_lengths(report)
     for file in files:
@@ -87,7 +87,8 @@ def _print_cost(file: dict[str, Any]) -> None:
     cost, smaller = quantised["cost"], file["bytes"] < quantised["float32_bytes"]
     say(
         f"{file['name']} as {quantised['mode']}: {cost['measure']} {cost['before']:.4g} -> {cost['after']:.4g} on "
-        f"{cost['examples']} held-out examples; size {readable_bytes(quantised['float32_bytes'])} -> {readable_bytes(file['bytes'])}; "
+        f"{cost['examples']} held-out examples; "
+        f"size {readable_bytes(quantised['float32_bytes'])} -> {readable_bytes(file['bytes'])}; "
         f"latency {duration(quantised['float32_latency_s'])} -> {duration(file['latency_s'])}."
         + ("" if smaller else " Its layers are too small to gain from this.")
     )

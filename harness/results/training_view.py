@@ -41,7 +41,7 @@ def print_training(report: dict[str, Any]) -> None:
             f"Without the codebook the loss was {_loss(codec['loss_unquantised'])}, after epoch {codec['after_epoch']}."
         )
     for name, path in report["files"].items():
-        say(f"{name + ':':12}{path}")
+        say(f"{name + ':':12}{path or 'not drawn, as matplotlib is missing'}")
 
 
 def ending_message(report: dict[str, Any]) -> str | None:

@@ -24,7 +24,9 @@ def fit(context: Context, job: dict[str, Any], mode: str, start: str, out: str, 
     trainer.load(checkpoint.state)
     if checkpoint.run.best_score is None:  # a new model, or one that has just been given its codebook
         score = validation_loss(trainer, case) if checkpoint.epochs else None
-        codec = checkpoint.run.codec and {**checkpoint.run.codec, "loss_when_fitted": score}
+        codec = checkpoint.run.codec
+        if codec and checkpoint.settings.codebook_size:
+            codec = {"loss_when_fitted": score, **codec}
         checkpoint = checkpoint.with_run(best_epoch=checkpoint.epochs, best_score=score, codec=codec)
         checkpoint.save(folder / BEST_FILE)
         checkpoint.save(folder / LAST_FILE)

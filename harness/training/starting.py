@@ -84,6 +84,8 @@ def _stored(source: Source | None) -> dict[str, Any] | None:
 
 
 def _fingerprint(job: Job) -> str:
+    if job.examples.description["source"] == "synthetic":
+        return "synthetic"  # the settings fix it, though its last bits differ between processors
     digest = hashlib.sha256(job.examples.description["sha256"].encode())
     for windows in (job.examples.train, job.examples.validation):
         for table in (windows.starts, windows.lengths, windows.labels):

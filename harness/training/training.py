@@ -1,6 +1,7 @@
 """A training run, from its request to its folder of checkpoints, history and picture."""
 
 import dataclasses
+import importlib.util
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from harness.workloads.description import ModelWorkload
 from harness.workloads.job import Job
 
 HISTORY_FILE, PICTURE_FILE = "history.json", "training.png"
+_FILES = {"checkpoint": LAST_FILE, "best": BEST_FILE, "history": HISTORY_FILE, "picture": PICTURE_FILE}
 DEFAULT_ARM = "torch:eager"
 
 
@@ -54,7 +56,7 @@ def train(
     launcher = Launcher(device, threads, timeout, python or {})
     in_place = resume is not None and Path(resume).is_dir() and Path(out or resume).resolve() == Path(resume).resolve()
     if not in_place:
-        check_output_folder(out, [LAST_FILE, BEST_FILE, HISTORY_FILE, PICTURE_FILE], overwrite)
+        check_output_folder(out, _FILES.values(), overwrite)
     with scratch_folder() as scratch:
         progress("Preparing the data", None)
         if earlier:
@@ -161,14 +163,12 @@ class _Stages:
 
 
 def _report(stages: _Stages, job: Job, epochs_before: int, status: str) -> dict[str, Any]:
-    from harness.training.picture import draw_training
-
     folder = stages.folder
     last = load_checkpoint(folder)
     best = load_checkpoint(folder / BEST_FILE) if (folder / BEST_FILE).exists() else last
     ran = last.run.history[epochs_before:]
     trivial = job.model.trivial_loss(job.settings, job.examples) if len(job.examples.validation) else None
-    report = {
+    report: dict[str, Any] = {
         "format": FORMAT,
         "kind": "train",
         "status": status,
@@ -190,9 +190,11 @@ def _report(stages: _Stages, job: Job, epochs_before: int, status: str) -> dict[
     if getattr(best.settings, "codebook_size", 0) and status != "interrupted":
         stages.progress("Measuring the codec", None)
         report["codec"] = codebook.rate_and_distortion(best, job, stages.launcher, stages.arm.framework)
+    if importlib.util.find_spec("matplotlib"):  # a bare GPU machine may lack it
+        from harness.training.picture import draw_training
+
+        draw_training(folder / PICTURE_FILE, last, best, job, trivial)
+    else:
+        report["files"]["picture"] = None
     write_atomically(folder / HISTORY_FILE, to_json(report))
-    draw_training(folder / PICTURE_FILE, last, best, job, trivial)
     return report
-
-
-_FILES = {"checkpoint": LAST_FILE, "best": BEST_FILE, "history": HISTORY_FILE, "picture": PICTURE_FILE}

@@ -19,8 +19,14 @@ from harness.workloads.settings import TrainingSettings, setting
 # The contrastive loss is the energy of a pair with one label, and what the energy of any other lacks of this margin.
 MARGIN = 1.0
 _SIZES = {
-    "small": {"window": 32, "embedding": 32, "filters": (32, 32, 32, 32), "dense": (64, 32, 16)},
-    "full": {"window": 540, "embedding": 200, "filters": (1300, 800, 500, 300), "dense": (1250, 800, 250)},
+    "small": {"window": 32, "embedding": 32, "filters": (32, 32, 32, 32), "dense": (64, 32, 16), "dropout": 0.02},
+    "full": {
+        "window": 540,
+        "embedding": 200,
+        "filters": (1300, 800, 500, 300),
+        "dense": (1250, 800, 250),
+        "dropout": 0.1,
+    },
 }
 
 
@@ -29,14 +35,14 @@ class SiameseSettings(TrainingSettings):
     window: int = 32
     batch_size: int = 20
     sequences: int = 2000
-    size: str = setting("small", "sets window, embedding, filters and dense at once", choices=tuple(_SIZES))
+    size: str = setting("small", "sets window, embedding, filters, dense and dropout at once", choices=tuple(_SIZES))
     embedding: int = setting(32, "features of each token")
     filters: tuple[int, ...] = setting((32, 32, 32, 32), "filters of each convolution")
     kernels: tuple[int, ...] = setting((2, 3, 4, 5), "tokens that each convolution sees")
     dense: tuple[int, ...] = setting((64, 32, 16), "sizes of the dense layers")
-    dropout: float = setting(0.1, "dropout after each convolution and between dense layers", low=0, high=0.99)
+    dropout: float = setting(0.02, "dropout after each convolution and between dense layers", low=0, high=0.99)
     vocabulary: int = setting(5000, "the most words that are known", low=3, high=2**24)
-    pairs: int = setting(4, "pairs drawn for each sentence", low=2, high=1000)
+    pairs: int = setting(8, "pairs drawn for each sentence", low=2, high=1000)
 
     def __post_init__(self) -> None:
         if len(self.filters) != len(self.kernels) or not self.dense:

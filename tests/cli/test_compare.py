@@ -178,3 +178,11 @@ def test_bad_input_is_refused_before_anything_runs(twinbench, tmp_path, argument
 def test_a_mode_that_a_workload_lacks_is_a_row(twinbench):
     ran = twinbench("compare lstm-ae --arms tf:unrolled")
     assert ran.status == 1 and "Only frae has this mode" in ran.out
+
+
+def test_the_torch_arms_run_where_only_torch_typer_rich_and_safetensors_are():
+    absent = ["autograd", "charset_normalizer", "matplotlib", "psutil", "pyarrow", "scipy", "sklearn", "tensorflow"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import harness.cli; harness.cli.main()"
+    for line in (f"{TINY} --arms torch:eager --rounds 2", "train frae --window 4 --epochs 1"):
+        ran = subprocess.run([sys.executable, "-c", code, *line.split()], capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stderr

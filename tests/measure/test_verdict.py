@@ -2,8 +2,9 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.stats
 
-from harness.measure.statistics import interval, steadied_medians
+from harness.measure.statistics import interval, steadied_medians, t_quantile
 from harness.measure.stopwatch import Stopwatch
 from harness.measure.verdict import decide, verdicts
 from harness.results.records import ArmResult, Sample
@@ -35,6 +36,12 @@ def test_a_fifth_slower_is_found_even_while_the_machine_drifts():
         verdict = decide([arm("tf:a", drift * noisy(generator, 1.2)), arm("torch:a", drift * noisy(generator))])
         found += (verdict.status, verdict.faster) == ("faster", "torch:a")
     assert found >= 190
+
+
+@pytest.mark.parametrize("freedom", [1, 2, 4, 9, 60, 999])
+def test_the_t_quantile_is_scipys(freedom):
+    for coverage in (0.95, 0.9975):
+        assert t_quantile(coverage, freedom) == pytest.approx(scipy.stats.t.interval(coverage, freedom)[1], rel=1e-5)
 
 
 def test_the_interval_is_students():

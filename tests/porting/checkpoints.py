@@ -1,4 +1,4 @@
-"""Checkpoints to port, made without training: seeded weights, moved off the defaults that would hide a wrong mapping."""
+"""Checkpoints to port: seeded weights, moved off the defaults that would hide a wrong mapping."""
 
 import numpy as np
 

@@ -102,7 +102,11 @@ def test_a_torch_model_trained_further_goes_to_keras(twinbench, tmp_path):
 def test_a_mismatch_exits_1_and_leaves_an_earlier_port_untouched(twinbench, story, tmp_path):
     shutil.copytree(story[0] / "ported", "out")
     before = {path.name: path.read_bytes() for path in Path("out").glob("[mps]*")}
-    fault = "import torch; save = torch.save; torch.save = lambda state, path: save(state | {'model.decoder.1.bias': state['model.decoder.1.bias'] + 0.01}, path)"
+    fault = """
+        import torch
+        save, name = torch.save, "model.decoder.1.bias"
+        torch.save = lambda state, path: save(state | {name: state[name] + 0.01}, path)
+    """
     ran = twinbench(
         "port --to torch --out out --overwrite --python", f"torch={patched_python(tmp_path, fault)}", story[0] / "run"
     )

@@ -55,7 +55,8 @@ def test_a_run_started_in_tensorflow_goes_on_in_torch(twinbench):
     [
         "lstm-ae --set units=16 --set sequences=12 --set learning_rate=0.01 --epochs 2",
         "landmarks --window 8 --set sequences=300 --set width=16 --set classes=4 --set learning_rate=0.01 --epochs 5",
-        "landmarks --window 12 --set sequences=400 --set width=32 --set classes=3 --set loss=ctc --set learning_rate=0.01 --epochs 8",
+        "landmarks --window 12 --set sequences=400 --set width=32 --set classes=3 --set loss=ctc "
+        "--set learning_rate=0.01 --epochs 8",
         "siamese --set sequences=600 --epochs 3",
     ],
 )

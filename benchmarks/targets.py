@@ -1,0 +1,76 @@
+"""The comparisons behind the published ratios. Each is one run, whose result goes to OUT/CASE.json."""
+
+import argparse
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import harness
+from harness.measure.statistics import interval
+from harness.results.comparison_view import print_comparison
+from harness.results.records import Result
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: str
+    settings: dict[str, Any]
+    ratios: list[tuple[str, str]] = field(default_factory=list)
+    """Pairs of an arm and its baseline. Without any, the workload's default arms run."""
+    on_myo: bool = True
+
+
+def variants(base: str, *changes: str) -> list[tuple[str, str]]:
+    return [(f"{arm}{change}", f"{arm}{base}") for arm in ("tf:graph", "torch:eager") for change in changes]
+
+
+CASES = {
+    "frae-default": Case("frae", {}, on_myo=False),
+    "frae-myo": Case("frae", {"window": 200}),
+    "frae-reference": Case("frae", {"window": 3000, "batch_size": 256}, on_myo=False),
+    "windows": Case(
+        "windows",
+        {},
+        [("tf:gather", "tf:materialised"), ("tf:gather", "tf:per-item"), ("torch:gather", "torch:per-item")],
+    ),
+    "windows-in-order": Case("windows", {"shuffle": "never"}, [("tf:gather", "tf:timeseries")]),
+    "lstm-ae-pipelines": Case("lstm-ae", {}, variants("@pipeline=materialised", "", "@pipeline=per-item")),
+    "landmarks-swap": Case(
+        "landmarks", {"sequences": 320}, variants("", "@augment=swap", "@augment=swap@pipeline=per-item"), on_myo=False
+    ),
+}
+
+
+def print_ratios(case: Case, result: Result) -> None:
+    samples = {arm.id: arm.samples for arm in result.arms}
+    for arm, baseline in case.ratios:
+        if samples[arm] and samples[baseline]:
+            ratio = interval(
+                [base.step_s / own.step_s for own, base in zip(samples[arm], samples[baseline], strict=True)]
+            )
+            print(f"Throughput of {arm} over {baseline}: {ratio.median:.3g} ({ratio.low:.3g} to {ratio.high:.3g})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("--myo", type=Path, help="a folder of Myo recordings; synthetic data stands in without one")
+    parser.add_argument("--out", type=Path, default=Path("runs"))
+    options = parser.parse_args()
+    case = CASES[options.case]
+    data = harness.Source(options.myo, columns="0-7") if case.on_myo and options.myo else None
+    arms = list(dict.fromkeys(arm for pair in case.ratios for arm in pair)) or None
+    with tempfile.TemporaryDirectory() as folder:
+        result = harness.compare(case.workload, data=data, settings=case.settings, arms=arms, out=folder)
+        if result.interrupted:
+            raise SystemExit("Stopped.")
+        options.out.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(Path(folder, "result.json"), options.out / f"{options.case}.json")
+    print_comparison(result)
+    print_ratios(case, result)
+
+
+if __name__ == "__main__":
+    main()
