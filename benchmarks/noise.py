@@ -56,6 +56,7 @@ def plant_slowdown() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workload", default="frae")
     parser.add_argument("--arm", default="torch:eager")
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--out", type=Path, default=Path("runs/noise.json"))
@@ -66,7 +67,7 @@ def main() -> None:
     runs = json.loads(options.out.read_text())["runs"] if options.out.exists() else []
     while len(runs) < options.runs:
         with tempfile.TemporaryDirectory() as folder:
-            result = compare(arms=[options.arm] * 3, settings={"seed": len(runs)}, out=folder)
+            result = compare(options.workload, arms=[options.arm] * 3, settings={"seed": len(runs)}, out=folder)
         if result.interrupted or not result.succeeded:
             sys.exit("Stopped." if result.interrupted else result.arms[0].reason)
         one, again, slowed = result.arms
@@ -79,7 +80,16 @@ def main() -> None:
             | {"step_s": [[sample.step_s for sample in arm.samples] for arm in result.arms]}
         )
         write_atomically(
-            options.out, to_json({"environment": result.environment, "settings": result.settings, "runs": runs})
+            options.out,
+            to_json(
+                {
+                    "environment": result.environment,
+                    "workload": options.workload,
+                    "arm": options.arm,
+                    "settings": result.settings,
+                    "runs": runs,
+                }
+            ),
         )
         print(len(runs), {name: verdict.status for name, verdict in pairs.items()}, flush=True)
     quiet = sum(run["same"]["status"] == "no_difference" for run in runs)
