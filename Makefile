@@ -7,8 +7,9 @@ INSTALLED := .venv/.installed
 compare: $(INSTALLED)
 	$(BIN)/twinbench compare $(ARGS)
 
+# Two test processes share the cores, so idle threads must not spin.
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=passive OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from harness.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from harness.data.augmentation import Augmentation
     from harness.data.plan import Plan
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
     from harness.training.codec import decode, encode
     from harness.training.training import train
 
-__version__ = "0.1.0"
 __all__ = [
     "Augmentation",
     "InputError",

@@ -60,7 +60,7 @@ def patched_python(folder, code):
 
 
 def _start(framework):
-    backend(framework).start("cpu", 2)
+    backend(framework).start("cpu", 1)
 
 
 def _call(module, name, arguments, named):

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from harness import __version__
 from harness.cli import codec, compare, data, info, port, train
 from harness.cli.options import INTERRUPTED
 from harness.errors import TwinbenchError
+from harness.version import __version__
 
 app = typer.Typer(
     add_completion=False,

@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from harness import __version__
 from harness.errors import Unavailable
 from harness.machine import describe_machine
 from harness.results.records import FORMAT
+from harness.version import __version__
 from harness.workers.launcher import Launcher
 from harness.workers.process import WorkerFailure
 from harness.workers.serving import Context
