@@ -92,16 +92,20 @@ def _cut(block: Element, size: int) -> tf.data.Dataset:
     return starts.map(lambda start: {name: column[start : start + size] for name, column in block.items()})
 
 
-def shared_tensor(values: np.ndarray) -> tf.Tensor:
-    """The array without a copy, if it is aligned as TensorFlow needs. A mapped file always is."""
-    if values.ctypes.data % _ALIGNMENT or not values.flags.c_contiguous:
-        return tf.constant(values)
-    return tf.experimental.dlpack.from_dlpack(lend(values).__dlpack__())
+def _shared(values: np.ndarray) -> tf.Variable:
+    """The array without a copy, if it is aligned as TensorFlow needs. A mapped file always is.
+
+    tf.data copies a captured tensor when it optimises a pipeline, but not a variable. Use it only through
+    `read_value`: gathering from the variable itself makes it copy too.
+    """
+    aligned = values.flags.c_contiguous and not values.ctypes.data % _ALIGNMENT
+    tensor = tf.experimental.dlpack.from_dlpack(lend(values).__dlpack__()) if aligned else tf.constant(values)
+    return tf.Variable(tensor, trainable=False)
 
 
 def _gather(windows: Windows, augmenter: Augmenter | None) -> Callable[[Element], tf.Tensor]:
-    values, offsets = shared_tensor(windows.values), tf.range(windows.window, dtype=tf.int64)[:, None]
-    return lambda planned: tf.gather_nd(values, planned["rows"][..., None, None] + offsets)
+    values, offsets = _shared(windows.values), tf.range(windows.window, dtype=tf.int64)[:, None]
+    return lambda planned: tf.gather_nd(values.read_value(), planned["rows"][..., None, None] + offsets)
 
 
 def _materialised(windows: Windows, augmenter: Augmenter | None) -> Callable[[Element], tf.Tensor]:
@@ -110,12 +114,12 @@ def _materialised(windows: Windows, augmenter: Augmenter | None) -> Callable[[El
 
 
 def _per_item(windows: Windows, augmenter: Augmenter | None) -> Callable[[Element], tf.Tensor]:
-    values, shape = shared_tensor(windows.values), [windows.window, windows.values.shape[1]]
+    values, shape = _shared(windows.values), [windows.window, windows.values.shape[1]]
 
     def fetch(planned: Element) -> tf.Tensor:
         def one(place: Any) -> tf.Tensor:
             row, slot = place
-            x = tf.ensure_shape(values[row : row + windows.window], shape)
+            x = tf.ensure_shape(values.read_value()[row : row + windows.window], shape)
             return augmenter.example(x, planned["step"], slot) if augmenter else x
 
         return tf.map_fn(one, (planned["rows"], tf.range(tf.size(planned["rows"]))), fn_output_signature=tf.float32)
@@ -127,7 +131,7 @@ def _ragged(windows: Windows, augmenter: Augmenter | None) -> Callable[[Element]
     splits = tf.constant(
         np.union1d([0, len(windows.values)], [windows.starts, windows.starts + windows.lengths]), tf.int64
     )
-    series = tf.RaggedTensor.from_row_splits(shared_tensor(windows.values), splits)
+    series = tf.RaggedTensor.from_row_splits(_shared(windows.values).read_value(), splits)
 
     def fetch(planned: Element) -> tf.Tensor:
         numbers = tf.searchsorted(splits, planned["rows"], side="right", out_type=tf.int64) - 1

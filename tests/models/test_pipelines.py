@@ -88,9 +88,11 @@ def test_a_mapped_file_is_not_copied(framework, tmp_path):
     write_rows(tmp_path / "values", [np.zeros((64, 2))])
     windows = Windows(map_rows(tmp_path / "values", 2), np.array([0]), np.array([64]), 4, 4)
     build = twins(framework).window_dataset if framework == "tf" else twins(framework).window_loader
-    pipeline = build(windows, Plan(16, 16))
+    batches = iter(build(windows, Plan(16, 16), epochs=None))
+    next(batches)
     map_rows(tmp_path / "values", 2, writable=True)[:] = 7
-    assert (backend(framework).to_numpy(next(iter(pipeline))["x"]) == 7).all()
+    prefetched_before = 50
+    assert (backend(framework).to_numpy([next(batches) for _ in range(prefetched_before)][-1]["x"]) == 7).all()
 
 
 @inside("tf")
