@@ -13,9 +13,13 @@ if TYPE_CHECKING:
     from harness.data.source import Source
     from harness.data.windows import Windows
     from harness.errors import InputError, TwinbenchError
-    from harness.measure.comparison import compare
+    from harness.comparing import compare
     from harness.measure.environment import info
     from harness.porting.port import port
+    from harness.results.regression import diff
+    from harness.results.reporting import report
+    from harness.doctor.visit import diagnose
+    from harness.sweeping.sweep import sweep
     from harness.training.codec import decode, encode
     from harness.training.training import train
 
@@ -29,10 +33,14 @@ __all__ = [
     "Windows",
     "compare",
     "decode",
+    "diagnose",
+    "diff",
     "encode",
     "info",
     "port",
     "read_data",
+    "report",
+    "sweep",
     "train",
 ]
 
@@ -45,13 +53,17 @@ _HOMES = {
     "Source": "data.source",
     "TwinbenchError": "errors",
     "Windows": "data.windows",
-    "compare": "measure.comparison",
+    "compare": "comparing",
     "decode": "training.codec",
     "encode": "training.codec",
     "train": "training.training",
     "port": "porting.port",
     "info": "measure.environment",
     "read_data": "data.reading",
+    "diagnose": "doctor.visit",
+    "diff": "results.regression",
+    "report": "results.reporting",
+    "sweep": "sweeping.sweep",
 }
 
 

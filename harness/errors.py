@@ -16,6 +16,10 @@ class InputError(TwinbenchError):
     exit_status = 2
 
 
+class TooLarge(InputError):
+    """More than this machine's memory holds."""
+
+
 class Unavailable(TwinbenchError):
     """This machine or framework cannot run the arm. The message gives the cure."""
 

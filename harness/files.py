@@ -34,6 +34,15 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
+def replace_folder(source: Path, target: Path) -> None:
+    """Copy `source` into the place of `target`, which is never left half written."""
+    partial = target.with_name(f".{target.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    shutil.copytree(source, partial)
+    shutil.rmtree(target, ignore_errors=True)
+    partial.replace(target)
+
+
 def to_json(document: object) -> str:
     """Strict JSON: a number that is not finite becomes null."""
     return json.dumps(_finite(document), indent=1, allow_nan=False) + "\n"

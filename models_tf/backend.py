@@ -1,5 +1,8 @@
 """TensorFlow behind the harness's `Backend` contract."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -18,7 +21,7 @@ from models_tf.training import LoopTrainer
 _on_gpu = False
 
 
-def start(device: str, threads: int) -> dict[str, Any]:
+def start(device: str, threads: int, precision: str = "float32") -> dict[str, Any]:
     global _on_gpu
     gpus = tf.config.list_physical_devices("GPU")
     if device == "cuda" and not gpus:
@@ -26,7 +29,7 @@ def start(device: str, threads: int) -> dict[str, Any]:
     _on_gpu = device == "cuda"
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf.config.threading.set_inter_op_parallelism_threads(threads)
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    use_precision(precision)
     tf.config.set_visible_devices(gpus[:1] if _on_gpu else [], "GPU")
     if _on_gpu:
         tf.config.experimental.set_memory_growth(gpus[0], True)
@@ -40,6 +43,11 @@ def start(device: str, threads: int) -> dict[str, Any]:
         "tf32": tf.config.experimental.tensor_float_32_execution_enabled(),
         "versions": {"tensorflow": tf.__version__, "keras": keras.__version__, "numpy": np.__version__},
     }
+
+
+def use_precision(precision: str) -> None:
+    tf.config.experimental.enable_tensor_float_32_execution(precision == "tf32")
+    keras.config.set_dtype_policy("mixed_bfloat16" if precision == "bf16" else "float32")
 
 
 def _no_cuda() -> str:
@@ -64,6 +72,12 @@ def pipeline(job: Job, mode: str) -> Runner:
 
 def predictor(workload: Workload, settings: Any, weights: Tensors) -> Predictor:
     return Predictor(workload, settings, weights)
+
+
+@contextmanager
+def profiler(folder: Path) -> Iterator[None]:
+    with tf.profiler.experimental.Profile(str(folder)):
+        yield
 
 
 def synchronise() -> None:

@@ -1,5 +1,7 @@
 """A job's batches: the pipeline, and the augmentation that is left for the step."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from harness.workloads.contract import PER_EXAMPLE_PIPELINES, AfterStep, feed
@@ -45,3 +47,6 @@ class PipelineRunner:
 
     def notes(self) -> list[str]:
         return []
+
+    def compiler_flags(self) -> dict[str, Any]:
+        return {}

@@ -15,7 +15,7 @@ class _Objective(keras.Model):
     """The twin and its loss under Keras's stock `train_step`."""
 
     def __init__(self, twin: Twin, feeder: Feeder) -> None:
-        super().__init__(name="objective")
+        super().__init__(name="objective", dtype="float32")
         self.inner, self.twin_loss, self.finish = twin.model, twin.loss, feeder.finish
         # `fit` only reports a running mean.
         self.last_loss = self.add_weight(shape=(), initializer="zeros", trainable=False)
@@ -23,7 +23,7 @@ class _Objective(keras.Model):
 
     def call(self, batch: dict[str, tf.Tensor], training: bool = False) -> tf.Tensor:
         batch = self.finish(batch)
-        return self.twin_loss(self.inner(batch["x"], training=training), batch)
+        return self.twin_loss(tf.cast(self.inner(batch["x"], training=training), tf.float32), batch)
 
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
@@ -70,6 +70,9 @@ class FitTrainer(LoopTrainer):
 
     def compilations(self) -> int:
         return self.traces
+
+    def compiler_flags(self) -> dict[str, Any]:
+        return {"jit_compile": True} if self.objective.jit_compile else {}
 
     def notes(self) -> list[str]:
         compiler = "XLA" if self.objective.jit_compile else "a graph without XLA"

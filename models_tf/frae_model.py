@@ -88,13 +88,13 @@ class Frae(keras.Model):
         return {"output": output, "state": state if self.feedback_gradient else tf.stop_gradient(state)}
 
     def initial_state(self, batch_size: int | tf.Tensor) -> tf.Tensor:
-        return tf.zeros([batch_size, self.state_size])
+        return tf.zeros([batch_size, self.state_size], self.compute_dtype)
 
     def _scan(
         self, step: Callable[..., dict[str, tf.Tensor]], x: tf.Tensor, state: tf.Tensor | None, widths: dict[str, int]
     ) -> dict[str, tf.Tensor]:
         """Collects the results named in `widths`; a width of 0 marks one integer for each frame."""
-        frames = tf.transpose(tf.cast(x, tf.float32), [1, 0, 2])
+        frames = tf.transpose(tf.cast(x, self.compute_dtype), [1, 0, 2])
         batch = frames.shape[1]
         state = self.initial_state(tf.shape(frames)[1]) if state is None else tf.convert_to_tensor(state)
         state = tf.ensure_shape(state, [batch, self.state_size])
@@ -110,10 +110,10 @@ class Frae(keras.Model):
             return time + 1, result["state"], {name: array.write(time, result[name]) for name, array in arrays.items()}
 
         length = frames.shape[0] or tf.shape(frames)[0]
-        inputs = tf.TensorArray(tf.float32, length).unstack(frames)
+        inputs = tf.TensorArray(frames.dtype, length).unstack(frames)
         arrays = {
             name: tf.TensorArray(
-                tf.float32 if width else tf.int32, length, element_shape=[batch, width][: 1 + bool(width)]
+                frames.dtype if width else tf.int32, length, element_shape=[batch, width][: 1 + bool(width)]
             )
             for name, width in widths.items()
         }

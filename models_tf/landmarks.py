@@ -67,7 +67,7 @@ def sign_recogniser(
 
 def _normalised(x: KerasTensor) -> tuple[KerasTensor, KerasTensor]:
     """Each axis standardised over a clip's detected points, and the frames that have any (all, if none has)."""
-    points = layers.Reshape((-1, CHANNELS // 3, 3))(x)
+    points = layers.Reshape((-1, CHANNELS // 3, 3), dtype="float32")(x)
     undetected = ops.isnan(points)
     seen = 1 - ops.cast(undetected, "float32")
 

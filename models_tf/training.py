@@ -41,6 +41,7 @@ class LoopTrainer:
 
     def _forward(self, batch: dict[str, tf.Tensor], training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         outputs = self.twin.forward(batch["x"]) if self.twin.forward else self.model(batch["x"], training=training)
+        outputs = tf.cast(outputs, tf.float32)
         return self.twin.loss(outputs, batch), outputs
 
     def _step(self, batch: dict[str, tf.Tensor]) -> tf.Tensor:
@@ -58,6 +59,9 @@ class LoopTrainer:
 
     def notes(self) -> list[str]:
         return []
+
+    def compiler_flags(self) -> dict[str, Any]:
+        return {"jit_compile": True} if self.mode == "xla" else {}
 
     def load(self, state: State) -> None:
         neutral.write(self.slots, state.weights)

@@ -5,6 +5,8 @@ import os
 import shutil
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +17,21 @@ from harness.errors import Unavailable
 from harness.workloads.contract import Runner, Trainer
 from harness.workloads.description import Tensors, Workload
 from harness.workloads.job import Job
+from models_torch.capturing import GraphTrainer
 from models_torch.feeding import PipelineRunner
 from models_torch.predicting import Predictor
 from models_torch.training import LoopTrainer
 
-_device = torch.device("cpu")
+_device, _mixed = torch.device("cpu"), False
 
 
-def start(device: str, threads: int) -> dict[str, Any]:
+def start(device: str, threads: int, precision: str = "float32") -> dict[str, Any]:
     global _device
     if device == "cuda" and not torch.cuda.is_available():
         raise Unavailable(_no_cuda())
     _device = torch.zeros((), device=device).device
     torch.set_num_threads(threads)
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.allow_tf32 = False
+    use_precision(precision)
     torch.backends.cudnn.benchmark = True  # TensorFlow picks its convolution algorithms by trial too
     if _device.type == "cpu":
         torch.set_flush_denormal(True)  # as TensorFlow does
@@ -42,6 +44,12 @@ def start(device: str, threads: int) -> dict[str, Any]:
     }
 
 
+def use_precision(precision: str) -> None:
+    global _mixed
+    _mixed = precision == "bf16"
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+
+
 def _no_cuda() -> str:
     cause = "PyTorch sees no CUDA GPU" if torch.version.cuda else "This PyTorch is a CPU build, without CUDA"
     return (
@@ -50,8 +58,17 @@ def _no_cuda() -> str:
 
 
 def check_mode(mode: str) -> None:
-    if mode != "compile":
-        return
+    if mode == "cudagraph" and _device.type != "cuda":
+        raise Unavailable("A CUDA graph needs a GPU. Pass --device cuda.")
+    if mode == "fused":
+        package = "triton" if _device.type == "cuda" else "numba"
+        if not importlib.util.find_spec(package):
+            raise Unavailable(f"The fused kernel needs {package} on {_device.type}. Run 'pip install {package}'.")
+    if mode == "compile":
+        _check_compiler()
+
+
+def _check_compiler() -> None:
     compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
     if not shutil.which(compiler):
         raise Unavailable(
@@ -65,7 +82,7 @@ def check_mode(mode: str) -> None:
 
 
 def trainer(job: Job, mode: str) -> Trainer:
-    return LoopTrainer(job, mode, _device)
+    return (GraphTrainer if mode == "cudagraph" else LoopTrainer)(job, mode, _device, _mixed)
 
 
 def pipeline(job: Job, mode: str) -> Runner:
@@ -74,6 +91,13 @@ def pipeline(job: Job, mode: str) -> Runner:
 
 def predictor(workload: Workload, settings: Any, weights: Tensors) -> Predictor:
     return Predictor(workload, settings, weights)
+
+
+@contextmanager
+def profiler(folder: Path) -> Iterator[None]:
+    with torch.profiler.profile() as profile:
+        yield
+    profile.export_chrome_trace(str(folder / "trace.json.gz"))
 
 
 def synchronise() -> None:

@@ -58,3 +58,6 @@ class PipelineRunner:
 
     def notes(self) -> list[str]:
         return []
+
+    def compiler_flags(self) -> dict[str, Any]:
+        return {}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "relu": torch.relu,
     "sigmoid": torch.sigmoid,
@@ -42,7 +42,7 @@ class Stack(nn.ModuleList):
 
     def forward(self, values: Tensor) -> Tensor:
         for layer, activation in zip(self, self.activations, strict=True):
-            values = _ACTIVATIONS[activation](layer(values))
+            values = ACTIVATIONS[activation](layer(values))
         return values
 
 

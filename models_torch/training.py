@@ -25,20 +25,21 @@ def twin_of(module: str, settings: Any, mode: str) -> Twin:
 
 
 class LoopTrainer:
-    def __init__(self, job: Job, mode: str, device: torch.device) -> None:
-        settings = job.settings
+    def __init__(self, job: Job, mode: str, device: torch.device, mixed: bool = False) -> None:
+        settings, self.mixed = job.settings, mixed
         torch.manual_seed(settings.seed)
         self.mode, self.device, self.twin = mode, device, twin_of(job.workload.module, settings, mode)
         self.model: nn.Module = self.twin.model.to(device)
         self.feeder = Feeder(job, settings.pipeline, device, compiled=mode == "compile")
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        # XLA fuses Adam's update, so the tuned arm takes torch's fused one.
+        # XLA fuses Adam's update, so the tuned arms take torch's fused one.
         self.optimiser = torch.optim.Adam(
             self.parameters,
             settings.learning_rate,
             (settings.beta1, settings.beta2),
             settings.epsilon,
-            fused=mode == "compile" or None,
+            fused=mode != "eager" or None,
+            capturable=mode == "cudagraph" and device.type == "cuda",
         )
         self.slots = neutral.slots(self.model)
         self.input_wait_s: float | None = 0.0
@@ -47,9 +48,17 @@ class LoopTrainer:
             self.forward = torch.compile(self.model, dynamic=False)
 
     def step(self, batch: dict[str, Any]) -> Tensor:
-        batch = self.feeder.finish(batch)
+        return self.update(self.feeder.finish(batch))
+
+    def _outputs(self, x: Tensor) -> Tensor:
+        if not self.mixed:
+            return self.forward(x)
+        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=self.mode != "cudagraph"):
+            return self.forward(x).float()
+
+    def update(self, batch: dict[str, Any]) -> Tensor:
         self.optimiser.zero_grad()
-        loss: Tensor = self.twin.loss(self.forward(batch["x"]), batch)
+        loss: Tensor = self.twin.loss(self._outputs(batch["x"]), batch)
         loss.backward()
         self.optimiser.step()
         return loss.detach()
@@ -71,6 +80,9 @@ class LoopTrainer:
             reason.strip().partition("\n")[0] for kind in ("graph_break", "unimplemented") for reason in counters[kind]
         }
         return [f"torch.compile left part of the model uncompiled: {'; '.join(recurrent or sorted(reasons))}."]
+
+    def compiler_flags(self) -> dict[str, Any]:
+        return {"dynamic": False, **self.twin.flags} if self.mode == "compile" else {}
 
     def load(self, state: State) -> None:
         neutral.write(self.slots, state.weights)
@@ -110,7 +122,7 @@ class LoopTrainer:
     def evaluate(self, batch: Batch) -> tuple[float, np.ndarray]:
         tensors = {name: torch.tensor(value, device=self.device) for name, value in batch.items()}
         self.model.eval()
-        outputs = self.forward(tensors["x"])
+        outputs = self._outputs(tensors["x"])
         self.model.train()
         return float(self.twin.loss(outputs, tensors)), outputs.cpu().numpy()
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli import codec, compare, data, info, port, train
+from harness.cli import codec, compare, data, info, port, sweep, train
 from harness.cli.options import INTERRUPTED
 from harness.errors import TwinbenchError
 from harness.version import __version__
@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (compare.compare, train.train, codec.encode, codec.decode, port.port, data.data, info.info):
+for command in (compare.compare, train.train, codec.encode, codec.decode, port.port, sweep.sweep, data.data, info.info):
     app.command()(command)
 
 

@@ -11,7 +11,9 @@ from harness.files import to_json
 @options.reads_files
 def compare(
     context: typer.Context,
-    workload: Annotated[str, typer.Argument(help="What to compare; see 'twinbench info'.")] = "frae",
+    workload: Annotated[
+        str, typer.Argument(help="One of 'twinbench info', or your torch model: FILE.py:FACTORY.")
+    ] = "frae",
     arms: Annotated[str | None, typer.Option(metavar="A,B", help="Such as tf:graph,torch:eager.")] = None,
     data: options.Data = None,
     labels: options.Labels = None,
@@ -23,6 +25,12 @@ def compare(
     seed: options.Seed = None,
     device: options.Device = "cpu",
     threads: options.Threads = None,
+    precision: Annotated[str, typer.Option(metavar="float32|tf32|bf16", help="For both frameworks.")] = "float32",
+    loss: Annotated[
+        str | None, typer.Option(metavar="mse|l1|cross-entropy|bce", help="For your own model.  [default: mse]")
+    ] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Also save each framework's own trace.")] = False,
+    steps: options.Steps = None,
     rounds: Annotated[int, typer.Option(metavar="N", help="Timed processes for each arm.")] = 5,
     budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="The limit for all timing rounds.")] = None,
     quick: Annotated[bool, typer.Option("--quick", help="One short round: figures, but no verdict.")] = False,
@@ -48,6 +56,10 @@ def compare(
             arms=arms,
             device=device,
             threads=threads,
+            precision=precision,
+            loss=loss,
+            profile=profile,
+            steps=steps,
             rounds=rounds,
             budget=budget,
             quick=quick,
@@ -65,7 +77,7 @@ def compare(
             if arm.reason:
                 say(f"{arm.id}, {arm.status}: {arm.reason}", error=True)
     else:
-        print_comparison(result)
+        print_comparison(result, steps)
     say(error=True)
-    say(f"Saved {result.folder}/result.json", error=True)
+    say(f"Saved {result.folder}/result.json and report.html", error=True)
     raise typer.Exit(options.INTERRUPTED if result.interrupted else int(not result.succeeded))

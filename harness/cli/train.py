@@ -14,7 +14,8 @@ def train(
     context: typer.Context,
     workload: Annotated[str | None, typer.Argument(help="What to train; with --resume, the checkpoint knows.")] = None,
     arm: Annotated[
-        str | None, typer.Option(metavar="NAME", help="[default: torch:eager, or the resumed run's]")
+        str | None,
+        typer.Option(metavar="NAME", help="[default: the resumed run's; torch:fused for frae, else torch:eager]"),
     ] = None,
     epochs: Annotated[int, typer.Option(metavar="N", help="Epochs in total, counting those of a resumed run.")] = 10,
     patience: Annotated[

@@ -1,6 +1,8 @@
 """One arm on its way through a comparison: its processes, and the row that they add up to."""
 
 import contextlib
+import re
+import shutil
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,12 +12,14 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
+from harness.files import replace_folder
 from harness.measure.parity import Gate, Observation
 from harness.measure.statistics import interval
 from harness.results.records import ArmResult, Interval, Sample
 from harness.workers.launcher import Launcher
 from harness.workers.process import Worker, WorkerFailure
 from harness.workloads.arms import Arm
+from harness.workloads.description import ModelWorkload
 from harness.workloads.job import Job
 
 
@@ -64,8 +68,23 @@ class Contender:
     def start_timing(self, task: str = "harness.measure.timing:sample") -> Worker:
         return self.launcher.start(self.arm.framework, task, self.arguments(self.job), self.cache)
 
+    def profile(self, folder: Path) -> None:
+        """In a process of its own, since a profiler slows what it watches."""
+        name, traced = re.sub(r"[^\w.=]+", "-", self.arm.id), self.weights.with_name("trace")
+        traced.mkdir()
+        try:
+            arguments = {**self.arguments(self.job), "folder": str(traced)}
+            self.launcher.call(self.arm.framework, "harness.measure.timing:profile", arguments, self.cache)
+            replace_folder(traced, folder / name)
+            self.row.profile = f"{folder.name}/{name}"
+        except WorkerFailure as failure:
+            self.row.notes.append(f"It could not be profiled. {failure}")
+        finally:
+            shutil.rmtree(traced, ignore_errors=True)
+
     def add_sample(self, figures: dict[str, Any], found: dict[str, Any]) -> None:
         losses, notes = figures.pop("losses"), figures.pop("notes")
+        self.row.compiler_flags = figures.pop("compiler_flags")
         self.row.losses = max(self.row.losses, losses, key=len)
         self.row.notes = list(dict.fromkeys([*self.row.notes, *notes]))
         self.row.samples.append(Sample(import_s=found["import_s"], **figures))
@@ -87,11 +106,16 @@ class Contender:
         medians = [sample.step_s for sample in samples]
         seen = [medians[0], *samples[0].turn_step_s]
         row.step_s = interval(medians) if len(samples) > 1 else Interval(medians[0], min(seen), max(seen))
-        row.examples_per_s = self.job.plan.epoch_examples / self.job.plan.steps / row.step_s.median
+        row.examples_per_s = self.job.step_examples / row.step_s.median
+        if isinstance(self.job.workload, ModelWorkload):
+            # Two operations for each, and the backward pass has twice as many as the forward one.
+            row.flops_per_s = 6 * self.job.workload.multiply_adds(self.job.settings) * row.examples_per_s or None
         row.import_s = statistics.median(sample.import_s for sample in samples)
         row.setup_s = statistics.median(sample.setup_s for sample in samples)
+        first_steps = [sample.first_step_s for sample in samples]
         if row.first_step_s is None:
-            row.first_step_s = samples[0].first_step_s
+            row.first_step_s = first_steps.pop(0)
+        row.warm_first_step_s = statistics.median(first_steps) if first_steps else None
         row.peak_host_bytes = max(sample.peak_host_bytes for sample in samples)
         row.peak_device_bytes = max(sample.peak_device_bytes or 0 for sample in samples) or None
         shares = [sample.input_wait_share for sample in samples if sample.input_wait_share is not None]

@@ -50,8 +50,9 @@ def info(*, device: str = "cpu", python: Mapping[str, str] | None = None) -> dic
         rows = []
         for arm in offered_arms(workload.family).values():
             reason = reasons[arm.framework][arm.mode]
+            default = arm.default and arm.device in (None, device)
             if not arm.lacking(workload):
-                row = {"name": arm.name, "role": arm.role, "default": arm.default, "summary": arm.summary}
+                row = {"name": arm.name, "role": arm.role, "default": default, "summary": arm.summary}
                 rows.append({**row, "available": reason is None, "reason": reason})
         settings = dataclasses.asdict(workload.defaults)
         described[workload.name] = {"summary": workload.summary, "settings": settings, "arms": rows}

@@ -15,8 +15,9 @@ from harness.measure.observing import first_batch
 from harness.results.records import ArmParity
 from harness.workloads.description import ModelWorkload, Tensors
 from harness.workloads.job import PARITY_STEPS, Job
+from harness.workloads.precision import PRECISIONS
+from harness.workloads.reference import Reference, reference_for
 
-TOLERANCE = 1e-4
 AUGMENTED_TOLERANCE = 1e-6
 SMALLER_CASES = 4
 ADAM_ADJUSTMENT = "Keras's Adam has its epsilon scaled by sqrt(1 - beta2^t) at each step, which makes it torch's."
@@ -60,10 +61,24 @@ def initial_weights(job: Job) -> Tensors:
 class Gate:
     """Judges any number of arms on one job. The reference is computed once."""
 
-    def __init__(self, job: Job, weights: Tensors) -> None:
-        self.job, self.weights = job, weights
+    def __init__(
+        self, job: Job, weights: Tensors, precision: str = "float32", reference: Reference | None = None
+    ) -> None:
+        self.job, self.weights, self.precision, self.reference = job, weights, precision, reference
         self.trains = isinstance(job.workload, ModelWorkload)
-        self.tolerance = TOLERANCE if self.trains else AUGMENTED_TOLERANCE if job.augmentation else 0.0
+        self.tolerance = (
+            PRECISIONS[precision].tolerance if self.trains else AUGMENTED_TOLERANCE if job.augmentation else 0.0
+        )
+
+    def _limit(self, stage: str) -> float:
+        return PRECISIONS["float32"].tolerance if stage == "optimiser" else self.tolerance
+
+    def _expect_training(self, dtype: type) -> Expectation:
+        reference, noise_share = (
+            self.reference or reference_for(self.job.workload),
+            PRECISIONS[self.precision].noise_share,
+        )
+        return expect_training(self.job, reference, self.weights, noise_share, dtype)
 
     def check(self, observer: Observer) -> ArmParity:
         """A difference is excused only if the case is ill-conditioned, and only by a pass on a smaller one."""
@@ -87,7 +102,7 @@ class Gate:
     def expected(self) -> Expectation:
         if not self.trains:
             return expect_batches(self.job)
-        expected = expect_training(self.job, self.weights)
+        expected = self._expect_training(np.float64)
         if not np.isfinite(expected.stages["losses"]["losses"]).all():
             raise InputError(
                 f"The loss is not finite within {PARITY_STEPS} steps, even in float64. "
@@ -105,7 +120,7 @@ class Gate:
                     "seed": (settings.seed + 1) % 2**31,
                 }
             )
-        return Gate(dataclasses.replace(self.job, settings=settings), self.weights)
+        return Gate(dataclasses.replace(self.job, settings=settings), self.weights, self.precision, self.reference)
 
     def judge(self, observed: Observation) -> ArmParity:
         problem = self._wrong_count(observed)
@@ -114,7 +129,7 @@ class Gate:
             errors = self._errors(stage, observed.stage(stage))
             outcome.errors[stage] = max(errors.values())
             outcome.left_out[stage] = sum(int(mask.sum()) for mask in self.expected.left_out.get(stage, {}).values())
-            name = next((name for name in tensors if errors[name] > self.tolerance), None)
+            name = next((name for name in tensors if errors[name] > self._limit(stage)), None)
             if outcome.passed and name is not None:
                 size = (
                     f"by {errors[name]:.2g} of its largest value"
@@ -124,7 +139,7 @@ class Gate:
                 outcome.passed, outcome.stage, outcome.tensor = False, stage, name
                 outcome.message = (
                     f"First difference from the float64 reference: {_STAGES[stage].format(name)}, {size} "
-                    f"(the limit is {self.tolerance:g}).{self._diagnosis(stage, name, observed)}"
+                    f"(the limit is {self._limit(stage):g}).{self._diagnosis(stage, name, observed)}"
                 )
         return outcome
 
@@ -142,7 +157,7 @@ class Gate:
 
     @cached_property
     def _in_float32(self) -> Expectation:
-        return expect_training(self.job, self.weights, np.float32)
+        return self._expect_training(np.float32)
 
     def _errors(self, stage: str, found: Tensors) -> dict[str, float]:
         masks, expected = self.expected.left_out.get(stage, {}), self.expected.stages[stage]
@@ -163,7 +178,7 @@ class Gate:
             return f" The first layer that differs is {layer}: check its weights and its activation." if layer else ""
         if stage == "optimiser" and name in observed.stage(stage):
             early = expect_optimiser(self.job, early_epsilon=True)[name]
-            if relative_error(observed.stage(stage)[name], early) <= self.tolerance:
+            if relative_error(observed.stage(stage)[name], early) <= self._limit(stage):
                 return " Its epsilon is added before the bias correction, as in Keras's stock Adam."
             return " Check the optimiser's epsilon, betas and learning rate."
         if self.trains and observed.facts["updates"] != PARITY_STEPS:

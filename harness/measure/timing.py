@@ -1,6 +1,10 @@
 """Inside a worker: take one sample of an arm, or train it to a target."""
 
+import contextlib
+import itertools
+import math
 import time
+from pathlib import Path
 from typing import Any
 
 from safetensors.numpy import load_file
@@ -13,17 +17,22 @@ from harness.workloads.description import ModelWorkload
 from harness.workloads.epochs import Epoch, run_epochs
 from harness.workloads.job import Job
 
+_PROFILED_S, _PROFILED_STEPS = 0.2, 10
+
+
+def _runner(context: Context, job: Job, mode: str, weights: str) -> Runner:
+    if not isinstance(job.workload, ModelWorkload):
+        return context.backend.pipeline(job, mode)
+    trainer = context.backend.trainer(job, mode)
+    trainer.load(State(load_file(weights)))
+    return trainer
+
 
 def sample(context: Context, job: dict[str, Any], mode: str, weights: str) -> dict[str, Any]:
     backend, case = context.backend, Job.from_dict(job)
     trains = isinstance(case.workload, ModelWorkload)
     started = time.perf_counter()
-    runner: Runner
-    if trains:
-        runner = trainer = backend.trainer(case, mode)
-        trainer.load(State(load_file(weights)))
-    else:
-        runner = backend.pipeline(case, mode)
+    runner = _runner(context, case, mode, weights)
     setup_s = time.perf_counter() - started
 
     def next_turn(step_s: float) -> float:
@@ -40,7 +49,24 @@ def sample(context: Context, job: dict[str, Any], mode: str, weights: str) -> di
         "peak_device_bytes": backend.peak_device_bytes(),
         "losses": [float(backend.to_numpy(loss)) for loss in stopwatch.losses],
         "notes": runner.notes(),
+        "compiler_flags": runner.compiler_flags(),
     }
+
+
+def profile(context: Context, job: dict[str, Any], mode: str, weights: str, folder: str) -> None:
+    """Trace a few steps, after those that compile."""
+    steps, until = itertools.count(-1), math.inf
+    with contextlib.ExitStack() as stack:
+
+        def after_step(_: Any) -> bool:
+            nonlocal until
+            context.backend.synchronise()
+            if not (traced := next(steps)):
+                stack.enter_context(context.backend.profiler(Path(folder)))
+                until = time.perf_counter() + _PROFILED_S
+            return traced < _PROFILED_STEPS and time.perf_counter() < until
+
+        _runner(context, Job.from_dict(job), mode, weights).run(after_step)
 
 
 def train_to(context: Context, job: dict[str, Any], mode: str, weights: str, target: float, max_epochs: int) -> None:

@@ -10,11 +10,11 @@ from harness.results.sentences import verdict_sentence
 ROLES = {"stock": ("stock",), "tuned": ("stock", "tuned")}
 
 
-def verdicts(arms: Sequence[ArmResult]) -> dict[str, Verdict]:
+def verdicts(arms: Sequence[ArmResult], caveat: str = "") -> dict[str, Verdict]:
     decided = {}
     for name, roles in ROLES.items():
         verdict = decide([arm for arm in arms if arm.role in roles and arm.same_work])
-        verdict.summary = verdict_sentence(verdict)
+        verdict.summary = f"{verdict_sentence(verdict)} {caveat}".strip()
         decided[name] = verdict
     return decided
 

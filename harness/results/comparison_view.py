@@ -12,7 +12,7 @@ from harness.results.terminal import print_table, say
 _VERDICT_TITLES = {"stock": "Stock (written the documented way)", "tuned": "Tuned (each framework's best arm)"}
 
 
-def print_comparison(result: Result) -> None:
+def print_comparison(result: Result, steps: int | None = None) -> None:
     workload, settings = result.workload, result.settings
     say(
         f"{workload['name']}: window {workload['window']:,}, batch {workload['batch_size']:,}, "
@@ -90,8 +90,10 @@ def _print_arms(result: Result) -> None:
         "status": lambda arm: arm.status,
         "import,\nset-up": lambda arm: duration(arm.import_s + (arm.setup_s or 0)) if arm.import_s else None,
         "first\nstep": lambda arm: duration(arm.first_step_s) if arm.first_step_s else None,
+        "first step,\nwarm cache": lambda arm: duration(arm.warm_first_step_s) if arm.warm_first_step_s else None,
         "steady step\n" + ("(range seen)" if single else "(95% interval)"): _steady_step,
         "examples\n/s": lambda arm: significant(arm.examples_per_s) if arm.examples_per_s else None,
+        "GFLOP\n/s": lambda arm: significant(arm.flops_per_s / 1e9) if arm.flops_per_s else None,
         "input\nwait": lambda arm: None if arm.input_wait_share is None else f"{arm.input_wait_share:.1%}",
         "host\nmemory": lambda arm: readable_bytes(arm.peak_host_bytes) if arm.peak_host_bytes else None,
         "device\nmemory": lambda arm: readable_bytes(arm.peak_device_bytes) if arm.peak_device_bytes else None,

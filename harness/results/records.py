@@ -75,8 +75,14 @@ class ArmResult:
     import_s: float | None = None
     setup_s: float | None = None
     first_step_s: float | None = None
+    warm_first_step_s: float | None = None
+    """In a later process, which finds the compilers' caches filled."""
     step_s: Interval | None = None
     examples_per_s: float | None = None
+    flops_per_s: float | None = None
+    compiler_flags: dict[str, Any] = field(default_factory=dict)
+    profile: str | None = None
+    """The folder of its trace, beside the result."""
     input_wait_share: float | None = None
     peak_host_bytes: int | None = None
     peak_device_bytes: int | None = None
@@ -131,6 +137,8 @@ class Result:
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     measuring_s: float | None = None
     interrupted: bool = False
+    command: str | None = None
+    """The command line that runs this comparison again."""
 
     @property
     def succeeded(self) -> bool:

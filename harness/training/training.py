@@ -16,6 +16,7 @@ from harness.training import codebook
 from harness.training.checkpoint import BEST_FILE, LAST_FILE, Checkpoint, load_checkpoint
 from harness.training.starting import start_again, start_new
 from harness.workers.launcher import LOG_FILE, Launcher
+from harness.workers.process import WorkerFailure
 from harness.workloads import find_workload
 from harness.workloads.arms import Arm, choose_arms
 from harness.workloads.description import ModelWorkload
@@ -23,7 +24,7 @@ from harness.workloads.job import Job
 
 HISTORY_FILE, PICTURE_FILE = "history.json", "training.png"
 _FILES = {"checkpoint": LAST_FILE, "best": BEST_FILE, "history": HISTORY_FILE, "picture": PICTURE_FILE}
-DEFAULT_ARM = "torch:eager"
+DEFAULT_ARM, FUSED_ARM = "torch:eager", "torch:fused"
 
 
 def train(
@@ -51,7 +52,8 @@ def train(
         raise InputError("--epochs must be at least 1, and --patience at least 0, which turns early stopping off.")
     earlier = load_checkpoint(resume) if resume is not None else None
     description = _workload(workload, earlier)
-    chosen = _arm(description, arm or (earlier.run.arm if earlier else DEFAULT_ARM))
+    named = arm or (earlier.run.arm if earlier else None)
+    chosen = _arm(description, named or (FUSED_ARM if description.name == "frae" else DEFAULT_ARM))
     changes = {name.replace("-", "_"): value for name, value in (settings or {}).items()} | chosen.changes
     launcher = Launcher(device, threads, timeout, python or {})
     in_place = resume is not None and Path(resume).is_dir() and Path(out or resume).resolve() == Path(resume).resolve()
@@ -71,7 +73,7 @@ def train(
             dataclasses.replace(launcher, log=folder / LOG_FILE), chosen, folder, epochs, patience, progress
         )
         try:
-            status = stages.run(job, start)
+            status = stages.run(job, start) if named else stages.run_or_fall_back(job, start)
         except KeyboardInterrupt:
             if not stages.started:
                 raise
@@ -121,6 +123,17 @@ class _Stages:
     progress: Progress
     started: bool = False
     latest: str = ""
+
+    def run_or_fall_back(self, job: Job, start: Checkpoint) -> str:
+        """For an arm that the user did not choose."""
+        try:
+            return self.run(job, start)
+        except WorkerFailure as failure:
+            if failure.status != "unavailable" or self.arm.name == DEFAULT_ARM:
+                raise
+            self.progress(f"{self.arm.name} is unavailable, so {DEFAULT_ARM} trains. {failure}", None)
+        self.arm = _arm(job.model, DEFAULT_ARM)
+        return self.run(job, start.with_run(arm=DEFAULT_ARM))
 
     def run(self, job: Job, start: Checkpoint) -> str:
         if not codebook.is_pending(start):

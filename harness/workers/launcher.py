@@ -12,12 +12,13 @@ from harness.errors import InputError, unknown_name
 from harness.machine import usable_cores
 from harness.workers.process import Worker
 from harness.workloads.arms import FRAMEWORKS, package_folder
+from harness.workloads.precision import PRECISIONS
 
 DEVICES = ("cpu", "cuda")
 LOG_FILE = "workers.log"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # torch keeps precompiled headers under TMPDIR, whatever its cache is set to.
-_CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "TMPDIR")
+_CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "NUMBA_CACHE_DIR", "TMPDIR")
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,15 @@ class Launcher:
     timeout: float | None = None
     python: Mapping[str, str] = field(default_factory=dict)
     log: Path | None = None
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
             raise unknown_name("device", self.device, DEVICES)
+        if self.precision not in PRECISIONS:
+            raise unknown_name("precision", self.precision, PRECISIONS)
+        if self.precision == "tf32" and self.device != "cuda":
+            raise InputError("TF32 exists only on NVIDIA GPUs. Pass --device cuda, or leave out --precision tf32.")
         if self.threads is not None and not 1 <= self.threads <= 1024:
             raise InputError(f"--threads must be from 1 to 1,024; this machine has {usable_cores()} cores.")
         if self.timeout is not None and not self.timeout > 0:
@@ -61,6 +67,7 @@ class Launcher:
             "framework": framework,
             "device": self.device,
             "threads": self.thread_count,
+            "precision": self.precision,
             "task": task,
             "arguments": arguments,
         }

@@ -34,7 +34,7 @@ def serve(request: dict[str, Any], emit: Emit, receive: Callable[[], dict[str, A
         backend, found = None, {}
         if request["framework"]:
             backend = _import_backend(request["framework"])
-            found = backend.start(request["device"], request["threads"])
+            found = backend.start(request["device"], request["threads"], request["precision"])
         emit({"started": {**found, "import_s": time.perf_counter() - started}})
         module, _, function = request["task"].partition(":")
         context = Context(request["framework"], cast(Backend, backend), emit, receive)
@@ -77,5 +77,5 @@ def _reason(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line(error)}"
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     return next((line.strip() for line in str(error).splitlines() if line.strip()), "")[:300]

@@ -27,6 +27,8 @@ class Arm:
     default: bool = False
     only: Sequence[str] = ()
     """The workloads that have this mode, if not all of the family do."""
+    device: str | None = None
+    """The only device on which it is a default arm."""
     changes: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -56,11 +58,11 @@ def offered_arms(family: str) -> dict[str, Arm]:
     return arms
 
 
-def choose_arms(workload: Workload, wanted: str | Sequence[str] | None) -> list[Arm]:
+def choose_arms(workload: Workload, wanted: str | Sequence[str] | None, device: str = "cpu") -> list[Arm]:
     """Arms from names such as `tf:xla` or `torch:eager@batch_size=256`. A repeated one gets `#2` in its id."""
     offered = offered_arms(workload.family)
     if wanted is None:
-        return [arm for arm in offered.values() if arm.default]
+        return [arm for arm in offered.values() if arm.default and arm.device in (None, device)]
     texts = [text.strip() for text in (wanted.split(",") if isinstance(wanted, str) else wanted) if text.strip()]
     if not texts:
         raise InputError(f"No arm was named. Choose from: {', '.join(offered)}.")

@@ -1,7 +1,9 @@
 """What each `models_*` package implements. The harness reaches it by name, inside a worker."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -45,6 +47,8 @@ class Twin:
     """From the model's outputs and the batch."""
     forward: Callable[[Any], Any] | None = None
     """A pass restructured for this mode, which takes the place of calling the model."""
+    flags: dict[str, Any] = field(default_factory=dict)
+    """The compiler options that this pass sets."""
 
 
 class Runner(Protocol):
@@ -61,6 +65,9 @@ class Runner(Protocol):
 
     def notes(self) -> list[str]:
         """What a reader of this arm's figures should know."""
+
+    def compiler_flags(self) -> dict[str, Any]:
+        """The options that this arm gives its compiler."""
 
 
 class Trainer(Runner, Protocol):
@@ -91,7 +98,7 @@ class Predictor(Protocol):
 class Backend(Protocol):
     """The module `backend` of each package."""
 
-    def start(self, device: str, threads: int) -> dict[str, Any]:
+    def start(self, device: str, threads: int, precision: str) -> dict[str, Any]:
         """Set the device, threads and precision, and describe what was found. Raises `Unavailable`."""
 
     def check_mode(self, mode: str) -> None:
@@ -102,6 +109,9 @@ class Backend(Protocol):
     def pipeline(self, job: Job, mode: str) -> Runner: ...
 
     def predictor(self, workload: Workload, settings: Any, weights: Tensors) -> Predictor: ...
+
+    def profiler(self, folder: Path) -> AbstractContextManager[None]:
+        """Writes the framework's own trace of the block into `folder`."""
 
     def synchronise(self) -> None: ...
 

@@ -35,10 +35,15 @@ class Workload(ABC):
     """The table of each framework's `modes.toml` that lists its arms."""
     defaults: ClassVar[Settings]
     takes_labels: ClassVar[bool] = False
+    caveat: ClassVar[str] = ""
+    """What every verdict on it must add."""
 
     @property
     def module(self) -> str:
         return self.name.replace("-", "_")
+
+    def describe(self, settings: Any) -> dict[str, Any]:
+        return {"name": self.name, **dataclasses.asdict(settings)}
 
     @abstractmethod
     def examples(self, settings: Any, source: Source | None, known: Preprocessing | None = None) -> Examples:
@@ -111,6 +116,11 @@ class ModelWorkload(Workload):
 
     def parameter_count(self, settings: Any) -> int:
         return sum(map(math.prod, self.trained_shapes(settings).values()))
+
+    def multiply_adds(self, settings: Any) -> int:
+        """Those in the products of one example's forward pass. Unless overridden, each kernel meets each row once."""
+        kernels = (shape for name, shape in self.shapes(settings).items() if name.endswith("kernel"))
+        return int(settings.window * sum(map(math.prod, kernels)))
 
 
 def dense_shapes(layer: str, inputs: int, outputs: int) -> dict[str, tuple[int, ...]]:

@@ -63,6 +63,11 @@ class Job:
         plan: Plan = self.settings.plan(len(self.windows))
         return plan
 
+    @property
+    def step_examples(self) -> float:
+        """The mean number of examples in a step."""
+        return float(self.plan.epoch_examples / self.plan.steps * self.settings.batch_size / self.plan.batch_size)
+
     @cached_property
     def augmentation(self) -> Augmentation | None:
         augmentation = Augmentation(self.settings.augment, self.examples.preprocessing.columns)

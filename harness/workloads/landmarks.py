@@ -98,6 +98,11 @@ class Landmarks(ModelWorkload):
         shapes |= dense_shapes("mixer_expand", width, wide) | dense_shapes("mixer_project", wide, width)
         return shapes | dense_shapes("head", width, settings.classes + (settings.loss == "ctc"))
 
+    def multiply_adds(self, settings: LandmarksSettings) -> int:
+        attention = 2 * settings.window**2 * settings.width
+        pooled = (settings.window - 1) * settings.width * settings.classes * (settings.loss != "ctc")
+        return super().multiply_adds(settings) + attention - pooled
+
     def smaller(self, settings: LandmarksSettings) -> LandmarksSettings:
         """Shorter clips could not hold their labels."""
         return dataclasses.replace(settings, batch_size=max(1, settings.batch_size // 2))

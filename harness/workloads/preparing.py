@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.data.examples import Preprocessing
 from harness.data.source import Source
-from harness.errors import InputError
+from harness.errors import InputError, TooLarge
 from harness.machine import available_memory_bytes, readable_bytes
 from harness.workloads.description import ModelWorkload, Workload
 from harness.workloads.job import Job
@@ -54,7 +54,7 @@ def check_memory(workload: Workload, settings: Any, synthetic: bool) -> None:
     if sum(needs.values()) > free:
         largest = max(needs, key=needs.__getitem__)
         cure = "--set sequences=N" if largest == "the synthetic data" else "the model's sizes"
-        raise InputError(
+        raise TooLarge(
             f"This size needs at least {readable_bytes(sum(needs.values()))} of memory, most of it for {largest}, "
             f"and {readable_bytes(free)} is free. Lower --window, --batch-size or {cure}."
         )

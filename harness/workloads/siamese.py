@@ -1,6 +1,7 @@
 """Text similarity: two texts go through one convolutional tower, and their energy is the squared distance."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -141,6 +142,11 @@ class Siamese(ModelWorkload):
             shapes |= dense_shapes(f"dense_{number}", width, units)
             width = units
         return shapes
+
+    def multiply_adds(self, settings: SiameseSettings) -> int:
+        shapes = self.shapes(settings)
+        uses = {f"convolutions_{depth}.kernel": settings.window >> depth for depth in range(len(settings.filters))}
+        return 2 * sum(uses.get(name, 1) * math.prod(shape) for name, shape in shapes.items() if "kernel" in name)
 
     def initial_weights(self, settings: SiameseSettings, sample: Batch) -> Tensors:
         """He's scale, and no biases: at torch's default, seven ReLU layers leave nothing of the text."""

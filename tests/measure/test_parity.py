@@ -50,7 +50,7 @@ def test_no_false_alarm_where_choices_can_flip(tmp_path, name, changes, seed):
 def wrong_activation(patch):
     from models_torch import frae_model
 
-    patch.setitem(frae_model._ACTIVATIONS, "swish", frae_model._ACTIVATIONS["relu"])
+    patch.setitem(frae_model.ACTIVATIONS, "swish", frae_model.ACTIVATIONS["relu"])
 
 
 def stock_epsilon(patch):

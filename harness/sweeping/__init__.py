@@ -1,0 +1,1 @@
+"""Many comparisons from one file, resumable, here or on a cluster."""

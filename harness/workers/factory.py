@@ -1,0 +1,149 @@
+"""A user's `FILE.py:FACTORY`: checked in the parent, and run only inside a worker."""
+
+import ast
+import importlib.util
+import linecache
+import re
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError, TwinbenchError, listed, unknown_name
+from harness.workers.serving import first_line
+from harness.workloads.arms import FRAMEWORKS
+
+_PACKAGES = {
+    "tf": {"tensorflow", "keras", "tf_keras", "models_tf"},
+    "torch": {"torch", "torchvision", "torchaudio", "timm", "transformers", "lightning", "models_torch"},
+}
+
+
+def is_factory(text: object) -> bool:
+    return ".py:" in str(text) or str(text).endswith(".py")
+
+
+@dataclass(frozen=True)
+class Factory:
+    file: Path
+    function: str
+
+    @classmethod
+    def parse(cls, text: object) -> "Factory":
+        file, found, function = str(text).rpartition(".py:")
+        if not (found and function.isidentifier()):
+            raise InputError(
+                f"'{text}' names no factory. Write FILE.py:FUNCTION, where the function takes no arguments."
+            )
+        factory = cls(Path(f"{file}.py").expanduser(), function)
+        if not factory.file.is_file():
+            raise InputError(f"No such file: {factory.file}. Check the path.")
+        return factory
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.function}"
+
+    def framework(self, chosen: str | None = None) -> str:
+        """From the imports of the function itself, else of its file, else of the files beside it that those name."""
+        if chosen is not None:
+            if chosen not in FRAMEWORKS:
+                raise unknown_name("framework", chosen, FRAMEWORKS)
+            return chosen
+        tree = _parsed(self.file)
+        own = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == self.function]
+        beside = [self.file.with_name(f"{name}.py") for name in _imported([tree])]
+        for scope in (own, [tree], (_parsed(path) for path in beside if path.is_file())):
+            imported = _imported(scope)
+            found = [name for name, packages in _PACKAGES.items() if packages & imported]
+            if len(found) == 1:
+                return found[0]
+            if found:
+                break
+        raise InputError(
+            f"{self.file} imports {'both' if found else 'neither'} of TensorFlow and torch. "
+            "Say which it needs with --framework tf or --framework torch."
+        )
+
+    def call(self) -> Any:
+        """Inside a worker. Its folder is importable, as when the file is run as a script."""
+        path = self.file.resolve()
+        sys.path.insert(0, str(path.parent))
+        name = path.stem if path.stem not in sys.modules and path.stem.isidentifier() else "twinbench_user_file"
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        sys.argv, sys.dont_write_bytecode = [str(path)], True
+        with self.blamed("Importing it"):
+            spec.loader.exec_module(module)
+        functions = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+        if self.function not in vars(module) or not callable(vars(module)[self.function]):
+            own = [key for key in functions if getattr(vars(module)[key], "__module__", name) == name]
+            raise InputError(f"{self.file} has no function '{self.function}'. It has: {listed(own, 20) or 'none'}.")
+        with self.blamed(f"Calling {self.function}()"):
+            return getattr(module, self.function)()
+
+    @contextmanager
+    def blamed(self, doing: str) -> Iterator[None]:
+        """Turn what the block raises into a message with the user's own line."""
+        try:
+            yield
+        except TwinbenchError:
+            raise
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            place = self.place(traceback.extract_tb(error.__traceback__))
+            if isinstance(error, SyntaxError):
+                place = f"{error.filename}:{error.lineno}: {(error.text or '').strip()}"
+            hidden = isinstance(error, ImportError) and error.name in ("torch", "tensorflow")
+            raise InputError(
+                f"{self}: {doing} raised {type(error).__name__}: {_gist(error)}"
+                + (f" (at {place})" if place else "")
+                + ". One process cannot hold both frameworks: import the other inside a function." * hidden
+            ) from error
+
+    def place(self, frames: Any) -> str | None:
+        """The innermost of these frames that is the user's code, as `file:line: source`."""
+        own = [frame for frame in frames if self.owns(frame.filename)]
+        return self.line(own[-1].filename, own[-1].lineno) if own else None
+
+    def owns(self, filename: str) -> bool:
+        path, library = Path(filename).resolve(), Path(__file__).resolve().parents[1]
+        if path == self.file.resolve():
+            return True
+        foreign = "site-packages" in path.parts or path.is_relative_to(library) or path.is_relative_to(sys.base_prefix)
+        return path.is_relative_to(self.file.resolve().parent) and path.is_file() and not foreign
+
+    def line(self, filename: str, number: int) -> str:
+        path = Path(filename).resolve()
+        beside = self.file.resolve().parent
+        shown = self.file.parent / path.relative_to(beside) if path.is_relative_to(beside) else path
+        return f"{shown}:{number}: {linecache.getline(filename, number).strip()}"
+
+
+def _gist(error: BaseException) -> str:
+    """Keras and autograph open with a line on where the error was met, and give the error itself further down."""
+    lines = [line.strip().replace("\x1b[1m", "").replace("\x1b[0m", "") for line in str(error).splitlines()]
+    lines = [line for line in lines if line]
+    if len(lines) > 1 and lines[0].startswith("Exception encountered"):
+        return lines[1][:300]
+    if lines and lines[0].startswith("in user code"):
+        return next((line for line in lines if re.match(r"\w+Error: ", line)), lines[-1])[:300]
+    return first_line(error)
+
+
+def _parsed(path: Path) -> ast.Module:
+    try:
+        return ast.parse(path.read_bytes(), str(path))
+    except (SyntaxError, ValueError) as error:
+        place = f":{error.lineno}: {(error.text or '').strip()}" if isinstance(error, SyntaxError) else ""
+        raise InputError(f"{path}{place} is not valid Python: {getattr(error, 'msg', error)}.") from None
+
+
+def _imported(scopes: Any) -> set[str]:
+    nodes = [node for scope in scopes for node in ast.walk(scope)]
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    return {name.partition(".")[0] for name in names}
