@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 from harness.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from harness.comparing import compare
     from harness.data.augmentation import Augmentation
     from harness.data.plan import Plan
     from harness.data.reading import read_data
     from harness.data.scaling import Scaling
     from harness.data.source import Source
     from harness.data.windows import Windows
+    from harness.doctor.visit import diagnose
     from harness.errors import InputError, TwinbenchError
-    from harness.comparing import compare
     from harness.measure.environment import info
     from harness.porting.port import port
     from harness.results.regression import diff
     from harness.results.reporting import report
-    from harness.doctor.visit import diagnose
     from harness.sweeping.sweep import sweep
     from harness.training.codec import decode, encode
     from harness.training.training import train

@@ -13,15 +13,17 @@ from harness.errors import InputError
 from harness.files import PathLike, check_output_folder, make_output_folder, scratch_folder
 from harness.measure.comparison import PROFILES_FOLDER, Comparison
 from harness.measure.schedule import SHORTEST_SAMPLE_S, Schedule
-from harness.measure.statistics import MIN_SAMPLES
 from harness.progress import Progress, silent
 from harness.results.records import Result
+from harness.results.sentences import setting_text
+from harness.results.statistics import MIN_SAMPLES
 from harness.results.storage import HTML_FILE, RESULT_FILE, is_our_report, save_result
 from harness.workers.factory import is_factory
 from harness.workers.launcher import Launcher
 from harness.workloads import find_workload
 from harness.workloads.arms import choose_arms
 from harness.workloads.preparing import prepare_job
+from harness.workloads.user_model import USER_MODEL
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Request:
     threads: int | None = None
     precision: str = "float32"
     loss: str | None = None
+    framework: str | None = None
     profile: bool = False
     rounds: int = MIN_SAMPLES
     budget: float | None = None
@@ -50,14 +53,16 @@ class Request:
         """Check everything and read the data."""
         launcher = Launcher(self.device, self.threads, self.timeout, self.python, precision=self.precision)
         schedule = Schedule(1, self.budget, SHORTEST_SAMPLE_S) if self.quick else Schedule(self.rounds, self.budget)
-        with ExitStack() as stack:
-            scratch, reference = stack.enter_context(scratch_folder()), None
+        with scratch_folder() as scratch, ExitStack() as stack:
+            reference = None
             if is_factory(self.workload):
-                from harness.porting.generated import USER_MODEL, generated_job
+                from harness.porting.user.generated import generated_job
+                from harness.porting.user.source import UserSource
 
                 if self.data:
                     raise InputError("Your model is timed on random inputs like its example. Leave out --data.")
                 arms = choose_arms(USER_MODEL, self.arms, self.device)
+                UserSource.checked(self.workload).require_torch(self.framework, "A Keras twin is generated from it.")
                 chosen = {**self.settings, **({"loss": self.loss} if self.loss else {})}
                 job, reference = stack.enter_context(generated_job(self.workload, chosen, launcher, scratch, progress))
             else:
@@ -81,19 +86,19 @@ class Request:
     def command(self) -> str:
         words = ["twinbench", "compare", self.workload]
         options = {**vars(self), "python": [f"{name}={path}" for name, path in self.python.items()] or None}
-        options |= {"workload": None, "data": None, "settings": None, "arms": self.arms and _text(self.arms)}
+        options |= {"workload": None, "data": None, "settings": None, "arms": self.arms and setting_text(self.arms)}
         changed = {name: value for name, value in options.items() if value != getattr(Request(), name)}
         reading = {**vars(self.data), "data": self.data.given_paths(), "paths": None} if self.data else {}
-        given = {**changed, **reading, "set": [f"{name}={_text(value)}" for name, value in self.settings.items()]}
+        given = {
+            **changed,
+            **reading,
+            "set": [f"{name}={setting_text(value)}" for name, value in self.settings.items()],
+        }
         for name, value in given.items():
             flag = name.replace("_", "-")
             for item in value if isinstance(value, list | tuple) else [] if value is None else [value]:
                 words += [f"--{'no-' * (not item)}{flag}"] if isinstance(item, bool) else [f"--{flag}", str(item)]
         return shlex.join(words)
-
-
-def _text(value: Any) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def compare(
@@ -106,6 +111,7 @@ def compare(
     threads: int | None = None,
     precision: str = "float32",
     loss: str | None = None,
+    framework: str | None = None,
     profile: bool = False,
     steps: int | None = None,
     rounds: int = MIN_SAMPLES,
@@ -132,6 +138,7 @@ def compare(
         threads=threads,
         precision=precision,
         loss=loss,
+        framework=framework,
         profile=profile,
         rounds=rounds,
         budget=budget,

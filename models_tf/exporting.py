@@ -14,6 +14,7 @@ from harness.porting.architecture import architecture_name
 from harness.porting.targets import LAYER_FILE, OUTPUTS, Target
 from harness.training.checkpoint import Checkpoint
 from models_tf import frae_model, lite, neutral
+from models_tf.lite_calls import builtin_calls
 from models_tf.predicting import Predictor
 
 _OPSET = 18
@@ -51,7 +52,7 @@ class KerasExporter:
         def examples() -> Iterator[dict[str, np.ndarray]]:
             return iter({"x": x[None]} for x in calibration) if target.part == "model" else self._frames(calibration)
 
-        with lite.builtin_loops(self.model):
+        with builtin_calls(self.model):
             path.write_bytes(lite.convert(function, signature, quantisation, examples))
 
     def write_tapped(self, target: Target, path: Path, x: np.ndarray) -> list[str]:
@@ -70,9 +71,9 @@ class KerasExporter:
 
     def _convert(self, target: Target, function: Function, signature: list[tf.TensorSpec], path: Path) -> None:
         if target.format == "onnx":
-            path.write_bytes(_to_onnx(function, signature))
+            path.write_bytes(to_onnx(function, signature))
         else:
-            with lite.builtin_loops(self.model):
+            with builtin_calls(self.model):
                 path.write_bytes(lite.convert(function, signature))
 
     def _function(self, part: str) -> tuple[Function, list[tf.TensorSpec]]:
@@ -113,7 +114,7 @@ def _through(layers: list[Any], values: Any) -> Any:
     return values
 
 
-def _to_onnx(function: Function, signature: list[tf.TensorSpec]) -> bytes:
+def to_onnx(function: Function, signature: list[tf.TensorSpec]) -> bytes:
     try:
         import tf2onnx
     except ImportError:

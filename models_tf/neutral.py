@@ -21,15 +21,15 @@ def named_layers(model: keras.Model) -> Iterator[keras.layers.Layer]:
 
 
 def slots(model: keras.Model) -> dict[str, Slot]:
-    return {f"{layer.name}.{role}": slot for layer in named_layers(model) for role, slot in _layer_slots(layer).items()}
+    return {f"{layer.name}.{role}": slot for layer in named_layers(model) for role, slot in layer_slots(layer).items()}
 
 
-def _layer_slots(layer: keras.layers.Layer) -> dict[str, Slot]:
+def layer_slots(layer: keras.layers.Layer) -> dict[str, Slot]:
     if isinstance(layer, keras.layers.MultiHeadAttention):
         found = {}
         for part in ("query", "key", "value", "output"):
             dense = getattr(layer, f"{part}_dense")
-            width = dense.bias.value.shape.num_elements()
+            width = int(np.prod(dense.kernel.shape[2 if part == "output" else 1 :]))
             found[f"{part}_kernel"] = Slot(dense.kernel, lambda array, width=width: array.reshape(-1, width))  # type: ignore[misc]
             found[f"{part}_bias"] = Slot(dense.bias, np.ravel)
         return found

@@ -131,11 +131,12 @@ def _ragged(windows: Windows, augmenter: Augmenter | None) -> Callable[[Element]
     splits = tf.constant(
         np.union1d([0, len(windows.values)], [windows.starts, windows.starts + windows.lengths]), tf.int64
     )
-    series = tf.RaggedTensor.from_row_splits(_shared(windows.values).read_value(), splits)
+    values = _shared(windows.values)
 
     def fetch(planned: Element) -> tf.Tensor:
         numbers = tf.searchsorted(splits, planned["rows"], side="right", out_type=tf.int64) - 1
         rows = (planned["rows"] - tf.gather(splits, numbers))[:, None] + tf.range(windows.window, dtype=tf.int64)
+        series = tf.RaggedTensor.from_row_splits(values.read_value(), splits, validate=False)
         return tf.gather(tf.gather(series, numbers), rows, batch_dims=1)
 
     return fetch

@@ -37,7 +37,7 @@ def read_file(path: Path) -> Imported:
 
 def open_file(path: Path, alone: bool) -> Opened:
     if alone:
-        _use_only_the_layers_beside(path)
+        use_only_the_layers_beside(path)
     model = _load(path)
     return lambda x: {"output": model.predict_on_batch(x)}
 
@@ -57,7 +57,7 @@ def _load(path: Path) -> Any:
         ) from error
 
 
-def _use_only_the_layers_beside(path: Path) -> None:
+def use_only_the_layers_beside(path: Path) -> None:
     keras.saving.get_custom_objects().clear()
     sys.modules.update(dict.fromkeys((name for name in list(sys.modules) if name.startswith("models_tf")), None))  # type: ignore[arg-type]
     if path.with_name(LAYER_FILE).exists():

@@ -31,7 +31,7 @@ class LoopTrainer:
         self.model, self.feeder = self.twin.model, Feeder(job, settings.pipeline)
         self.optimiser = AlignedAdam(settings.learning_rate, settings.beta1, settings.beta2, settings.epsilon)
         self.optimiser.build(self.model.trainable_variables)
-        self.slots = neutral.slots(self.model)
+        self.slots = self.twin.slots() if self.twin.slots else neutral.slots(self.model)
         self.input_wait_s: float | None = 0.0
         self.step, self._evaluate = self._in_mode(self._step), self._in_mode(self._forward)
         self._apply = self._in_mode(self.optimiser.apply)
@@ -97,7 +97,7 @@ class LoopTrainer:
         return float(loss), outputs.numpy()
 
     def layer_inputs(self, x: np.ndarray) -> LayerInputs:
-        return neutral.layer_inputs(self.model, x)
+        return [] if self.twin.slots else neutral.layer_inputs(self.model, x)
 
     def reseed(self, seed: int) -> None:
         dropouts = (layer for layer in self.model._flatten_layers() if hasattr(layer, "seed_generator"))

@@ -22,10 +22,10 @@ def named_layers(model: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.M
 
 
 def slots(model: nn.Module) -> dict[str, Slot]:
-    return {f"{name}.{role}": slot for name, layer in named_layers(model) for role, slot in _layer_slots(layer).items()}
+    return {f"{name}.{role}": slot for name, layer in named_layers(model) for role, slot in layer_slots(layer).items()}
 
 
-def _layer_slots(layer: Any) -> dict[str, Slot]:
+def layer_slots(layer: Any) -> dict[str, Slot]:
     match layer:
         case nn.Conv1d() if layer.groups > 1:
             return {"kernel": Slot(layer.weight, lambda array: array[:, 0].T)}
@@ -52,17 +52,17 @@ def _layer_slots(layer: Any) -> dict[str, Slot]:
                 "bias": "bias_ih",
                 "recurrent_bias": "bias_hh",
             }
-            return {role: Slot(getattr(layer, f"{name}_l0"), _update_gate_first) for role, name in tensors.items()}
+            return {role: Slot(getattr(layer, f"{name}_l0"), update_gate_first) for role, name in tensors.items()}
         case nn.MultiheadAttention():
             found = {}
             for third, part in enumerate(("query", "key", "value")):
                 for role, packed in (("kernel", layer.in_proj_weight), ("bias", layer.in_proj_bias)):
                     found[f"{part}_{role}"] = Slot(packed, lambda array, third=third: np.split(array, 3)[third].T)  # type: ignore[misc]
-            return found | {f"output_{role}": slot for role, slot in _layer_slots(layer.out_proj).items()}
+            return found | {f"output_{role}": slot for role, slot in layer_slots(layer.out_proj).items()}
     return {name: Slot(buffer) for name, buffer in layer.named_buffers()}
 
 
-def _update_gate_first(array: np.ndarray) -> np.ndarray:
+def update_gate_first(array: np.ndarray) -> np.ndarray:
     """torch orders a GRU's gates reset, update, new; the neutral order is Keras's update, reset, new."""
     reset, update, new = np.split(array, 3)
     return np.concatenate([update, reset, new]).T

@@ -41,7 +41,7 @@ class LoopTrainer:
             fused=mode != "eager" or None,
             capturable=mode == "cudagraph" and device.type == "cuda",
         )
-        self.slots = neutral.slots(self.model)
+        self.slots = self.twin.slots() if self.twin.slots else neutral.slots(self.model)
         self.input_wait_s: float | None = 0.0
         self.forward: Callable[[Tensor], Tensor] = self.twin.forward or self.model
         if mode == "compile" and not self.twin.forward:
@@ -127,6 +127,8 @@ class LoopTrainer:
         return float(self.twin.loss(outputs, tensors)), outputs.cpu().numpy()
 
     def layer_inputs(self, x: np.ndarray) -> LayerInputs:
+        if self.twin.slots:
+            return []
         inputs = neutral.layer_inputs(self.model.eval(), torch.tensor(x, device=self.device))
         self.model.train()
         return inputs

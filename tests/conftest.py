@@ -8,6 +8,7 @@ import pytest
 
 from harness import cli
 from tests.frameworks import POOLS
+from tests.pooled import use_pools
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -25,6 +26,11 @@ def session_folders(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def pooled(monkeypatch):
+    use_pools(monkeypatch)
 
 
 @dataclass

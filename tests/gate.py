@@ -1,5 +1,6 @@
 """The real parity gate, with its arms observed in the long-lived framework processes."""
 
+import contextlib
 import tempfile
 from pathlib import Path
 
@@ -38,17 +39,17 @@ def tiny_job(folder, name="frae", source=None, **changes):
     return prepare_job(workload, settings, source, Path(tempfile.mkdtemp(dir=folder)))
 
 
-def check(job, *arms, fault=None):
+def check(job, *arms, fault=None, precision="float32"):
     """Each arm's outcome. `fault` takes a MonkeyPatch and plants something in the framework's process."""
     job = parity_job(job)
-    gate, weights = Gate(job, initial_weights(job)), job.folder / "weights"
+    gate, weights = Gate(job, initial_weights(job), precision), job.folder / "weights"
     save_file(gate.weights, weights)
 
     def outcome(arm):
         framework, mode = arm.split(":")
 
         def observer(case):
-            facts = call_in(framework, _observe, framework, mode, case.to_dict(), str(weights), fault)
+            facts = call_in(framework, _observe, framework, mode, case.to_dict(), str(weights), fault, precision)
             return Observation(load_file(job.folder / "observed"), facts)
 
         return gate.check(observer)
@@ -61,8 +62,10 @@ def assert_parity(job, *arms):
         assert outcome.passed, f"{arm}: {outcome.message}"
 
 
-def _observe(framework, mode, job, weights, fault):
-    with pytest.MonkeyPatch.context() as patch:
+def _observe(framework, mode, job, weights, fault, precision):
+    with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
+        backend(framework).use_precision(precision)
+        stack.callback(backend(framework).use_precision, "float32")
         if fault:
             fault(patch)
         out = str(Job.from_dict(job).folder / "observed")

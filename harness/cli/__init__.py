@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli import codec, compare, data, info, port, sweep, train
+from harness.cli import codec, compare, data, doctor, info, port, report, sweep, train
 from harness.cli.options import INTERRUPTED
 from harness.errors import TwinbenchError
 from harness.version import __version__
@@ -18,7 +18,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (compare.compare, train.train, codec.encode, codec.decode, port.port, sweep.sweep, data.data, info.info):
+for command in (
+    compare.compare,
+    train.train,
+    codec.encode,
+    codec.decode,
+    port.port,
+    doctor.doctor,
+    sweep.sweep,
+    report.report,
+    report.diff,
+    data.data,
+    info.info,
+):
     app.command()(command)
 
 
@@ -61,10 +73,10 @@ def run(arguments: list[str]) -> int:
 
 
 def _with_default_values(arguments: list[str]) -> list[str]:
-    """A bare --augment means all. Typer has no option whose value may be left out."""
-    following = [*arguments[1:], "-"]
+    """Typer has no option whose value may be left out."""
+    bare, following = {"--augment": "all", "--dynamic": "batch,time"}, [*arguments[1:], "-"]
     return [
-        "--augment=all" if this == "--augment" and after.startswith("-") else this
+        f"{this}={bare[this]}" if this in bare and (after.startswith("-") or ".py:" in after) else this
         for this, after in zip(arguments, following, strict=False)
     ]
 
@@ -72,5 +84,6 @@ def _with_default_values(arguments: list[str]) -> list[str]:
 def _fail(message: str, status: int) -> int:
     from harness.results.terminal import say
 
-    say(f"Error: {message}", "red", error=True)
+    for line in f"Error: {message}".split("\n"):
+        say(line, "red", error=True)
     return status

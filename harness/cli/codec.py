@@ -6,6 +6,7 @@ import typer
 import harness
 from harness.cli import options
 from harness.cli.progress import live_progress
+from harness.data.limits import CHUNK_FRAMES
 from harness.errors import InputError
 from harness.files import to_json
 
@@ -21,7 +22,7 @@ def encode(
     paths: options.Paths = None,
     data: options.Data = None,
     framework: Framework = None,
-    chunk: Chunk = 1000,
+    chunk: Chunk = CHUNK_FRAMES,
     python: options.Python = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
@@ -60,7 +61,7 @@ def decode(
     indices: Annotated[Path | None, typer.Argument(help="What 'twinbench encode' wrote, or a .npy of indices.")] = None,
     data: Annotated[Path | None, typer.Option(metavar="PATH", help="The same as INDICES.")] = None,
     framework: Framework = None,
-    chunk: Chunk = 1000,
+    chunk: Chunk = CHUNK_FRAMES,
     python: options.Python = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,

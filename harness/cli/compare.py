@@ -29,6 +29,7 @@ def compare(
     loss: Annotated[
         str | None, typer.Option(metavar="mse|l1|cross-entropy|bce", help="For your own model.  [default: mse]")
     ] = None,
+    framework: options.Framework = None,
     profile: Annotated[bool, typer.Option("--profile", help="Also save each framework's own trace.")] = False,
     steps: options.Steps = None,
     rounds: Annotated[int, typer.Option(metavar="N", help="Timed processes for each arm.")] = 5,
@@ -58,6 +59,7 @@ def compare(
             threads=threads,
             precision=precision,
             loss=loss,
+            framework=framework,
             profile=profile,
             steps=steps,
             rounds=rounds,

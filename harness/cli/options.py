@@ -42,6 +42,7 @@ Threads = Annotated[int | None, Option(metavar="N", help="Threads for each arm. 
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The limit for each worker process.")]
 Python = Annotated[list[str] | None, Option(metavar="tf|torch=PATH", help="A framework's own interpreter; repeatable.")]
 Steps = Annotated[int | None, Option(metavar="N", min=1, help="Recommend for a job of this many steps.")]
+Framework = Annotated[str | None, Option(metavar="tf|torch", help="Of the factory.  [default: by its imports]")]
 
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write.  [default: a new folder in runs/]")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace this command's files in --out.")]

@@ -13,9 +13,26 @@ from harness.files import to_json
 def port(
     context: typer.Context,
     source: Annotated[
-        Path, typer.Argument(help="A checkpoint or its folder; or an earlier port's .keras or .pt file.")
+        Path,
+        typer.Argument(help="A checkpoint or its folder, an earlier port's .keras or .pt file, or FILE.py:FACTORY."),
     ],
-    to: Annotated[str, typer.Option(metavar="LIST", help="The formats to write.")] = "keras,tflite,onnx,torch",
+    to: Annotated[
+        str | None, typer.Option(metavar="LIST", help="[default: keras,tflite,onnx,torch; for a factory keras,tflite]")
+    ] = None,
+    weights: Annotated[
+        Path | None, typer.Option(metavar="CKPT", help="Weights to load into the factory's model.")
+    ] = None,
+    weights_key: Annotated[str | None, typer.Option(metavar="KEY", help="Which, if the file has several sets.")] = None,
+    allow_pickle: Annotated[
+        bool, typer.Option("--allow-pickle", help="Let --weights run the code that it holds.")
+    ] = False,
+    dynamic: Annotated[
+        list[str] | None, typer.Option(metavar="[batch,time]", help="Axes to leave free; also INPUT:AXIS.")
+    ] = None,
+    into: Annotated[
+        str | None, typer.Option(metavar="FILE.py:FACTORY", help="Fill your hand-written model in the other framework.")
+    ] = None,
+    framework: options.Framework = None,
     data: options.Data = None,
     labels: options.Labels = None,
     quantize: Annotated[
@@ -30,7 +47,7 @@ def port(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Write a trained model as Keras, TFLite, ONNX and torch files, each verified."""
+    """Write a trained model, ours or yours, as Keras, TFLite, ONNX and torch files, each verified."""
     from harness.results.port_view import print_port, problems
     from harness.results.terminal import say
 
@@ -41,6 +58,12 @@ def port(
             data=options.source_of(data, context.params),
             quantize=quantize,
             onnx_exporter=onnx_exporter,
+            weights=weights,
+            weights_key=weights_key,
+            allow_pickle=allow_pickle,
+            dynamic=dynamic or (),
+            into=into,
+            framework=framework,
             timeout=timeout,
             python=options.pairs(python, "--python"),
             out=out,

@@ -4,6 +4,8 @@ from harness.errors import InputError
 
 MAX_CHANNELS = 20_000
 MAX_LINE_CHARACTERS = 4_000_000
+CHUNK_FRAMES = 1000
+"""How many frames the codec holds at once, unless told otherwise."""
 MAX_WINDOW = 1_000_000
 MAX_EXPANSION = 200
 EXPANSION_ALWAYS_ALLOWED = 64 * 2**20

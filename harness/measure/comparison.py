@@ -21,7 +21,7 @@ from harness.progress import Progress
 from harness.results.records import ArmResult, Parity, Result
 from harness.workers.launcher import LOG_FILE, Launcher
 from harness.workloads.arms import SAME_WORK_SETTINGS, Arm
-from harness.workloads.description import ModelWorkload, Tensors
+from harness.workloads.description import Tensors, Trainable
 from harness.workloads.job import Job
 from harness.workloads.preparing import check_memory
 from harness.workloads.reference import Reference
@@ -48,7 +48,7 @@ class Comparison:
             _job_of(arm, self.job)
         if self.target_loss is not None:
             check_target(self.job, self.target_loss, self.max_epochs)
-        if self.launcher.precision != "float32" and not isinstance(self.job.workload, ModelWorkload):
+        if self.launcher.precision != "float32" and not isinstance(self.job.workload, Trainable):
             raise InputError(f"'{self.job.workload.name}' has no model, so leave out --precision.")
 
     def run(self, folder: Path, progress: Progress) -> Result:
@@ -147,7 +147,7 @@ def _adjustments(job: Job) -> list[str]:
     adjustments = ["Augmentation takes shared draws for parity, and each framework's own when timed."] * bool(
         job.augmentation
     )
-    if isinstance(job.workload, ModelWorkload):
+    if isinstance(job.workload, Trainable):
         changes = [f"Parity is checked with {name}={value}." for name, value in job.workload.parity_changes.items()]
         adjustments += ["All arms start from the same weights.", ADAM_ADJUSTMENT, *job.workload.adjustments, *changes]
     return adjustments

@@ -14,12 +14,12 @@ from safetensors.numpy import load_file
 
 from harness.files import replace_folder
 from harness.measure.parity import Gate, Observation
-from harness.measure.statistics import interval
 from harness.results.records import ArmResult, Interval, Sample
+from harness.results.statistics import interval
 from harness.workers.launcher import Launcher
 from harness.workers.process import Worker, WorkerFailure
 from harness.workloads.arms import Arm
-from harness.workloads.description import ModelWorkload
+from harness.workloads.description import Trainable
 from harness.workloads.job import Job
 
 
@@ -106,8 +106,8 @@ class Contender:
         medians = [sample.step_s for sample in samples]
         seen = [medians[0], *samples[0].turn_step_s]
         row.step_s = interval(medians) if len(samples) > 1 else Interval(medians[0], min(seen), max(seen))
-        row.examples_per_s = self.job.step_examples / row.step_s.median
-        if isinstance(self.job.workload, ModelWorkload):
+        row.examples_per_s = self.job.plan.epoch_examples / self.job.plan.steps / row.step_s.median
+        if isinstance(self.job.workload, Trainable):
             # Two operations for each, and the backward pass has twice as many as the forward one.
             row.flops_per_s = 6 * self.job.workload.multiply_adds(self.job.settings) * row.examples_per_s or None
         row.import_s = statistics.median(sample.import_s for sample in samples)

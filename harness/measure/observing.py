@@ -11,7 +11,7 @@ from harness.data.windows import Batch
 from harness.machine import peak_host_bytes
 from harness.workers.serving import Context
 from harness.workloads.contract import Backend, State, Trainer
-from harness.workloads.description import ModelWorkload, Tensors
+from harness.workloads.description import Tensors, Trainable
 from harness.workloads.job import PARITY_STEPS, Job
 
 OPTIMISER_STEPS = 3
@@ -21,7 +21,7 @@ def observe(context: Context, job: dict[str, Any], mode: str, weights: str, out:
     """Write the observed tensors to `out`, as `stage/name`. The first step is timed, as the caches are still empty."""
     context.backend.check_mode(mode)
     case = Job.from_dict(job)
-    if isinstance(case.workload, ModelWorkload):
+    if isinstance(case.workload, Trainable):
         tensors, facts = _observe_training(context.backend, case, mode, load_file(weights))
     else:
         tensors, facts = _observe_pipeline(context.backend, case, mode)

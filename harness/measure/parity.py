@@ -13,7 +13,7 @@ from harness.measure.differences import first_differing_layer, relative_error
 from harness.measure.expectation import Expectation, expect_batches, expect_optimiser, expect_training
 from harness.measure.observing import first_batch
 from harness.results.records import ArmParity
-from harness.workloads.description import ModelWorkload, Tensors
+from harness.workloads.description import Tensors, Trainable
 from harness.workloads.job import PARITY_STEPS, Job
 from harness.workloads.precision import PRECISIONS
 from harness.workloads.reference import Reference, reference_for
@@ -50,12 +50,12 @@ Observer = Callable[[Job], Observation]
 
 def parity_job(job: Job) -> Job:
     """The job itself, except for the randomness that two frameworks cannot share."""
-    changes = job.workload.parity_changes if isinstance(job.workload, ModelWorkload) else {}
+    changes = job.workload.parity_changes if isinstance(job.workload, Trainable) else {}
     return dataclasses.replace(job.with_settings(**changes), shared_draws=job.augmentation is not None)
 
 
 def initial_weights(job: Job) -> Tensors:
-    return job.model.initial_weights(job.settings, first_batch(job)) if isinstance(job.workload, ModelWorkload) else {}
+    return job.model.initial_weights(job.settings, first_batch(job)) if isinstance(job.workload, Trainable) else {}
 
 
 class Gate:
@@ -65,7 +65,7 @@ class Gate:
         self, job: Job, weights: Tensors, precision: str = "float32", reference: Reference | None = None
     ) -> None:
         self.job, self.weights, self.precision, self.reference = job, weights, precision, reference
-        self.trains = isinstance(job.workload, ModelWorkload)
+        self.trains = isinstance(job.workload, Trainable)
         self.tolerance = (
             PRECISIONS[precision].tolerance if self.trains else AUGMENTED_TOLERANCE if job.augmentation else 0.0
         )
@@ -95,8 +95,9 @@ class Gate:
             )
         if excuse is None or not outcome.passed:
             return outcome
-        sizes = f"window {gate.job.settings.window} and batch {gate.job.settings.batch_size}"
-        return dataclasses.replace(outcome, ill_conditioned=f"{excuse}, so it was checked on {sizes}.")
+        before, after = vars(self.job.settings), vars(gate.job.settings)
+        sizes = ", ".join(f"{name}={value:g}" for name, value in after.items() if value != before[name])
+        return dataclasses.replace(outcome, ill_conditioned=f"{excuse}, so it was checked with {sizes}.")
 
     @cached_property
     def expected(self) -> Expectation:

@@ -8,12 +8,12 @@ from harness.errors import InputError
 from harness.measure.contender import Contender
 from harness.results.records import TimeToTarget
 from harness.workers.process import WorkerFailure
-from harness.workloads.description import ModelWorkload
+from harness.workloads.description import Trainable
 from harness.workloads.job import Job
 
 
 def check_target(job: Job, target: float, max_epochs: int) -> None:
-    if not isinstance(job.workload, ModelWorkload):
+    if not isinstance(job.workload, Trainable):
         raise InputError(f"'{job.workload.name}' has no model, and so no loss. Leave out --target-loss.")
     if not len(job.examples.validation):
         raise InputError("--target-loss needs validation data. Raise --set validation, or pass a shorter --window.")

@@ -15,9 +15,9 @@ from typing import Any
 from harness.errors import InputError
 from harness.machine import available_memory_bytes
 from harness.measure.contender import Contender
-from harness.measure.statistics import MIN_SAMPLES, steadied_medians
 from harness.measure.stopwatch import BLOCK_S
 from harness.progress import Progress
+from harness.results.statistics import MIN_SAMPLES, steadied_medians
 from harness.workers.process import Worker
 
 SAMPLE_S = 1.5

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from harness.measure.statistics import CONFIDENCE, MIN_SAMPLES, interval
 from harness.results.records import ArmResult, Interval, Verdict
 from harness.results.sentences import verdict_sentence
+from harness.results.statistics import CONFIDENCE, MIN_SAMPLES, interval
 
 ROLES = {"stock": ("stock",), "tuned": ("stock", "tuned")}
 

@@ -39,5 +39,6 @@ def parse_architecture(name: str, file: object) -> tuple[ModelWorkload, Any]:
 def not_ours(file: object) -> InputError:
     return InputError(
         f"{file} is no model of 'twinbench port'. It takes a checkpoint, or a model.keras or model.pt that it wrote, "
-        "trained further if you like, but saved with its name and layers unchanged."
+        "trained further if you like, but saved with its name and layers unchanged. For a torch model of your own, "
+        "write: twinbench port FILE.py:FACTORY --weights CHECKPOINT"
     )

@@ -19,10 +19,16 @@ from harness.workers.process import WorkerFailure
 
 class Bench:
     def __init__(
-        self, work: Path, model: Checkpoint, cases: Cases, launcher: Launcher, onnx_exporter: str, progress: Progress
+        self,
+        work: Path,
+        model: Checkpoint,
+        cases: Cases,
+        launcher: Launcher,
+        onnx_exporter: str | None,
+        progress: Progress,
     ) -> None:
         self.work, self.model, self.cases, self.launcher = work, model, cases, launcher
-        self.onnx_exporter, self.progress = onnx_exporter, progress
+        self.chosen_exporter, self.progress, self.source_framework = onnx_exporter, progress, model.framework
         self.convert_s: dict[str, float] = {}
         self.activity = ""
         model.save(work / LAST_FILE)
@@ -31,6 +37,10 @@ class Bench:
             np.save(work / "calibration.npy", cases.calibration)
         for folder in ("float", "quantised"):
             (work / folder).mkdir()
+
+    @property
+    def onnx_exporter(self) -> str:
+        return self.chosen_exporter or self.source_framework
 
     def _begin(self, activity: str) -> None:
         self.activity = activity
@@ -47,7 +57,6 @@ class Bench:
     def run_source(self, file: Path | None) -> Judge:
         """A checkpoint is run in the framework that trained it or, where that is not installed, in the other."""
         self._begin("Running the source")
-        self.source_framework = self.model.framework
         try:
             self._call(self.source_framework, "run_source", file=file and str(file))
         except WorkerFailure as failure:

@@ -1,7 +1,6 @@
 """A whole port: from a source to a folder of verified files and their report."""
 
 import dataclasses
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,33 +9,39 @@ from harness.data.source import Source, as_source
 from harness.errors import InputError, unknown_name
 from harness.files import (
     PathLike,
-    check_output_folder,
-    make_output_folder,
-    replacing,
     scratch_folder,
-    to_json,
-    write_atomically,
 )
 from harness.porting.architecture import architecture_name
 from harness.porting.bench import Bench
 from harness.porting.cases import make_cases
+from harness.porting.delivery import REPORT_FILE, Output, deliver, other_models
 from harness.porting.snippet import tflite_snippet
-from harness.porting.sources import REPORT_FILE, is_model_file, load_source
+from harness.porting.sources import is_model_file, load_source
 from harness.porting.targets import LAYER_FILE, QUANTISATIONS, SUFFIXES, choose_formats, streams, targets_for
+from harness.porting.user.into import port_into
+from harness.porting.user.port import UserPort
+from harness.porting.user.source import UserSource
 from harness.porting.verifying import TOLERANCE
 from harness.progress import Progress, silent
 from harness.results.records import FORMAT
+from harness.workers.factory import is_factory
 from harness.workers.launcher import LOG_FILE, Launcher
-from harness.workloads.arms import FRAMEWORKS
+from harness.workloads.arms import check_framework
 
 
 def port(
     source: PathLike,
     *,
-    to: str | Sequence[str] = tuple(SUFFIXES),
+    to: str | Sequence[str] | None = None,
     data: Source | PathLike | None = None,
     quantize: str | None = None,
     onnx_exporter: str | None = None,
+    weights: PathLike | None = None,
+    weights_key: str | None = None,
+    allow_pickle: bool = False,
+    dynamic: str | Sequence[str] = (),
+    into: str | None = None,
+    framework: str | None = None,
     timeout: float | None = 900,
     python: Mapping[str, str] | None = None,
     out: PathLike | None = None,
@@ -47,22 +52,52 @@ def port(
 
     Unless `passed` is true, no model file and no `port.json` has been written.
     """
-    formats, path = choose_formats(to), Path(source)
+    formats = choose_formats(to if to is not None else ("keras", "tflite") if is_factory(source) else tuple(SUFFIXES))
     _check_options(formats, quantize, onnx_exporter)
-    check_output_folder(out, [REPORT_FILE], overwrite)
+    launcher, output = Launcher(threads=1, timeout=timeout, python=python or {}), Output(out, overwrite)
+    output.check([REPORT_FILE])
+    if not is_factory(source):
+        own_model = {"weights": weights, "weights-key": weights_key, "allow-pickle": allow_pickle}
+        _refuse(own_model | {"dynamic": dynamic, "into": into, "framework": framework}, "is for a FILE.py:FACTORY")
+        return _port_checkpoint(
+            Path(source), formats, as_source(data), quantize, onnx_exporter, launcher, output, progress
+        )
+    model = UserSource.checked(str(source), weights, weights_key, allow_pickle)
+    _refuse({"onnx-exporter": onnx_exporter == "torch"}, "torch is for twinbench's own models")
+    if into is not None:
+        _refuse({"to": to, "data": data, "quantize": quantize, "dynamic": dynamic}, "does not go with --into")
+        return port_into(model, into, framework, launcher, output, progress)
+    model.require_torch(framework, "To move Keras weights into a torch model of yours, pass --into FILE.py:FACTORY.")
+    axes = [axis.strip() for text in ([dynamic] if isinstance(dynamic, str) else dynamic) for axis in text.split(",")]
+    return UserPort(model, formats, axes, as_source(data), quantize, launcher, progress).run(output)
+
+
+def _refuse(options: Mapping[str, object], why: str) -> None:
+    for name in (name for name, value in options.items() if value):
+        raise InputError(f"--{name} {why}. Leave it out.")
+
+
+def _port_checkpoint(
+    path: Path,
+    formats: Sequence[str],
+    data: Source | None,
+    quantize: str | None,
+    onnx_exporter: str | None,
+    launcher: Launcher,
+    output: Output,
+    progress: Progress,
+) -> dict[str, Any]:
     with scratch_folder() as work:
         progress("Reading the source", None)
-        launcher = Launcher(threads=1, timeout=timeout, python=python or {})
         model = load_source(path, launcher, work)
         targets = targets_for(model, formats)
         names = [target.name for target in targets] + [LAYER_FILE] * ("keras" in formats and streams(model))
-        check_output_folder(out, names, overwrite)
-        cases = make_cases(model, as_source(data), quantising=quantize is not None)
-        folder = make_output_folder(out, "port")
+        output.check(names)
+        cases = make_cases(model, data, quantising=quantize is not None)
+        folder = output.make()
         launcher = dataclasses.replace(launcher, log=folder / LOG_FILE)
-        bench = Bench(work, model, cases, launcher, onnx_exporter or model.framework, progress)
+        bench = Bench(work, model, cases, launcher, onnx_exporter, progress)
         judge = bench.run_source(path if is_model_file(path) else None)
-        bench.onnx_exporter = onnx_exporter or bench.source_framework
         left_out = sum(int(mask.sum()) for mask in judge.undecided.values())
         bench.write(targets, quantize)
         rows = [bench.check(target, judge, quantize) for target in targets]
@@ -94,12 +129,12 @@ def port(
                 "frames_left_out": left_out,
             },
             "files": rows,
-            "left_from_before": _other_models(folder, names),
+            "left_from_before": other_models(folder, names),
             "python": tflite_snippet(model, folder) if "tflite" in formats and not wrong else None,
             "preprocessing": dataclasses.asdict(model.preprocessing),
         }
         if not wrong:
-            _deliver([work / "float" / name for name in names], folder, report)
+            deliver([work / "float" / name for name in names], folder, report)
     return report
 
 
@@ -108,19 +143,4 @@ def _check_options(formats: Sequence[str], quantize: str | None, onnx_exporter: 
         raise unknown_name("--quantize", str(quantize), QUANTISATIONS)
     if quantize and "tflite" not in formats:
         raise InputError("--quantize applies to TFLite files. Add tflite to --to.")
-    if onnx_exporter not in (None, *FRAMEWORKS):
-        raise unknown_name("--onnx-exporter", str(onnx_exporter), FRAMEWORKS)
-
-
-def _other_models(folder: Path, names: Sequence[str]) -> list[str]:
-    suffixes = {f".{suffix}" for suffix in SUFFIXES.values()}
-    return sorted(path.name for path in folder.iterdir() if path.suffix in suffixes and path.name not in names)
-
-
-def _deliver(files: Sequence[Path], folder: Path, report: dict[str, Any]) -> None:
-    """The report goes last, and an earlier one first, so that it never vouches for files that are not its own."""
-    (folder / REPORT_FILE).unlink(missing_ok=True)
-    for file in files:
-        with replacing(folder / file.name) as partial:
-            shutil.copyfile(file, partial)
-    write_atomically(folder / REPORT_FILE, to_json(report))
+    check_framework(onnx_exporter, "--onnx-exporter")

@@ -10,11 +10,11 @@ from harness.data.examples import Preprocessing
 from harness.data.scaling import Scaling
 from harness.errors import InputError
 from harness.porting.architecture import not_ours, parse_architecture
+from harness.porting.delivery import REPORT_FILE
 from harness.training.checkpoint import Checkpoint, Run, load_checkpoint
 from harness.workers.launcher import Launcher
 from harness.workloads.contract import State
 
-REPORT_FILE = "port.json"
 _READERS = {".keras": "tf", ".pt": "torch", ".pth": "torch"}
 
 
@@ -23,7 +23,7 @@ def is_model_file(path: Path) -> bool:
 
 
 def load_source(path: Path, launcher: Launcher, work: Path) -> Checkpoint:
-    if path.suffix.lower() in (".tflite", ".onnx", ".h5") or ".py:" in str(path):
+    if path.suffix.lower() in (".tflite", ".onnx", ".h5"):
         raise not_ours(path)
     model = _imported(path, launcher, work) if is_model_file(path) else load_checkpoint(path)
     for name, value in model.state.weights.items():

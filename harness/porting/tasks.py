@@ -83,7 +83,7 @@ def run_file(context: Context, target: list[str], file: str, work: str, wrong_le
     _save(Path(work, "found.npz"), {case: run(x) for case, x in inputs.items()})
     one = next(iter(inputs.values()))[:1]
     return {
-        "latency_s": _latency(opened, first_call(one)),
+        "latency_s": latency(opened, first_call(one)),
         "accepts_wrong_length": any(
             _accepts(opened, np.resize(one, (1, length, *one.shape[2:]))) for length in wrong_lengths
         ),
@@ -113,7 +113,7 @@ def _open(context: Context, target: Target, path: Path) -> Opened:
     return open_tflite(path) if target.format == "tflite" else open_onnx(path)
 
 
-def _latency(opened: Opened, inputs: Tensors) -> float:
+def latency(opened: Opened, inputs: Tensors) -> float:
     opened(**inputs)
     times: list[float] = []
     until = time.perf_counter() + _LATENCY_S

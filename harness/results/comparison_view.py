@@ -5,49 +5,60 @@ from collections.abc import Callable
 from typing import Any
 
 from harness.machine import readable_bytes
-from harness.results.records import ArmResult, Result
-from harness.results.sentences import duration, significant, time_unit
+from harness.results.recommending import recommendation
+from harness.results.records import ArmResult, Result, TimeToTarget
+from harness.results.sentences import (
+    VERDICT_TITLES,
+    arm_notes,
+    data_sentences,
+    duration,
+    parity_sentence,
+    significant,
+    time_unit,
+    title,
+)
 from harness.results.terminal import print_table, say
-
-_VERDICT_TITLES = {"stock": "Stock (written the documented way)", "tuned": "Tuned (each framework's best arm)"}
 
 
 def print_comparison(result: Result, steps: int | None = None) -> None:
-    workload, settings = result.workload, result.settings
-    say(
-        f"{workload['name']}: window {workload['window']:,}, batch {workload['batch_size']:,}, "
-        f"on {settings['device']} with {settings['threads']} thread(s)",
-        "bold",
-    )
+    say(title(result), "bold")
     print_data_summary(result.data)
-    _print_parity(result)
+    say(parity_sentence(result), "green" if result.parity.passed else "bold red")
     say()
-    _print_arms(result)
+    headers, rows = arm_table(result)
+    print_table(headers, rows, left=2 + ("status" in headers))
     for arm in result.arms:
-        if arm.reason:
-            say(f"{arm.id}, {arm.status}: {arm.reason}", "yellow")
-        notes = [arm.parity.ill_conditioned] if arm.parity and arm.parity.ill_conditioned else []
-        notes += [] if arm.same_work else ["Its steps do other work than the others', so it decides no verdict."]
-        for note in [*notes, *arm.notes]:
-            say(f"{arm.id}: {note}")
+        for note in arm_notes(arm):
+            say(note, "yellow" * bool(arm.reason))
     for name, verdict in result.verdicts.items():
         say()
-        say(_VERDICT_TITLES[name], "bold")
+        say(VERDICT_TITLES[name], "bold")
         say(verdict.summary)
-    if "target_loss" in settings:
+    if steps:
+        say()
+        say(recommendation(result, steps), "bold")
+    if "target_loss" in result.settings:
         _print_races(result)
 
 
-def _print_races(result: Result) -> None:
+def _races(result: Result) -> list[tuple[str, TimeToTarget]]:
     races = [(arm.id, arm.time_to_target) for arm in result.arms if arm.time_to_target]
-    races.sort(key=lambda race: race[1].seconds or math.inf)
+    return sorted(races, key=lambda race: race[1].seconds or math.inf)
+
+
+def race_table(result: Result) -> tuple[list[str], list[list[str]]]:
+    rows = [
+        [name, duration(race.seconds) if race.reached else "not reached", str(race.epochs), f"{race.steps:,}"]
+        for name, race in _races(result)
+    ]
+    return ["arm", "wall time", "epochs", "steps"], rows
+
+
+def _print_races(result: Result) -> None:
+    races = _races(result)
     say()
     say(f"Time to a validation loss of {result.settings['target_loss']:g}, start-up included", "bold")
-    rows = [
-        [name, duration(race.seconds) if race.reached else "not reached", race.epochs, f"{race.steps:,}"]
-        for name, race in races
-    ]
-    print_table(["arm", "wall time", "epochs", "steps"], rows)
+    print_table(*race_table(result))
     for name, race in races:
         if race.reason:
             say(f"{name}: {race.reason}", "yellow")
@@ -56,33 +67,13 @@ def _print_races(result: Result) -> None:
 
 
 def print_data_summary(data: dict[str, Any]) -> None:
-    source = data["source"] if isinstance(data["source"], str) else ", ".join(data["source"])
-    say(
-        f"Data: {source}; {data['series']:,} series, {data['channels']:,} channel(s), "
-        f"{data['train_examples']:,} training and {data['validation_examples']:,} validation examples"
-    )
-    if data["skip_reasons"]:
-        say("  Skipped columns: " + ", ".join(f"{name} ({reason})" for name, reason in data["skip_reasons"].items()))
-    for note in data["notes"]:
-        say(f"  {note}")
+    first, *others = data_sentences(data)
+    say(f"Data: {first}")
+    for sentence in others:
+        say(f"  {sentence}")
 
 
-def _print_parity(result: Result) -> None:
-    parity = result.parity
-    if not parity.checked:
-        say("Parity: not checked, since no arm got that far.", "yellow")
-    elif not parity.passed:
-        say(f"Parity: FAILED for {', '.join(arm.id for arm in result.arms if arm.status == 'mismatch')}.", "bold red")
-    elif not parity.tolerance:
-        say("Parity: passed; every arm's batches are bit-identical to the plan's.", "green")
-    else:
-        counts = {arm.parameters for arm in result.arms if arm.parameters}
-        trained = f"; each arm trains {counts.pop():,} parameters" if len(counts) == 1 else ""
-        error = max(parity.errors.values())
-        say(f"Parity: passed; largest error {error:.1e} (limit {parity.tolerance:.0e}){trained}.", "green")
-
-
-def _print_arms(result: Result) -> None:
+def arm_table(result: Result) -> tuple[list[str], list[list[str]]]:
     single = any(len(arm.samples) == 1 for arm in result.arms)
     columns: dict[str, Callable[[ArmResult], str | None]] = {
         "arm": lambda arm: arm.id,
@@ -100,9 +91,8 @@ def _print_arms(result: Result) -> None:
     }
     if all(arm.status == "ok" for arm in result.arms):
         del columns["status"]
-    shown = {title: cell for title, cell in columns.items() if any(map(cell, result.arms))}
-    rows = [[cell(arm) or "-" for cell in shown.values()] for arm in result.arms]
-    print_table(list(shown), rows, left=2 + ("status" in shown))
+    shown = {header: cell for header, cell in columns.items() if any(map(cell, result.arms))}
+    return list(shown), [[cell(arm) or "-" for cell in shown.values()] for arm in result.arms]
 
 
 def _steady_step(arm: ArmResult) -> str | None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from harness.machine import readable_bytes
+from harness.results.sentences import setting_text
 from harness.results.terminal import print_table, say
 from harness.workloads.arms import FRAMEWORKS
 from harness.workloads.description import Workload
@@ -46,7 +47,6 @@ def print_info(document: dict[str, Any], chosen: Workload | None) -> None:
 def _print_settings(workload: Workload) -> None:
     rows = []
     for name, rule in workload.defaults.rules().items():
-        value = getattr(workload.defaults, name)
-        text = ",".join(map(str, value)) or "none" if isinstance(value, tuple) else str(value).lower()
+        text = setting_text(getattr(workload.defaults, name))
         rows.append([name, text, rule.meaning + (f": {', '.join(rule.choices)}" if rule.choices else "")])
     print_table(["--set", "default", "meaning"], rows, left=3, prose=True)

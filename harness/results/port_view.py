@@ -8,13 +8,16 @@ from harness.results.terminal import print_table, say
 
 
 def print_port(report: dict[str, Any]) -> None:
+    if "workload" not in report:
+        _print_user_port(report)
+        return
     checked, files = report["verification"], report["files"]
     say(f"{report['workload']} from {report['source']['path']}", "bold")
     say(f"Each file was run in its runtime against the {report['source']['framework']} model, on {checked['inputs']}.")
     say()
     print_table(
         ["file", "verified", "error", "size", "latency", "for"],
-        [_row(file, report["window"]) for file in files],
+        [_row(file, f"{report['window']:,} rows") for file in files],
         left=2,
     )
     say()
@@ -31,6 +34,50 @@ def print_port(report: dict[str, Any]) -> None:
     for file in files:
         if file["quantised"] and file["passed"]:
             _print_cost(file)
+    _print_delivery(report)
+
+
+def _print_user_port(report: dict[str, Any]) -> None:
+    into, checked = report["into"], report["verification"]
+    say(f"{report['source']['path']}{f' into {into}' if into else ''}: {report['parameters']:,} parameters", "bold")
+    for side in ("inputs", "outputs"):
+        shapes = (
+            f"{name} ({', '.join(map(str, each['shape']))}) {each['dtype']}" for name, each in report[side].items()
+        )
+        say(f"{side.capitalize()}: {'; '.join(shapes)}")
+    for note in report["notes"]:
+        say(note)
+    if report["layers"]:
+        say()
+        rows = [[pair["source"], pair["target"], pair["kind"], _error(pair["error"])] for pair in report["layers"]]
+        print_table(["from", "into", "kind", "error"], rows, left=3)
+    if report["files"]:
+        say()
+        rows = [[*_row(file, "")[:-1], ", ".join(file["free_axes"]) or "none"] for file in report["files"]]
+        print_table(["file", "verified", "error", "size", "latency", "free axes"], rows, left=2)
+        say()
+        say(
+            f"Each file was run in its runtime against the source, on {len(checked['cases'])} inputs. Errors are shares "
+            f"of each output's scale; the limit is {checked['tolerance']:g}. Latency is for the example, on one thread."
+        )
+    for file in (file for file in report["files"] if file["passed"]):
+        if file.get("other_lengths") == "not_refused":
+            say(
+                f"{file['name']} does NOT always refuse another shape, and then its output is wrong. See --dynamic.",
+                "yellow",
+            )
+        if quantised := file["quantised"]:
+            say(
+                f"{file['name']} in float32 was {readable_bytes(quantised['float32_bytes'])}, and took {duration(quantised['float32_latency_s'])}."
+            )
+    _print_delivery(report)
+
+
+def _error(error: float | None) -> str:
+    return "-" if error is None else f"{error:.1e}"
+
+
+def _print_delivery(report: dict[str, Any]) -> None:
     if not report["passed"]:
         return
     say(f"Saved in {report['folder']}, with port.json.")
@@ -44,7 +91,7 @@ def print_port(report: dict[str, Any]) -> None:
 
 
 def problems(report: dict[str, Any]) -> list[str]:
-    lines = []
+    lines = [report["problem"]] if report.get("problem") else []
     for file in (file for file in report["files"] if not file["passed"]):
         lines.append(f"{file['name']} is wrong. {file['problem']}")
         if file.get("first_wrong_layer"):
@@ -54,11 +101,11 @@ def problems(report: dict[str, Any]) -> list[str]:
     return lines and [*lines, f"No file was written to {report['folder']}; any model there is from an earlier port."]
 
 
-def _row(file: dict[str, Any], window: int) -> list[str]:
-    error = "-" if file["error"] is None else f"{file['error']:.1e}"
+def _row(file: dict[str, Any], whole: str) -> list[str]:
+    error = _error(file["error"])
     if quantised := file["quantised"]:
         error = f"{quantised['rms_error']:.1e} rms, {quantised['mode']}"
-    unit = f"{window:,} rows" if file["part"] == "model" else "1 frame"
+    unit = whole if file["part"] == "model" else "1 frame"
     return [
         file["name"],
         "yes" if file["passed"] else "NO",

@@ -102,6 +102,8 @@ def _check(result: Result) -> None:
     for found in result.environment["frameworks"].values():
         if not (isinstance(found, dict) and isinstance(found.get("versions"), dict)):
             raise ValueError("a framework's versions are missing")
+    if not {"stock", "tuned"} <= result.verdicts.keys():
+        raise ValueError("a verdict is missing")
     ids = {arm.id for arm in result.arms}
     if not ids or len(ids) < len(result.arms):
         raise ValueError("it has no arms, or one twice")

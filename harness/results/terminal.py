@@ -11,9 +11,14 @@ from rich.text import Text
 _UNBOUNDED = 10_000
 
 
+def printable(text: object) -> str:
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs") else char for char in str(text)
+    )
+
+
 def plain(text: object, style: str = "") -> Text:
-    safe = (ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cf", "Cs") else char for char in str(text))
-    return Text("".join(safe), style)
+    return Text(printable(text), style)
 
 
 def say(text: object = "", style: str = "", error: bool = False) -> None:

@@ -25,7 +25,14 @@ _NUMBER = (int, float)
 # The keys that take one value or a list of them, with the type of one.
 _AXES: dict[str, Any] = {"workload": str, "device": str, "precision": str, "threads": int, "loss": str}
 _SETTINGS = ("window", "stride", "batch_size", "seed", "augment")
-_SINGLE: dict[str, Any] = {"name": str, "rounds": int, "quick": bool, "profile": bool, "max_epochs": int}
+_SINGLE: dict[str, Any] = {
+    "name": str,
+    "rounds": int,
+    "quick": bool,
+    "profile": bool,
+    "max_epochs": int,
+    "framework": str,
+}
 _SINGLE |= {"budget": _NUMBER, "timeout": _NUMBER, "target_loss": _NUMBER, "python": dict, "set": dict}
 _READING: dict[str, Any] = {field.name: str for field in dataclasses.fields(Source)[1:]}
 _READING |= {"data": (str, list), "na": list, "header": bool, "skip_rows": int}
@@ -57,7 +64,7 @@ def read_suite(path: Path, absolute_paths: bool = False) -> list[Case]:
                 folder = f"{re.sub(r'[^A-Za-z0-9_]+', '-', label).strip('-')[:80]}-{digest[:8]}"
                 cases.setdefault(digest, Case(label, folder, request))
     if problems:
-        raise InputError(f"Nothing was run, since {path} has mistakes. " + " ".join(problems))
+        raise InputError(f"Nothing was run, since {path} has mistakes:\n  " + "\n  ".join(problems))
     return list(cases.values())
 
 

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from harness.data.limits import CHUNK_FRAMES
 from harness.data.source import Source, as_source
 from harness.data.store import blocks, map_rows, write_rows
-from harness.errors import InputError, unknown_name
+from harness.errors import InputError
 from harness.files import (
     PathLike,
     check_output_folder,
@@ -28,11 +29,11 @@ from harness.results.records import FORMAT
 from harness.training.checkpoint import LAST_FILE, Checkpoint, load_checkpoint
 from harness.training.codebook import codec_figures
 from harness.workers.launcher import LOG_FILE, Launcher
-from harness.workloads.arms import FRAMEWORKS
+from harness.workloads.arms import FRAMEWORKS, check_framework
 from harness.workloads.series import complete_series
 
 INDICES_FILE, DECODED_FILE = "indices.npz", "decoded.csv"
-CHUNK_FRAMES = 1000
+_ACTIVITIES = {"encode": "Encoding", "decode": "Decoding"}
 
 
 def encode(
@@ -48,7 +49,8 @@ def encode(
 ) -> dict[str, Any]:
     """Turn each series into one index for each frame: `twinbench encode`. Returns what its `--json` prints."""
     model, framework = _codec(checkpoint, framework, chunk)
-    launcher, scaling, source = Launcher(threads=1, python=python or {}), model.preprocessing.scaling, as_source(data)
+    coder = _Coder(model, framework, Launcher(threads=1, python=python or {}), progress)
+    scaling, source = model.preprocessing.scaling, as_source(data)
     check_output_folder(out, [INDICES_FILE], overwrite)
     assert scaling is not None and source is not None
     store = complete_series(source, model.preprocessing)
@@ -56,7 +58,7 @@ def encode(
     with scratch_folder() as scratch:
         write_rows(scratch / "values", map(scaling.apply, blocks(store.values)))
         arguments = {"channels": len(store.columns), "frames": chunk}
-        totals = _run("encode", model, framework, launcher, folder, scratch, store.offsets, arguments, progress)
+        totals = coder.run("encode", folder, scratch, store.offsets, arguments)
         indices = np.load(scratch / "indices.npy").astype(np.min_scalar_type(model.settings.codebook_size - 1))
     archive = io.BytesIO()
     np.savez_compressed(
@@ -86,13 +88,13 @@ def decode(
 ) -> dict[str, Any]:
     """Rebuild the series, in their own units, from indices alone: `twinbench decode`. Returns its JSON."""
     model, framework = _codec(checkpoint, framework, chunk)
-    launcher = Launcher(threads=1, python=python or {})
+    coder = _Coder(model, framework, Launcher(threads=1, python=python or {}), progress)
     check_output_folder(out, [DECODED_FILE], overwrite)
     codes, offsets = _read_indices(Path(indices, INDICES_FILE) if Path(indices).is_dir() else Path(indices), model)
     folder = make_output_folder(out, "decode")
     with scratch_folder() as scratch:
         np.save(scratch / "indices.npy", codes)
-        _run("decode", model, framework, launcher, folder, scratch, offsets, {"frames": chunk}, progress)
+        coder.run("decode", folder, scratch, offsets, {"frames": chunk})
         _write_table(folder / DECODED_FILE, map_rows(scratch / "values", model.settings.channels), offsets, model)
     summary = {
         "framework": framework,
@@ -110,39 +112,31 @@ def _codec(path: PathLike, framework: str | None, chunk: int) -> tuple[Checkpoin
             f"{path} holds no FRAE with a codebook. Train one with 'twinbench train frae --set codebook_size=64', "
             "or add that setting when you --resume a FRAE."
         )
-    if framework not in (None, *FRAMEWORKS):
-        raise unknown_name("framework", str(framework), FRAMEWORKS)
+    check_framework(framework)
     if chunk < 1:
         raise InputError("--chunk must be at least 1 frame.")
     return checkpoint, framework or checkpoint.framework
 
 
-def _run(
-    task: str,
-    model: Checkpoint,
-    framework: str,
-    launcher: Launcher,
-    folder: Path,
-    scratch: Path,
-    offsets: np.ndarray,
-    arguments: dict[str, Any],
-    progress: Progress,
-) -> Any:
-    model.save(scratch / LAST_FILE)
-    np.save(scratch / "offsets.npy", offsets)
-    arguments = {**arguments, "checkpoint": str(scratch), "folder": str(scratch)}
-    activity = f"{task[:-1].capitalize()}ing with {FRAMEWORKS[framework]}"
-    progress(activity, None)
-    return (
-        dataclasses.replace(launcher, log=folder / LOG_FILE)
-        .call(
-            framework,
+@dataclasses.dataclass(frozen=True)
+class _Coder:
+    model: Checkpoint
+    framework: str
+    launcher: Launcher
+    progress: Progress
+
+    def run(self, task: str, folder: Path, scratch: Path, offsets: np.ndarray, arguments: dict[str, Any]) -> Any:
+        self.model.save(scratch / LAST_FILE)
+        np.save(scratch / "offsets.npy", offsets)
+        activity = f"{_ACTIVITIES[task]} with {FRAMEWORKS[self.framework]}"
+        self.progress(activity, None)
+        reply = dataclasses.replace(self.launcher, log=folder / LOG_FILE).call(
+            self.framework,
             f"harness.training.coding:{task}",
-            arguments,
-            listener=lambda event: progress(activity, event["share"]),
+            {**arguments, "checkpoint": str(scratch), "folder": str(scratch)},
+            listener=lambda event: self.progress(activity, event["share"]),
         )
-        .answer
-    )
+        return reply.answer
 
 
 def _read_indices(path: Path, model: Checkpoint) -> tuple[np.ndarray, np.ndarray]:

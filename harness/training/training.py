@@ -19,7 +19,7 @@ from harness.workers.launcher import LOG_FILE, Launcher
 from harness.workers.process import WorkerFailure
 from harness.workloads import find_workload
 from harness.workloads.arms import Arm, choose_arms
-from harness.workloads.description import ModelWorkload
+from harness.workloads.description import ModelWorkload, Subject
 from harness.workloads.job import Job
 
 HISTORY_FILE, PICTURE_FILE = "history.json", "training.png"
@@ -94,7 +94,7 @@ def _workload(name: str | None, earlier: Checkpoint | None) -> ModelWorkload:
     return workload
 
 
-def _arm(workload: ModelWorkload, name: str) -> Arm:
+def _arm(workload: Subject, name: str) -> Arm:
     arm, *others = choose_arms(workload, name)
     if others or arm.lacking(workload):
         raise InputError(arm.lacking(workload) or "Training takes one arm. To run several, use 'twinbench compare'.")
@@ -180,7 +180,7 @@ def _report(stages: _Stages, job: Job, epochs_before: int, status: str) -> dict[
     last = load_checkpoint(folder)
     best = load_checkpoint(folder / BEST_FILE) if (folder / BEST_FILE).exists() else last
     ran = last.run.history[epochs_before:]
-    trivial = job.model.trivial_loss(job.settings, job.examples) if len(job.examples.validation) else None
+    trivial = last.workload.trivial_loss(job.settings, job.examples) if len(job.examples.validation) else None
     report: dict[str, Any] = {
         "format": FORMAT,
         "kind": "train",

@@ -1,20 +1,23 @@
 """A user's `FILE.py:FACTORY`: checked in the parent, and run only inside a worker."""
 
 import ast
+import functools
 import importlib.util
+import inspect
+import itertools
 import linecache
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.errors import InputError, TwinbenchError, listed, unknown_name
-from harness.workers.serving import first_line
-from harness.workloads.arms import FRAMEWORKS
+from harness.errors import InputError, TwinbenchError, listed
+from harness.workers.serving import first_line, show_bystanders
+from harness.workloads.arms import check_framework
 
 _PACKAGES = {
     "tf": {"tensorflow", "keras", "tf_keras", "models_tf"},
@@ -46,29 +49,29 @@ class Factory:
     def __str__(self) -> str:
         return f"{self.file}:{self.function}"
 
-    def framework(self, chosen: str | None = None) -> str:
-        """From the imports of the function itself, else of its file, else of the files beside it that those name."""
-        if chosen is not None:
-            if chosen not in FRAMEWORKS:
-                raise unknown_name("framework", chosen, FRAMEWORKS)
-            return chosen
+    def frameworks(self) -> list[str]:
+        """From the imports in the function and those that it calls, else of its file, else of the files beside it that those name."""
         tree = _parsed(self.file)
-        own = [node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == self.function]
+        own = _reached(tree, self.function)
         beside = [self.file.with_name(f"{name}.py") for name in _imported([tree])]
-        for scope in (own, [tree], (_parsed(path) for path in beside if path.is_file())):
-            imported = _imported(scope)
-            found = [name for name, packages in _PACKAGES.items() if packages & imported]
-            if len(found) == 1:
-                return found[0]
-            if found:
-                break
-        raise InputError(
-            f"{self.file} imports {'both' if found else 'neither'} of TensorFlow and torch. "
-            "Say which it needs with --framework tf or --framework torch."
-        )
+        for imported in map(_imported, (own, [tree], (_parsed(path) for path in beside if path.is_file()))):
+            if found := [name for name, packages in _PACKAGES.items() if packages & imported]:
+                return found
+        return []
+
+    def framework(self, chosen: str | None = None) -> str:
+        check_framework(chosen)
+        found = [chosen] if chosen else self.frameworks()
+        if len(found) != 1:
+            raise InputError(
+                f"{self.file} imports {'both TensorFlow and' if found else 'neither TensorFlow nor'} torch. "
+                "Say which it needs with --framework tf or --framework torch."
+            )
+        return found[0]
 
     def call(self) -> Any:
         """Inside a worker. Its folder is importable, as when the file is run as a script."""
+        show_bystanders()
         path = self.file.resolve()
         sys.path.insert(0, str(path.parent))
         name = path.stem if path.stem not in sys.modules and path.stem.isidentifier() else "twinbench_user_file"
@@ -109,6 +112,31 @@ class Factory:
         own = [frame for frame in frames if self.owns(frame.filename)]
         return self.line(own[-1].filename, own[-1].lineno) if own else None
 
+    def here(self) -> str:
+        """The user's line that is running now, or else the factory's."""
+        frames = (
+            traceback.FrameSummary(frame.f_code.co_filename, line, "", lookup_line=False)
+            for frame, line in traceback.walk_stack(None)
+        )
+        own = next((frame for frame in frames if self.owns(frame.filename)), None)
+        return self.line(own.filename, own.lineno or 0) if own else self.definition()
+
+    def place_of(self, function: Any) -> str:
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        return (
+            self.line(code.co_filename, code.co_firstlineno)
+            if code and self.owns(code.co_filename)
+            else self.definition()
+        )
+
+    @functools.cache  # noqa: B019  (a process has one or two factories)
+    def definition(self) -> str:
+        """The place of the function's last `return`, or of its start."""
+        own = [node for node in _parsed(self.file).body if getattr(node, "name", None) == self.function]
+        returns = [node.lineno for each in own for node in getattr(each, "body", ()) if isinstance(node, ast.Return)]
+        return self.line(str(self.file), (returns or [node.lineno for node in own] or [1])[-1])
+
+    @functools.cache  # noqa: B019
     def owns(self, filename: str) -> bool:
         path, library = Path(filename).resolve(), Path(__file__).resolve().parents[1]
         if path == self.file.resolve():
@@ -142,8 +170,38 @@ def _parsed(path: Path) -> ast.Module:
         raise InputError(f"{path}{place} is not valid Python: {getattr(error, 'msg', error)}.") from None
 
 
+def _reached(tree: ast.Module, function: str) -> list[ast.AST]:
+    defined = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    reached: list[ast.AST] = [defined.pop(function)] if function in defined else []
+    for scope in reached:
+        names = {node.id for node in ast.walk(scope) if isinstance(node, ast.Name)}
+        reached += [defined.pop(name) for name in names & defined.keys()]
+    return reached
+
+
 def _imported(scopes: Any) -> set[str]:
     nodes = [node for scope in scopes for node in ast.walk(scope)]
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
     return {name.partition(".")[0] for name in names}
+
+
+def model_and_example(factory: Factory, returned: Any, kind: type, title: str) -> tuple[Any, Any]:
+    if not (isinstance(returned, tuple | list) and len(returned) == 2 and isinstance(returned[0], kind)):
+        raise wrong_result(factory, returned, f"(model, example_inputs), where the model is a {title}")
+    return returned[0], returned[1]
+
+
+def wrong_result(factory: Factory, returned: Any, wanted: str) -> InputError:
+    found = type(returned).__name__
+    if isinstance(returned, tuple | list):
+        found = f"({listed((type(item).__name__ for item in returned), 4)})"
+    return InputError(f"{factory} returned {found} (at {factory.definition()}). It must return {wanted}.")
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    taken: list[str] = []
+    for name in names:
+        numbered = (f"{name}_{number}" for number in itertools.count(1))
+        taken.append(next(option for option in itertools.chain([name], numbered) if option not in taken))
+    return taken

@@ -11,7 +11,7 @@ from typing import Any
 from harness.errors import InputError, unknown_name
 from harness.machine import usable_cores
 from harness.workers.process import Worker
-from harness.workloads.arms import FRAMEWORKS, package_folder
+from harness.workloads.arms import FRAMEWORKS, check_framework, package_folder
 from harness.workloads.precision import PRECISIONS
 
 DEVICES = ("cpu", "cuda")
@@ -48,8 +48,7 @@ class Launcher:
         if self.timeout is not None and not self.timeout > 0:
             raise InputError("--timeout must be more than 0 seconds.")
         for framework, interpreter in self.python.items():
-            if framework not in FRAMEWORKS:
-                raise unknown_name("framework in --python", framework, FRAMEWORKS)
+            check_framework(framework, "framework in --python")
             if not shutil.which(os.path.expanduser(interpreter)):
                 raise InputError(
                     f"--python {framework}={interpreter} is not a program. Name an environment's bin/python."

@@ -14,6 +14,7 @@ from harness.workloads.contract import Backend
 Emit = Callable[[dict[str, Any]], None]
 
 _PACKAGES = {"tf": "tensorflow", "torch": "torch"}
+_BYSTANDERS = ("matplotlib", "pandas", "pyarrow", "scipy", "sklearn")
 _OUT_OF_MEMORY = ("memoryerror", "resourceexhausted", "out of memory", "can't allocate memory", "bad_alloc")
 
 
@@ -54,8 +55,15 @@ def _hide_bystanders(framework: str | None) -> None:
     Keras imports those if they are installed, which would count against TensorFlow's start-up and memory.
     """
     others = [package for name, package in _PACKAGES.items() if name != framework]
-    for package in (*others, "matplotlib", "pandas", "pyarrow", "scipy", "sklearn"):
+    for package in (*others, *_BYSTANDERS):
         sys.modules.setdefault(package, cast(Any, None))
+
+
+def show_bystanders() -> None:
+    """A user's file may need them."""
+    for package in _BYSTANDERS:
+        if sys.modules.get(package, True) is None:
+            del sys.modules[package]
 
 
 def _import_backend(framework: str) -> Backend:

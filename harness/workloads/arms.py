@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.errors import InputError, unknown_name
-from harness.workloads.description import Workload
+from harness.workloads.description import Subject
 
 FRAMEWORKS = {"tf": "TensorFlow", "torch": "PyTorch"}
 # An arm may change these for itself. Only another pipeline leaves the work of a step the same.
@@ -35,11 +35,16 @@ class Arm:
     def name(self) -> str:
         return f"{self.framework}:{self.mode}"
 
-    def lacking(self, workload: Workload) -> str | None:
+    def lacking(self, workload: Subject) -> str | None:
         """Why the workload does not have this arm."""
         if self.only and workload.name not in self.only:
             return f"Only {', '.join(self.only)} has this mode: {self.summary}."
         return None
+
+
+def check_framework(name: str | None, option: str = "framework") -> None:
+    if name is not None and name not in FRAMEWORKS:
+        raise unknown_name(option, name, FRAMEWORKS)
 
 
 def package_folder(framework: str) -> Path:
@@ -58,7 +63,7 @@ def offered_arms(family: str) -> dict[str, Arm]:
     return arms
 
 
-def choose_arms(workload: Workload, wanted: str | Sequence[str] | None, device: str = "cpu") -> list[Arm]:
+def choose_arms(workload: Subject, wanted: str | Sequence[str] | None, device: str = "cpu") -> list[Arm]:
     """Arms from names such as `tf:xla` or `torch:eager@batch_size=256`. A repeated one gets `#2` in its id."""
     offered = offered_arms(workload.family)
     if wanted is None:

@@ -49,6 +49,8 @@ class Twin:
     """A pass restructured for this mode, which takes the place of calling the model."""
     flags: dict[str, Any] = field(default_factory=dict)
     """The compiler options that this pass sets."""
+    slots: "Callable[[], dict[str, Slot]] | None" = None
+    """For a model whose layers do not give its weights their neutral names. Call it once the model is on its device."""
 
 
 class Runner(Protocol):

@@ -26,15 +26,14 @@ class InputSpec(NamedTuple):
     dtype: str = "float32"
 
 
-class Workload(ABC):
-    """Its twins and its reference are the modules called `module` in `models_*` and in `reference/`."""
+class Subject(ABC):
+    """What can be compared. Its twins and its reference are the modules called `module` in `models_*` and in `reference/`."""
 
     name: ClassVar[str]
     summary: ClassVar[str]
     family: ClassVar[str]
     """The table of each framework's `modes.toml` that lists its arms."""
     defaults: ClassVar[Settings]
-    takes_labels: ClassVar[bool] = False
     caveat: ClassVar[str] = ""
     """What every verdict on it must add."""
 
@@ -46,6 +45,16 @@ class Workload(ABC):
         return {"name": self.name, **dataclasses.asdict(settings)}
 
     @abstractmethod
+    def step_values(self, settings: Any) -> int:
+        """A lower bound on how many numbers one step holds at once."""
+
+
+class Workload(Subject):
+    """One of ours, which reads files or makes its own data."""
+
+    takes_labels: ClassVar[bool] = False
+
+    @abstractmethod
     def examples(self, settings: Any, source: Source | None, known: Preprocessing | None = None) -> Examples:
         """Read the files, or make synthetic data. `known` is reused instead of being fitted again."""
 
@@ -54,15 +63,11 @@ class Workload(ABC):
         return settings
 
     @abstractmethod
-    def step_values(self, settings: Any) -> int:
-        """A lower bound on how many numbers one step holds at once."""
-
-    @abstractmethod
     def synthetic_values(self, settings: Any) -> int:
         """How many numbers the synthetic data holds."""
 
 
-class ModelWorkload(Workload):
+class Trainable(Subject):
     """A model trained with Adam."""
 
     family = "training"
@@ -91,6 +96,22 @@ class ModelWorkload(Workload):
         """The small part of a batch that is followed layer by layer, to say where two models part."""
         return x[:2]
 
+    def trained_shapes(self, settings: Any) -> dict[str, tuple[int, ...]]:
+        """The weights that Adam updates."""
+        return {name: shape for name, shape in self.shapes(settings).items() if is_trained(name)}
+
+    def parameter_count(self, settings: Any) -> int:
+        return sum(map(math.prod, self.trained_shapes(settings).values()))
+
+    def multiply_adds(self, settings: Any) -> int:
+        """Those in the products of one example's forward pass. Unless overridden, each kernel meets each row once."""
+        kernels = (shape for name, shape in self.shapes(settings).items() if name.endswith("kernel"))
+        return int(settings.window * sum(map(math.prod, kernels)))
+
+
+class ModelWorkload(Workload, Trainable):
+    """One of our models, which can also be trained to a checkpoint and ported."""
+
     @abstractmethod
     def trivial_loss(self, settings: Any, examples: Examples) -> float:
         """The validation loss of the best prediction that ignores the input."""
@@ -109,18 +130,6 @@ class ModelWorkload(Workload):
     @abstractmethod
     def quality(self, settings: Any, outputs: np.ndarray, batch: Batch) -> tuple[str, float]:
         """The name and value of the figure by which users judge this model's outputs."""
-
-    def trained_shapes(self, settings: Any) -> dict[str, tuple[int, ...]]:
-        """The weights that Adam updates."""
-        return {name: shape for name, shape in self.shapes(settings).items() if is_trained(name)}
-
-    def parameter_count(self, settings: Any) -> int:
-        return sum(map(math.prod, self.trained_shapes(settings).values()))
-
-    def multiply_adds(self, settings: Any) -> int:
-        """Those in the products of one example's forward pass. Unless overridden, each kernel meets each row once."""
-        kernels = (shape for name, shape in self.shapes(settings).items() if name.endswith("kernel"))
-        return int(settings.window * sum(map(math.prod, kernels)))
 
 
 def dense_shapes(layer: str, inputs: int, outputs: int) -> dict[str, tuple[int, ...]]:

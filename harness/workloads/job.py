@@ -11,14 +11,15 @@ from harness.data.examples import Examples
 from harness.data.plan import Plan
 from harness.data.windows import Windows
 from harness.workloads import find_workload
-from harness.workloads.description import ModelWorkload, Workload
+from harness.workloads.description import Subject, Trainable
+from harness.workloads.user_model import USER_MODEL
 
 PARITY_STEPS = 10
 
 
 @dataclass(frozen=True)
 class Job:
-    workload: Workload
+    workload: Subject
     settings: Any
     folder: Path
     """Where `Examples.save` put the data."""
@@ -36,7 +37,7 @@ class Job:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Job":
-        workload = find_workload(fields["workload"])
+        workload = USER_MODEL if fields["workload"] == USER_MODEL.name else find_workload(fields["workload"])
         return cls(
             workload, workload.defaults.changed(fields["settings"]), Path(fields["folder"]), fields["shared_draws"]
         )
@@ -45,8 +46,8 @@ class Job:
         return dataclasses.replace(self, settings=self.settings.changed(changes))
 
     @property
-    def model(self) -> ModelWorkload:
-        assert isinstance(self.workload, ModelWorkload)
+    def model(self) -> Trainable:
+        assert isinstance(self.workload, Trainable)
         return self.workload
 
     @cached_property
@@ -62,11 +63,6 @@ class Job:
     def plan(self) -> Plan:
         plan: Plan = self.settings.plan(len(self.windows))
         return plan
-
-    @property
-    def step_examples(self) -> float:
-        """The mean number of examples in a step."""
-        return float(self.plan.epoch_examples / self.plan.steps * self.settings.batch_size / self.plan.batch_size)
 
     @cached_property
     def augmentation(self) -> Augmentation | None:

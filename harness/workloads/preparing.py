@@ -8,7 +8,7 @@ from harness.data.examples import Preprocessing
 from harness.data.source import Source
 from harness.errors import InputError, TooLarge
 from harness.machine import available_memory_bytes, readable_bytes
-from harness.workloads.description import ModelWorkload, Workload
+from harness.workloads.description import Subject, Trainable, Workload
 from harness.workloads.job import Job
 
 
@@ -43,12 +43,12 @@ def prepare_job(
     return job
 
 
-def check_memory(workload: Workload, settings: Any, synthetic: bool) -> None:
+def check_memory(workload: Subject, settings: Any, synthetic: bool) -> None:
     """Refuse sizes whose lower bound already exceeds the free memory."""
     needs = {"one step": 8 * workload.step_values(settings)}
-    if isinstance(workload, ModelWorkload):
+    if isinstance(workload, Trainable):
         needs["the weights and Adam's state"] = 32 * workload.parameter_count(settings)
-    if synthetic:
+    if synthetic and isinstance(workload, Workload):
         needs["the synthetic data"] = 4 * workload.synthetic_values(settings)
     free = available_memory_bytes()
     if sum(needs.values()) > free:

@@ -120,7 +120,7 @@ def biased_moving_variance(patch):
 
 
 def torch_gate_order(patch):
-    patch.setattr("models_torch.neutral._update_gate_first", np.transpose)
+    patch.setattr("models_torch.neutral.update_gate_first", np.transpose)
 
 
 def keras_norm_epsilon(patch):

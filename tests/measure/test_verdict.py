@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from harness.measure.statistics import interval, steadied_medians, t_quantile
 from harness.measure.stopwatch import Stopwatch
 from harness.measure.verdict import decide, verdicts
 from harness.results.records import ArmResult, Sample
+from harness.results.statistics import interval, steadied_medians, t_quantile
 
 
 def arm(name, times, role="stock", start=1.0, **fields):

@@ -1,44 +1,16 @@
 """Every model in every format. The port's own tasks run in long-lived processes, which saves most of the time."""
 
-import json
-
 import pytest
 
 import harness
-from harness.workers.launcher import Launcher, Reply
-from harness.workers.process import WorkerFailure
-from harness.workers.serving import Context
-from tests.frameworks import backend, call_in
+from tests.pooled import use_pools
 from tests.porting.checkpoints import checkpoint
-
-
-def run_task(framework, task, arguments, fault):
-    from harness.porting import tasks
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tasks, "_LATENCY_S", 0)
-        if framework == "tf":  # it would unload the twins from this shared process
-            patch.setattr("models_tf.porting._use_only_the_layers_beside", lambda path: None)
-        if fault:
-            fault(patch, framework, task)
-        context = Context(framework, framework and backend(framework), lambda event: None, dict)
-        try:
-            return getattr(tasks, task)(context, **arguments)
-        except (RuntimeError, ValueError) as error:
-            return {"raised": str(error)}
 
 
 @pytest.fixture
 def port(tmp_path, monkeypatch):
     def run(fault=None, **options):
-        def call(self, framework, task, arguments, cache=None, listener=None):
-            arguments = (framework, task.partition(":")[2], json.loads(json.dumps(arguments)), fault)
-            answer = call_in(framework, run_task, *arguments) if framework else run_task(*arguments)
-            if isinstance(answer, dict) and "raised" in answer:
-                raise WorkerFailure("failed", answer["raised"])
-            return Reply(answer, {})
-
-        monkeypatch.setattr(Launcher, "call", call)
+        use_pools(monkeypatch, fault)
         return harness.port(options.pop("source", tmp_path), **{"out": tmp_path / "out", "overwrite": True, **options})
 
     return run

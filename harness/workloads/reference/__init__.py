@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.data.windows import Batch
 from harness.workloads.contract import LayerInputs
-from harness.workloads.description import Tensors, Workload
+from harness.workloads.description import Subject, Tensors
 
 TIE_MARGIN = 1e-5
 """A choice this close, relative to the values' scale, may fall either way in float32."""
@@ -35,7 +35,7 @@ class Reference(Protocol):
         """With `training`, also the gradients; with `trace`, also each layer's input."""
 
 
-def reference_for(workload: Workload) -> Reference:
+def reference_for(workload: Subject) -> Reference:
     return cast(Reference, importlib.import_module(f"{__name__}.{workload.module}"))
 
 

@@ -1,0 +1,127 @@
+"""Keras models with a problem that `twinbench doctor` finds, each beside its mended version.
+
+twinbench doctor examples/keras_models.py:unrolled_loop
+"""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+Returned = tuple[keras.Model, tuple[np.ndarray]]
+
+
+def series(batch: int, frames: int) -> tuple[np.ndarray]:
+    return (np.random.default_rng(0).standard_normal((batch, frames, 8), np.float32),)
+
+
+class Feedback(keras.Model):
+    """Codes each frame from itself and the last output. This is the mended form: one graph loop, with its state a tensor."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = keras.Sequential([layers.Dense(20, "tanh"), layers.Dense(20, "tanh"), layers.Dense(6, "swish")])
+        self.decoder = keras.Sequential([layers.Dense(20, "tanh"), layers.Dense(20, "tanh"), layers.Dense(8)])
+        self.encoder.build((None, 16))
+        self.decoder.build((None, 14))
+        self.built = True
+
+    def step(self, state: tf.Tensor, frame: tf.Tensor) -> tf.Tensor:
+        return self.decoder(tf.concat([self.encoder(tf.concat([frame, state], -1)), state], -1))
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(tf.scan(self.step, tf.transpose(x, [1, 0, 2]), tf.zeros_like(x[:, 0])), [1, 0, 2])
+
+
+class PythonLoop(Feedback):
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        outputs = [tf.zeros_like(x[:, 0])]
+        for frame in tf.unstack(x, axis=1):
+            outputs.append(self.step(outputs[-1], frame))
+        return tf.stack(outputs[1:], 1)
+
+
+def unrolled_loop() -> Returned:
+    """The first epoch takes many minutes to start."""
+    return PythonLoop(), series(256, 3000)
+
+
+def unrolled_loop_mended() -> Returned:
+    return Feedback(), series(256, 3000)
+
+
+def superlinear_step() -> Returned:
+    """XLA makes a step of this loop quadratic in the length."""
+    model = Feedback()
+    model.compile("adam", "mse", jit_compile=True)
+    return model, series(256, 3000)
+
+
+superlinear_step_mended = unrolled_loop_mended
+
+
+class StateInVariable(Feedback):
+    def __init__(self) -> None:
+        super().__init__()
+        self.state = tf.Variable(tf.zeros([4, 8]), trainable=False)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        def step(_: tf.Tensor, frame: tf.Tensor) -> tf.Tensor:
+            output = self.step(self.state.read_value(), frame)
+            self.state.assign(output)
+            return output
+
+        return tf.transpose(tf.scan(step, tf.transpose(x, [1, 0, 2])), [1, 0, 2])
+
+
+def no_gradient() -> Returned:
+    """It trains, but never learns what to remember."""
+    return StateInVariable(), series(4, 100)
+
+
+no_gradient_mended = unrolled_loop_mended
+
+
+class Noisy(keras.Model):
+    def __init__(self, frozen: bool) -> None:
+        super().__init__()
+        self.frozen, self.dense, self.seeds = frozen, layers.Dense(8), keras.random.SeedGenerator(0)
+
+    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if training:
+            x *= np.random.uniform(0.8, 1.2) if self.frozen else keras.random.uniform((), 0.8, 1.2, seed=self.seeds)
+        return self.dense(x)
+
+
+def frozen_random() -> Returned:
+    """Every step scales its batch by the same factor."""
+    return Noisy(frozen=True), series(4, 100)
+
+
+def frozen_random_mended() -> Returned:
+    return Noisy(frozen=False), series(4, 100)
+
+
+class WarmingUp(keras.Model):
+    def __init__(self, as_tensor: bool) -> None:
+        super().__init__()
+        self.as_tensor, self.calls, self.dense = as_tensor, 0, layers.Dense(8)
+        self.scaled = tf.function(self.scale, reduce_retracing=True)
+
+    def scale(self, x: tf.Tensor, calls: Any) -> tf.Tensor:
+        return x * tf.minimum(1.0, calls / 10)
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        self.calls += 1
+        return self.dense(self.scaled(x, tf.constant(float(self.calls)) if self.as_tensor else float(self.calls)))
+
+
+def retracing() -> Returned:
+    """Each new Python number makes a new graph."""
+    return WarmingUp(as_tensor=False), series(4, 100)
+
+
+def retracing_mended() -> Returned:
+    return WarmingUp(as_tensor=True), series(4, 100)

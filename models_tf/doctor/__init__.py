@@ -1,0 +1,1 @@
+"""The doctor's experiments in TensorFlow."""

@@ -1,0 +1,147 @@
+"""How some layers are called while a model is converted, so that TFLite runs them, and runs them fast.
+
+Their own loops need Flex ops once the batch is dynamic, and a fused LSTM would keep its state between calls.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import layers
+from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
+
+from models_tf.frae_model import Frae
+from models_tf.user.loop import Loop
+
+# An iteration of a TFLite loop costs more than a small step does. Where the length is fixed, a short recurrent layer
+# is unrolled, and any other loop takes several frames in each iteration.
+_UNROLLED_FRAMES, _FRAMES_IN_AN_ITERATION = 64, 25
+
+Tensors = list[tf.Tensor]
+Step = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
+"""From frames and carried values to the next carried values and results."""
+
+
+@contextlib.contextmanager
+def builtin_calls(model: keras.Model) -> Iterator[None]:
+    replaced: list[tuple[Any, str, Callable[..., Any]]] = []
+    for layer in model._flatten_layers():
+        if isinstance(layer, layers.RNN):
+            replaced.append((layer, "call", _recurrent))
+        elif isinstance(layer, Loop):
+            replaced.append((layer, "call", _loop))
+        elif isinstance(layer, Frae) and not layer.unroll:
+            replaced.append((layer, "call", _feedback))
+        elif isinstance(layer, layers.Embedding):
+            replaced.append((layer, "call", _embedding))
+        elif isinstance(layer, layers.Conv1D | layers.Conv2D | layers.Conv3D) and layer.groups > 1:
+            replaced.append((layer, "convolution_op", _grouped))
+    for layer, method, function in replaced:
+        setattr(layer, method, partial(function, layer))
+    try:
+        yield
+    finally:
+        for layer, method, _ in replaced:
+            vars(layer).pop(method, None)
+
+
+def _embedding(layer: layers.Embedding, inputs: tf.Tensor) -> tf.Tensor:
+    """Without Keras's three ops for negative indices."""
+    return tf.gather(layer.embeddings.value.read_value(), tf.cast(inputs, tf.int32))
+
+
+def _grouped(layer: Any, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
+    """Keras would call XLA."""
+    pieces = zip(tf.split(inputs, layer.groups, -1), tf.split(kernel, layer.groups, -1), strict=True)
+    options = {"strides": layer.strides, "padding": layer.padding.upper(), "dilations": layer.dilation_rate}
+    return tf.concat([tf.nn.convolution(*pair, **options) for pair in pieces], -1)
+
+
+def _recurrent(layer: layers.RNN, sequences: tf.Tensor, initial_state: Any = None, **_: Any) -> Any:
+    """The input's share of every frame is one product before the loop."""
+    cell, x = layer.cell, tf.transpose(sequences, [1, 0, 2])
+    is_gru = isinstance(cell, layers.GRUCell)
+    bias, recurrent_bias = tf.unstack(cell.bias) if is_gru and cell.use_bias else (cell.bias, None)
+    projected = _affine(tf.reverse(x, [0]) if layer.go_backwards else x, cell.kernel, bias)
+
+    def step(frames: Tensors, states: Tensors) -> tuple[Tensors, Tensors]:
+        fed = _affine(states[0], cell.recurrent_kernel, recurrent_bias)
+        if is_gru:
+            gated = 2 * cell.units
+            update, reset = tf.split(tf.sigmoid(frames[0][:, :gated] + fed[:, :gated]), 2, 1)
+            new = tf.tanh(frames[0][:, gated:] + reset * fed[:, gated:])
+            states = [new + update * (states[0] - new)]
+        elif isinstance(cell, layers.LSTMCell):
+            admit, forget, new, emit = tf.split(frames[0] + fed, 4, 1)
+            memory = tf.sigmoid(forget) * states[1] + tf.sigmoid(admit) * tf.tanh(new)
+            states = [tf.sigmoid(emit) * tf.tanh(memory), memory]
+        else:
+            states = [cell.activation(frames[0] + fed)]
+        return states, states[: layer.return_sequences]
+
+    zeros = [tf.zeros([tf.shape(x)[1], cell.units]) for _ in tf.nest.flatten(cell.state_size)]
+    first = zeros if initial_state is None else tf.nest.flatten(initial_state)
+    short = (x.shape[0] or _UNROLLED_FRAMES + 1) <= _UNROLLED_FRAMES
+    states, outputs = (_unrolled if short else _scan)(step, [projected], first)
+    output = tf.transpose(outputs[0], [1, 0, 2]) if layer.return_sequences else states[0]
+    return (output, *states) if layer.return_state else output
+
+
+def _affine(x: tf.Tensor, kernel: Any, bias: Any) -> tf.Tensor:
+    product = tf.matmul(x, tf.convert_to_tensor(kernel))
+    return product if bias is None else product + tf.convert_to_tensor(bias)
+
+
+def _feedback(model: Frae, x: tf.Tensor, **_: Any) -> tf.Tensor:
+    def step(frames: Tensors, states: Tensors) -> tuple[Tensors, Tensors]:
+        result = model.step(frames[0], states[0])
+        return [result["state"]], [result["output"]]
+
+    _, (outputs,) = _scan(step, [tf.transpose(x, [1, 0, 2])], [model.initial_state(tf.shape(x)[0])])
+    return tf.transpose(outputs, [1, 0, 2])
+
+
+def _loop(layer: Loop, inputs: Tensors, **_: Any) -> Tensors:
+    sequences, first, shared = layer.split(inputs)
+    last, results = _scan(lambda frames, carried: layer.advance([*frames, *carried, *shared], False), sequences, first)
+    return [*last, *results]
+
+
+def _unrolled(step: Step, sequences: Tensors, carried: Tensors) -> tuple[Tensors, Tensors]:
+    steps = []
+    for frames in zip(*map(tf.unstack, sequences), strict=True):
+        carried, results = step(list(frames), carried)
+        steps.append(results)
+    return carried, [tf.stack(results) for results in zip(*steps, strict=True)]
+
+
+def _scan(step: Step, sequences: Tensors, first: Tensors) -> tuple[Tensors, Tensors]:
+    """Time is the first axis. Results are written into tensors made beforehand: a TensorArray is quadratic in TFLite."""
+    fixed, length = sequences[0].shape[0], tf.shape(sequences[0])[0]
+    sizes = range(1, min(_FRAMES_IN_AN_ITERATION, fixed // 2) + 1) if fixed else ()
+    together = max((size for size in sizes if not fixed % size), default=1)
+
+    def body(time: tf.Tensor, carried: Tensors, stacks: Tensors) -> tuple[Any, ...]:
+        if together == 1:
+            after, results = step([tf.gather(each, time) for each in sequences], carried)
+            results = [result[None] for result in results]
+        else:
+            after, results = _unrolled(
+                step, [tf.gather(each, time + tf.range(together)) for each in sequences], carried
+            )
+        pairs = zip(stacks, results, strict=True)
+        written = [
+            dynamic_update_slice(stack, rows, tf.stack([time, *[0] * (stack.shape.rank - 1)])) for stack, rows in pairs
+        ]
+        after, written = tf.nest.map_structure(
+            lambda new, old: tf.ensure_shape(new, old.shape), (after, written), (carried, stacks)
+        )
+        return time + together, after, written
+
+    examples = step([each[0] for each in sequences], first)[1]  # only for their shapes
+    empty = [tf.zeros([length, *tf.unstack(tf.shape(example))], example.dtype) for example in examples]
+    _, last, stacks = tf.while_loop(lambda time, *_: time < length, body, (0, first, empty))
+    return last, stacks

@@ -1,0 +1,60 @@
+"""twinbench's own models and pipelines as factories, and files that misbehave."""
+
+import importlib
+import time
+
+import numpy as np
+
+from harness import Augmentation, Plan, Windows
+from harness.data.store import equal_series
+
+SERIES = (np.random.default_rng(0).standard_normal((8, 40, 8), np.float32),)
+INPUTS = {
+    "frae": SERIES,
+    "lstm_ae": SERIES,
+    "landmarks": (np.random.default_rng(0).random((2, 64, 162), np.float32),),
+    "siamese": (np.random.default_rng(0).integers(5000, size=(2, 32, 2), dtype=np.int32),),
+}
+BUILDERS = {
+    "tf": {"frae": "Frae", "lstm_ae": "lstm_autoencoder", "landmarks": "sign_recogniser", "siamese": "siamese_model"},
+    "torch": {"frae": "Frae", "lstm_ae": "LstmAutoencoder", "landmarks": "SignRecogniser", "siamese": "Siamese"},
+}
+
+
+def model(framework, name):
+    return lambda: (getattr(importlib.import_module(f"models_{framework}"), BUILDERS[framework][name])(), INPUTS[name])
+
+
+def pipeline(framework, function, **options):
+    def factory():
+        twins, store = importlib.import_module(f"models_{framework}"), equal_series(SERIES[0], list("abcdefgh"))
+        windows, augmenter = Windows.over(store, 5, 1), twins.Augmenter(Augmentation(["noise"], store.columns))
+        return getattr(twins, function)(windows, Plan(len(windows), 16), epochs=2, augmenter=augmenter, **options)
+
+    return factory
+
+
+globals().update({f"{framework}_{name}": model(framework, name) for framework in BUILDERS for name in INPUTS})
+tf_pipeline, torch_pipeline = pipeline("tf", "window_dataset"), pipeline("torch", "window_loader", workers=2)
+
+
+def raises():
+    return {}["missing"]
+
+
+def hangs():
+    time.sleep(600)
+
+
+def returns_a_number():
+    return 3
+
+
+def fails_when_run():
+    import torch
+
+    class Narrow(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x[..., :3])
+
+    return Narrow(8, 8), SERIES

@@ -1,0 +1,160 @@
+"""The fused kernel, the CUDA graph as far as a CPU can show it, and the lower precisions."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.errors import Unavailable
+from harness.workloads import find_workload
+from harness.workloads.frae import ACTIVATIONS
+from harness.workloads.reference import frae as reference
+from harness.workloads.reference import in_precision
+from tests.frameworks import backend, inside
+from tests.gate import assert_parity, check, tiny_job
+from tests.measure.test_parity import wrong_activation
+
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+
+
+def odd_settings(seed, largest):
+    draw = np.random.default_rng(seed)
+    hidden = draw.integers(1, 34, draw.integers(4)).tolist()
+    sizes = {name: int(draw.integers(1, high)) for name, high in (("channels", 10), ("latent", 8), ("history", 4))}
+    shape = {"batch_size": int(draw.integers(1, largest)), "window": int(draw.integers(1, largest))}
+    kinds = {
+        "activations": draw.choice(ACTIVATIONS, len(hidden) or 1).tolist(),
+        "latent_activation": draw.choice(ACTIVATIONS),
+    }
+    switches = {"codebook_size": draw.choice([0, 1, 37]), "feedback_gradient": draw.random() < 0.8}
+    return find_workload("frae").defaults.changed(
+        {"hidden": hidden, "seed": seed, **sizes, **shape, **kinds, **switches}
+    )
+
+
+def assert_fused_is_the_reference(settings, kernels):
+    import torch
+
+    from models_torch import Frae, neutral
+    from models_torch.fused import FusedPass, lean_squared_error
+
+    x = find_workload("frae").fresh_input(settings, settings.batch_size, np.random.default_rng(0))
+    weights, model = find_workload("frae").initial_weights(settings, {"x": x}), Frae(**settings.model_arguments())
+    expected = reference.run(settings, in_precision(weights, np.float64), {"x": x.astype(np.float64)}, True)
+    neutral.write(slots := neutral.slots(model), weights)
+    given = torch.tensor(x, requires_grad=True)
+    outputs = FusedPass(model, kernels)(given)
+    lean_squared_error(outputs, {"x": given.detach()}).backward()
+    (d_x,) = torch.autograd.grad((model(given) - given.detach()).square().mean(), given)
+    found = {name: slots[name].read(slots[name].variable.grad.numpy()) for name in expected.gradients}
+    pairs = [
+        (outputs.detach(), expected.outputs),
+        (given.grad, d_x.numpy()),
+        *((found[name], each) for name, each in expected.gradients.items()),
+    ]
+    for ours, exact in pairs:
+        np.testing.assert_allclose(ours, exact, rtol=0, atol=2e-5 * np.abs(exact).max(), err_msg=str(settings))
+
+
+@inside("torch")
+def test_the_numba_kernels_compute_the_reference_on_odd_shapes(framework):
+    for seed in range(40):
+        assert_fused_is_the_reference(odd_settings(seed, 40), "cpu")
+
+
+def in_own_process(code, **environment):
+    root = Path(__file__).parents[2]
+    subprocess.run(
+        [sys.executable, "-c", f"from {__name__} import *\n{code}"], cwd=root, env=os.environ | environment, check=True
+    )
+
+
+@needs_triton
+def test_the_triton_kernels_compute_the_reference_in_its_interpreter():
+    in_own_process(
+        "for seed in range(8): assert_fused_is_the_reference(odd_settings(seed, 5), 'cuda')", TRITON_INTERPRET="1"
+    )
+
+
+def compile_for_hopper():
+    """The interpreter accepts code that the compiler does not. Compiling needs no GPU."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from models_torch import Frae
+    from models_torch.fused import cuda, cuda_kernels
+    from models_torch.fused.network import Network
+
+    sizes = cuda.constants(network := Network.of(Frae(3, (5, 9), ("elu", "relu"), history=2)))
+    options = {"num_warps": sizes.pop("num_warps")}
+    for kernel, fixed in (
+        (cuda_kernels.forward, sizes | {"CODES": 40}),
+        (cuda_kernels.backward, sizes | {"FEEDBACK": True}),
+    ):
+        kinds = {
+            "length": "i32",
+            **dict.fromkeys(["kernels", "biases"], ("*fp32",) * len(network.outputs)),
+            **dict.fromkeys(fixed, "constexpr"),
+        }
+        source = triton.compiler.ASTSource(kernel, {name: kinds.get(name, "*fp32") for name in kernel.arg_names}, fixed)
+        assert triton.compile(source, GPUTarget("cuda", 90, 32), options).asm["cubin"]
+
+
+@needs_triton
+def test_the_triton_kernels_compile():
+    in_own_process("compile_for_hopper()")
+
+
+@inside("torch")
+def test_a_layer_beyond_the_stated_width_is_unavailable(framework, tmp_path):
+    with pytest.raises(Unavailable, match="up to 256 values on cpu, and this model has 257"):
+        backend("torch").trainer(tiny_job(tmp_path, hidden=257), "fused").run(lambda loss: False)
+
+
+def replayed_on_the_cpu(patch):
+    def capture(step, undo):
+        step()
+        undo()
+        return step
+
+    patch.setattr("models_torch.capturing.capture", capture)
+    patch.setattr("models_torch.backend.check_mode", lambda mode: None)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("frae", {"window": 53, "history": 2, "augment": "all", "last_batch": "keep", "batch_size": 10}),
+        ("landmarks", {}),
+    ],
+)
+def test_all_of_the_cuda_graph_arm_but_the_capture_passes_parity(tmp_path, name, changes):
+    (outcome,) = check(tiny_job(tmp_path, name, **changes), "torch:cudagraph", fault=replayed_on_the_cpu)
+    assert outcome.passed, outcome.message
+
+
+@pytest.mark.parametrize(
+    ("name", "arms"),
+    [
+        ("frae", ("tf:graph", "tf:xla")),
+        ("lstm-ae", ("tf:fit",)),
+        ("landmarks", ("tf:graph",)),
+        ("siamese", ("tf:graph",)),
+    ],
+)
+def test_bf16_is_really_used_and_stays_within_its_limit(tmp_path, name, arms):
+    for outcome in check(tiny_job(tmp_path, name), *arms, "torch:eager", precision="bf16"):
+        assert outcome.passed, outcome.message
+        assert outcome.errors["optimiser"] < 1e-4 < outcome.errors["outputs"]
+
+
+def test_the_limit_for_bf16_still_catches_a_fault(tmp_path):
+    assert not check(tiny_job(tmp_path), "torch:eager", fault=wrong_activation, precision="bf16")[0].passed
+
+
+def test_the_fused_arm_passes_parity(tmp_path):
+    assert_parity(tiny_job(tmp_path, codebook_size=9, train_encoder=False, batch_size=17), "torch:fused")

@@ -1,0 +1,146 @@
+"""Porting and comparing a user's own torch model."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import harness
+from harness.porting.runtimes import open_tflite
+from tests.frameworks import call_in
+from tests.pooled import use_pools
+
+MODELS = Path(__file__).with_name("user_models.py")
+
+
+def test_a_long_loop_stays_a_loop_and_its_keras_model_trains_without_twinbench(twinbench):
+    ran = twinbench(f"port {MODELS}:long_loop --out out")
+    assert ran.status == 0 and "stayed a loop" in ran.out and Path("out/model.tflite").stat().st_size < 100_000
+    exec(json.loads(Path("out/port.json").read_text())["python"], {})
+    code = """
+import sys; sys.modules.update(dict.fromkeys(["torch", "scipy", "harness", "models_tf"]))
+import keras, numpy as np, model
+loaded, x = keras.saving.load_model("model.keras"), np.ones((3, 1000, 4), "f")
+loaded.compile(keras.optimizers.Adam(0.05), "mse")
+losses = loaded.fit(x, x, epochs=3, verbose=0).history["loss"]
+assert losses[-1] < losses[0] and len(loaded.trainable_weights) == 2
+"""
+    subprocess.run([sys.executable, "-c", code], cwd="out", check=True)
+
+
+@pytest.mark.parametrize(
+    ("factory", "dynamic", "loops"),
+    [
+        ("assigning_loop", "batch,time", 1),
+        ("cell_loops", "time", 2),
+        ("fixed_count_loop", (), 1),
+        ("counting_loop", (), 0),
+        ("deceptive_loop", (), 0),
+    ],
+)
+def test_loops_are_rolled_where_that_is_right_and_else_the_port_says_so(pooled, factory, dynamic, loops):
+    report = harness.port(f"{MODELS}:{factory}", dynamic=dynamic, to="tflite" if loops else "keras", out="out")
+    assert report["passed"], report["files"]
+    assert report["loops"] == loops and any("was unrolled" in note for note in report["notes"]) == (not loops)
+
+
+def keras_facts(path):
+    import keras
+    import tensorflow as tf
+
+    model = keras.saving.load_model(path)
+    with tf.GradientTape() as tape:
+        loss = sum(
+            tf.reduce_sum(y**2) for y in model([tf.random.normal([3, 4, 20]), *[tf.ones([1, 3, 5])] * 2], training=True)
+        )
+    return {
+        "layers": {layer.name: {"class": type(layer).__name__, **layer.get_config()} for layer in model.layers},
+        "modules": {type(each).__module__.partition(".")[0] for each in model.operations},
+        "transposes": sum(type(each).__name__ == "Transpose" for each in model.operations),
+        "trained": sum(int(np.prod(each.shape)) for each in model.trainable_weights),
+        "without_gradient": sum(each is None for each in tape.gradient(loss, model.trainable_weights)),
+    }
+
+
+def test_the_keras_model_is_a_real_one(pooled, tmp_path):
+    report = harness.port(f"{MODELS}:tagger", to="keras,tflite,onnx,torch", out="out")
+    assert report["passed"] and not Path("out/model.py").exists()
+    assert (list(report["inputs"]), list(report["outputs"])) == (["signal", "state_0", "state_1"], ["logits", "state"])
+    facts = call_in("tf", keras_facts, tmp_path / "out/model.keras")
+    layers = facts["layers"]
+    assert (facts["modules"], facts["transposes"], facts["without_gradient"]) == ({"keras"}, 1, 0)
+    assert facts["trained"] == report["parameters"] - 4 * 5  # Keras's LSTM has one bias
+    assert (layers["features_0"]["class"], layers["memory"]["class"], layers["offset"]["trainable"]) == (
+        "Conv1D",
+        "LSTM",
+        True,
+    )
+    assert (layers["features_1"]["momentum"], layers["features_3"]["rate"], layers["attention"]["dropout"]) == (
+        0.7,
+        0.25,
+        0.125,
+    )
+
+
+def test_quantising_calibrates_on_the_users_arrays(pooled):
+    draw = np.random.default_rng(0).standard_normal
+    np.savez("data.npz", signal=draw((40, 4, 20)), state_0=draw((1, 40, 5)), state_1=draw((1, 40, 5)))
+    (file,) = harness.port(f"{MODELS}:tagger", to="tflite", quantize="int8", data="data.npz", out="out")["files"]
+    assert file["passed"] and file["error"] < 1e-5 < file["quantised"]["rms_error"] < 0.2
+    assert open_tflite(Path("out/model.tflite"))(
+        **{
+            name: x[:1] if name == "signal" else x[:, :1]
+            for name, x in ((key, np.float32(x)) for key, x in np.load("data.npz").items())
+        }
+    )["logits"].shape == (1, 4, 3)
+
+
+def keras_pads_its_own_way(patch, framework, task):
+    if task == "write_files":
+        from models_tf.user.ops import convolution
+
+        honest = convolution.padded
+        patch.setattr(
+            convolution, "padded", lambda x, sides: honest(x, {axis: (0, sum(each)) for axis, each in sides.items()})
+        )
+
+
+def test_a_wrong_port_names_its_layer_and_writes_nothing(twinbench, monkeypatch):
+    use_pools(monkeypatch, keras_pads_its_own_way)
+    ran = twinbench(f"port {MODELS}:tagger --to keras --out out")
+    assert (
+        ran.status == 1 and "first layer that differs is features.0" in ran.err and not list(Path("out").glob("model*"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (":unsupported", ["fft", "lgamma in the model itself", "magnitudes = torch.fft.rfft", "return magnitudes +"]),
+        (":branching", ["torch.export", "if x.sum() > 0"]),
+        (":always_dropping", ["training=self.training"]),
+        (":only_a_model", ["returned Tagger", "return Tagger()"]),
+        (":taggr", ["no function 'taggr'", "tagger"]),
+        ("", ["FILE.py:FUNCTION"]),
+        (":counting_loop --dynamic time", ["cannot be rolled", "(time + 1)"]),
+        (":tagger --dynamic depth", ["INPUT:AXIS", "signal"]),
+        (":tagger --weights nowhere.pt", ["No such file"]),
+        (":tagger --quantize int8", ["--data"]),
+    ],
+)
+def test_what_cannot_be_ported_is_explained(twinbench, pooled, arguments, words):
+    ran = twinbench(f"port {MODELS}{arguments}")
+    assert ran.status == 2 and all(word in ran.err for word in words), ran.err
+
+
+def test_a_users_model_is_compared_with_its_generated_twin(twinbench):
+    ran = twinbench(
+        f"compare {MODELS}:tagger --arms tf:graph,torch:eager --loss cross-entropy --batch-size 6 --quick --out out"
+    )
+    result = json.loads(Path("out/result.json").read_text())
+    assert ran.status == 0 and result["parity"]["checked"] == ["tf:graph", "torch:eager"], ran.out + ran.err
+    assert "Keras twin was generated" in result["verdicts"]["stock"]["summary"] in ran.out
+    assert result["arms"][0]["parameters"] == result["arms"][1]["parameters"]
