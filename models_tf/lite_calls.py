@@ -25,6 +25,14 @@ Step = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
 """From frames and carried values to the next carried values and results."""
 
 
+# Keras writes these with ops that TFLite lacks. `nonzero` is only used along one axis.
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "Argmax": lambda op, x: tf.argmax(x, op.axis, tf.int32),
+    "Argmin": lambda op, x: tf.argmin(x, op.axis, tf.int32),
+    "Nonzero": lambda op, x: (tf.cast(tf.reshape(tf.where(x), [-1]), tf.int32),),
+}
+
+
 @contextlib.contextmanager
 def builtin_calls(model: keras.Model) -> Iterator[None]:
     replaced: list[tuple[Any, str, Callable[..., Any]]] = []
@@ -37,8 +45,11 @@ def builtin_calls(model: keras.Model) -> Iterator[None]:
             replaced.append((layer, "call", _feedback))
         elif isinstance(layer, layers.Embedding):
             replaced.append((layer, "call", _embedding))
-        elif isinstance(layer, layers.Conv1D | layers.Conv2D | layers.Conv3D) and layer.groups > 1:
+        elif isinstance(layer, layers.Conv3D) or (isinstance(layer, layers.Conv1D | layers.Conv2D) and layer.groups > 1):
             replaced.append((layer, "convolution_op", _grouped))
+        for each in layer.operations if isinstance(layer, keras.Function) else ():
+            if type(each).__name__ in _OPERATIONS:
+                replaced.append((each, "call", _OPERATIONS[type(each).__name__]))
     for layer, method, function in replaced:
         setattr(layer, method, partial(function, layer))
     try:
@@ -54,10 +65,12 @@ def _embedding(layer: layers.Embedding, inputs: tf.Tensor) -> tf.Tensor:
 
 
 def _grouped(layer: Any, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
-    """Keras would call XLA."""
+    """Keras would call XLA for groups, and dilate three axes with an op that TFLite lacks."""
     pieces = zip(tf.split(inputs, layer.groups, -1), tf.split(kernel, layer.groups, -1), strict=True)
     options = {"strides": layer.strides, "padding": layer.padding.upper(), "dilations": layer.dilation_rate}
-    return tf.concat([tf.nn.convolution(*pair, **options) for pair in pieces], -1)
+    if layer.rank == 3:
+        options |= {key: [1, *options[key], 1] for key in ("strides", "dilations")}
+    return tf.concat([(tf.nn.conv3d if layer.rank == 3 else tf.nn.convolution)(*pair, **options) for pair in pieces], -1)
 
 
 def _recurrent(layer: layers.RNN, sequences: tf.Tensor, initial_state: Any = None, **_: Any) -> Any:
@@ -136,12 +149,11 @@ def _scan(step: Step, sequences: Tensors, first: Tensors) -> tuple[Tensors, Tens
         written = [
             dynamic_update_slice(stack, rows, tf.stack([time, *[0] * (stack.shape.rank - 1)])) for stack, rows in pairs
         ]
-        after, written = tf.nest.map_structure(
-            lambda new, old: tf.ensure_shape(new, old.shape), (after, written), (carried, stacks)
-        )
+        for new, old in zip([*after, *written], [*carried, *stacks], strict=True):
+            new.set_shape(old.shape)
         return time + together, after, written
 
     examples = step([each[0] for each in sequences], first)[1]  # only for their shapes
-    empty = [tf.zeros([length, *tf.unstack(tf.shape(example))], example.dtype) for example in examples]
+    empty = [tf.zeros([length, *keras.ops.shape(example)], example.dtype) for example in examples]
     _, last, stacks = tf.while_loop(lambda time, *_: time < length, body, (0, first, empty))
     return last, stacks

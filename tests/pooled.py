@@ -33,7 +33,7 @@ def run_task(framework, task, arguments, messages, fault):
             known = isinstance(error, TwinbenchError)
             return {
                 "status": "input" if known and error.exit_status == 2 else "failed",
-                "reason": str(error) if known else traceback.format_exc(),
+                "reason": str(error) if known else traceback.format_exc(-3),
             }
 
 

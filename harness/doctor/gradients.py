@@ -57,10 +57,11 @@ def _check_state(examination: Examination, sizes: Sizes, model: Differentiable, 
             (float(np.abs((other[key] - outputs[key]) * each).max()) for key, each in weighting.items()), default=0
         )
 
-    gradient = model.input_gradient(inputs, name, weighting)
-    if gradient is None or not change(after) > 1e-5 + 10 * change(again):
+    # At both inputs, since a maximum passes a gradient only to the frame that wins it.
+    gradient, moved_gradient = (model.input_gradient(each, name, weighting) for each in (inputs, {**inputs, name: moved}))
+    if gradient is None or moved_gradient is None or not change(after) > 1e-5 + 10 * change(again):
         return
-    frames = np.moveaxis(gradient, axis, 0)
+    frames = np.moveaxis(np.abs(gradient) + np.abs(moved_gradient), axis, 0)
     if frames[-1].any() and not frames[-2].any():
         examination.find(
             "no-gradient",

@@ -84,12 +84,14 @@ class Comparison:
         return result
 
     def _check_parity(self, contenders: Sequence[Contender], weights: Tensors, progress: Progress) -> None:
+        """The limit of a lower precision would let a wrong activation pass, so an arm must first pass in float32."""
         gates: dict[str, Gate] = {}
         for place, contender in enumerate(contenders):
-            if contender.running:
-                progress(f"Parity and first step: {contender.arm.id}", place / len(contenders))
-                gate = Gate(parity_job(contender.job), weights, self.launcher.precision, self.reference)
-                contender.check(gates.setdefault(json.dumps(gate.job.to_dict()), gate))
+            for precision in dict.fromkeys(["float32", self.launcher.precision]):
+                if contender.running:
+                    progress(f"Parity and first step: {contender.arm.id}", place / len(contenders))
+                    gate = Gate(parity_job(contender.job), weights, precision, self.reference)
+                    contender.check(gates.setdefault(json.dumps([precision, gate.job.to_dict()]), gate))
 
     def _measure(self, contenders: Sequence[Contender], result: Result, progress: Progress) -> None:
         started = time.monotonic()
@@ -137,7 +139,7 @@ def _conclude(result: Result, contenders: Sequence[Contender], job: Job) -> None
             stage: max(outcome.errors[stage] for outcome in checked) for stage in (checked[0].errors if checked else ())
         },
         checked=[row.id for row in result.arms if row.parity],
-        adjustments=_adjustments(job),
+        adjustments=_adjustments(job) + ["Each arm passed in float32 first."] * (result.settings["precision"] != "float32"),
     )
     result.verdicts = verdicts(result.arms, job.workload.caveat)
     result.environment = describe_environment({each.arm.framework: each.found for each in contenders if each.found})

@@ -1,6 +1,8 @@
 """One arm on its way through a comparison: its processes, and the row that they add up to."""
 
 import contextlib
+import dataclasses
+import functools
 import re
 import shutil
 import statistics
@@ -45,17 +47,18 @@ class Contender:
 
     def check(self, gate: Gate) -> None:
         with self.failure_as_row():
-            self.row.parity = gate.check(self._observe)
+            self.row.parity = gate.check(functools.partial(self._observe, gate.precision))
             if not self.row.parity.passed:
                 self.stop("mismatch", self.row.parity.message or "")
 
-    def _observe(self, job: Job) -> Observation:
+    def _observe(self, precision: str, job: Job) -> Observation:
         out = self.weights.with_name("observed.safetensors")
-        timed_job = job.to_dict() == self.job.to_dict()
+        timed_job = job.to_dict() == self.job.to_dict() and precision == self.launcher.precision
         # Another job, such as one without dropout, must not warm the cache of the timed one.
         cache = self.cache if timed_job else self.cache.with_name(f"{self.cache.name}p")
         arguments = {**self.arguments(job), "out": str(out)}
-        reply = self.launcher.call(self.arm.framework, "harness.measure.observing:observe", arguments, cache)
+        launcher = dataclasses.replace(self.launcher, precision=precision)
+        reply = launcher.call(self.arm.framework, "harness.measure.observing:observe", arguments, cache)
         self.found, facts = reply.found, reply.answer
         self.row.device, self.row.device_name = self.found["device"], self.found["device_name"]
         self.row.parameters = facts.get("parameters")

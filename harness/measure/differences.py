@@ -7,7 +7,7 @@ import numpy as np
 from harness.workloads.contract import LayerInputs
 
 
-def relative_error(found: np.ndarray | None, expected: np.ndarray, left_out: np.ndarray | None = None) -> float:
+def relative_error(found: np.ndarray | None, expected: np.ndarray, left_out: np.ndarray | None = None, scale: float | None = None) -> float:
     """The largest difference, as a share of the largest expected value. NaN matches NaN and nothing else."""
     if found is None or found.shape != expected.shape:
         return math.inf
@@ -16,7 +16,7 @@ def relative_error(found: np.ndarray | None, expected: np.ndarray, left_out: np.
     if (np.isnan(found) != np.isnan(expected))[kept].any() or not np.isfinite(found[present]).all():
         return math.inf
     difference = float(np.abs(found[present].astype(np.float64) - expected[present]).max(initial=0))
-    scale = float(np.abs(expected[~np.isnan(expected)]).max(initial=0))
+    scale = scale or float(np.abs(expected[~np.isnan(expected)]).max(initial=0))
     return difference / scale if 0 < scale < math.inf else math.inf if difference else 0.0
 
 

@@ -15,6 +15,9 @@ from harness.workloads.reference import Reference, in_precision
 from harness.workloads.reference.adam import adam_step
 from harness.workloads.reference.augment import augmented
 
+# Float32 knows a gradient to about 1e-7 of its tensor's largest, and Adam moves every weight about equally far
+# however small its gradient. Below this share, the direction of that move is therefore partly rounding.
+NOISE_SHARE = 1e-4
 # A whole tensor is rounding noise, such as attention's key bias, when it is this far below the largest gradient.
 ZERO_SHARE = 1e-9
 
@@ -45,7 +48,7 @@ def expect_batches(job: Job) -> Expectation:
 
 @np.errstate(all="ignore")
 def expect_training(
-    job: Job, reference: Reference, initial: Tensors, noise_share: float, dtype: type = np.float64
+    job: Job, reference: Reference, initial: Tensors, dtype: type = np.float64
 ) -> Expectation:
     settings, weights = job.settings, in_precision(initial, dtype)
     first = in_precision(first_batch(job), dtype)
@@ -67,7 +70,7 @@ def expect_training(
             expected.stages["gradients"] = done.gradients
             expected.left_out["gradients"] = {name: np.ones(done.gradients[name].shape, bool) for name in vanishing}
         for name, second in state.second_moment.items():
-            noise = (second < noise_share**2 * second.max()) | (name in vanishing)
+            noise = (second < NOISE_SHARE**2 * second.max()) | (name in vanishing)
             expected.left_out["weights"][name] = noise | expected.left_out["weights"].get(name, False)
     expected.stages["optimiser"] = expect_optimiser(job, dtype)
     expected.stages |= {"weights": state.weights, "losses": {"losses": np.array(losses)}}

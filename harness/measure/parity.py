@@ -15,7 +15,7 @@ from harness.measure.observing import first_batch
 from harness.results.records import ArmParity
 from harness.workloads.description import Tensors, Trainable
 from harness.workloads.job import PARITY_STEPS, Job
-from harness.workloads.precision import PRECISIONS
+from harness.workloads.precision import TOLERANCES
 from harness.workloads.reference import Reference, reference_for
 
 AUGMENTED_TOLERANCE = 1e-6
@@ -67,18 +67,14 @@ class Gate:
         self.job, self.weights, self.precision, self.reference = job, weights, precision, reference
         self.trains = isinstance(job.workload, Trainable)
         self.tolerance = (
-            PRECISIONS[precision].tolerance if self.trains else AUGMENTED_TOLERANCE if job.augmentation else 0.0
+            TOLERANCES[precision] if self.trains else AUGMENTED_TOLERANCE if job.augmentation else 0.0
         )
 
     def _limit(self, stage: str) -> float:
-        return PRECISIONS["float32"].tolerance if stage == "optimiser" else self.tolerance
+        return TOLERANCES["float32"] if stage == "optimiser" else self.tolerance
 
     def _expect_training(self, dtype: type) -> Expectation:
-        reference, noise_share = (
-            self.reference or reference_for(self.job.workload),
-            PRECISIONS[self.precision].noise_share,
-        )
-        return expect_training(self.job, reference, self.weights, noise_share, dtype)
+        return expect_training(self.job, self.reference or reference_for(self.job.workload), self.weights, dtype)
 
     def check(self, observer: Observer) -> ArmParity:
         """A difference is excused only if the case is ill-conditioned, and only by a pass on a smaller one."""
@@ -133,7 +129,7 @@ class Gate:
             name = next((name for name in tensors if errors[name] > self._limit(stage)), None)
             if outcome.passed and name is not None:
                 size = (
-                    f"by {errors[name]:.2g} of its largest value"
+                    f"by {errors[name]:.2g} of {'its' if self.precision == 'float32' else 'the'} largest value"
                     if errors[name] < np.inf
                     else "in shape, or in where it is finite"
                 )
@@ -162,7 +158,10 @@ class Gate:
 
     def _errors(self, stage: str, found: Tensors) -> dict[str, float]:
         masks, expected = self.expected.left_out.get(stage, {}), self.expected.stages[stage]
-        return {name: relative_error(found.get(name), value, masks.get(name)) for name, value in expected.items()}
+        # In a lower precision, rounding in the large tensors swamps the small ones, so all share one scale.
+        shared = self.precision != "float32" and stage in ("gradients", "weights")
+        scale = max(float(np.abs(value).max()) for value in expected.values()) if shared else None
+        return {name: relative_error(found.get(name), value, masks.get(name), scale) for name, value in expected.items()}
 
     def _wrong_count(self, observed: Observation) -> str | None:
         if not self.trains:

@@ -112,14 +112,13 @@ class Factory:
         own = [frame for frame in frames if self.owns(frame.filename)]
         return self.line(own[-1].filename, own[-1].lineno) if own else None
 
+    def running(self) -> str | None:
+        """The user's line that is running now."""
+        own = next(((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None) if self.owns(frame.f_code.co_filename)), None)
+        return self.line(*own) if own else None
+
     def here(self) -> str:
-        """The user's line that is running now, or else the factory's."""
-        frames = (
-            traceback.FrameSummary(frame.f_code.co_filename, line, "", lookup_line=False)
-            for frame, line in traceback.walk_stack(None)
-        )
-        own = next((frame for frame in frames if self.owns(frame.filename)), None)
-        return self.line(own.filename, own.lineno or 0) if own else self.definition()
+        return self.running() or self.definition()
 
     def place_of(self, function: Any) -> str:
         code = getattr(inspect.unwrap(function), "__code__", None)
@@ -144,6 +143,7 @@ class Factory:
         foreign = "site-packages" in path.parts or path.is_relative_to(library) or path.is_relative_to(sys.base_prefix)
         return path.is_relative_to(self.file.resolve().parent) and path.is_file() and not foreign
 
+    @functools.cache  # noqa: B019
     def line(self, filename: str, number: int) -> str:
         path = Path(filename).resolve()
         beside = self.file.resolve().parent

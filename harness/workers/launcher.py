@@ -12,7 +12,7 @@ from harness.errors import InputError, unknown_name
 from harness.machine import usable_cores
 from harness.workers.process import Worker
 from harness.workloads.arms import FRAMEWORKS, check_framework, package_folder
-from harness.workloads.precision import PRECISIONS
+from harness.workloads.precision import TOLERANCES
 
 DEVICES = ("cpu", "cuda")
 LOG_FILE = "workers.log"
@@ -39,8 +39,8 @@ class Launcher:
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
             raise unknown_name("device", self.device, DEVICES)
-        if self.precision not in PRECISIONS:
-            raise unknown_name("precision", self.precision, PRECISIONS)
+        if self.precision not in TOLERANCES:
+            raise unknown_name("precision", self.precision, TOLERANCES)
         if self.precision == "tf32" and self.device != "cuda":
             raise InputError("TF32 exists only on NVIDIA GPUs. Pass --device cuda, or leave out --precision tf32.")
         if self.threads is not None and not 1 <= self.threads <= 1024:

@@ -14,7 +14,7 @@ from keras import layers, ops
 
 from harness.porting.user.graph import Dim, Graph, Node, Ref, Spec, map_refs
 from harness.workers.serving import first_line
-from models_tf.user.counting import count_to
+from models_tf.user.counting import count_to, element_count, zero_from
 from models_tf.user.values import Order, Tensor, Unsupported, Weight, kind_of, leading, merged
 from models_tf.user.variables import Tied, Variables
 
@@ -160,8 +160,7 @@ class Builder:
 
     @functools.cached_property
     def _zero(self) -> Any:
-        """In a functional model, everything must come from an input."""
-        return ops.multiply(ops.size(self.inputs[0]), 0)
+        return zero_from(self.inputs[0])
 
     def _held(self, name: str, value: Weight | np.ndarray) -> Tensor:
         """A bare variable would silently become a constant. The one row of an embedding stays trainable."""
@@ -197,7 +196,7 @@ class Builder:
         return (
             x.shape[axis]
             if x.shape[axis] is not None
-            else ops.size(x.keras[tuple(slice(None) if held == axis else slice(1) for held in x.order)])
+            else element_count(x.keras[tuple(slice(None) if held == axis else slice(1) for held in x.order)])
         )
 
     def knows(self, dim: Dim) -> bool:

@@ -3,15 +3,29 @@
 import math
 from typing import Any
 
+import numpy as np
 from keras import KerasTensor, ops
 
 from models_tf.user.values import Unsupported
 
 
+def element_count(x: KerasTensor) -> KerasTensor:
+    """`ops.size` gives None while a model is being built, if an axis is free."""
+    return ops.sum(ops.ones_like(x, "int32"))
+
+
+def zero_from(x: KerasTensor) -> KerasTensor:
+    """In a functional model, everything must come from an input."""
+    return ops.sum(ops.zeros_like(x[(slice(1),) * len(x.shape)] if x.shape else x, "int32"))
+
+
 def count_to(size: KerasTensor) -> KerasTensor:
     """The length of an axis is counted along that axis. Any other size is cut from a line that is long enough."""
-    counted = ops.cumsum(_ones_for(size), 0) - 1
-    return counted if _made_by(size)[0] == "Size" else ops.cast(ops.nonzero(ops.less(counted, size))[0], "int32")
+    ones = _ones_for(size)
+    if isinstance(ones, int):
+        ones = ops.cast(size, "int32") * 0 + np.ones(ones, np.int32)
+    counted = ops.cumsum(ones, 0) - 1
+    return counted if _made_by(size)[0] == "Sum" else ops.cast(ops.nonzero(ops.less(counted, size))[0], "int32")
 
 
 def _made_by(x: KerasTensor) -> tuple[str, list[Any]]:
@@ -24,8 +38,8 @@ def _ones_for(size: Any) -> Any:
     if not isinstance(size, KerasTensor):
         return math.ceil(abs(float(size))) if not isinstance(size, str) else 0
     kind, operands = _made_by(size)
-    if kind == "Size":
-        return ops.reshape(ops.ones_like(operands[0], "int32"), [-1])
+    if kind == "Sum" and (summed := _made_by(operands[0])[0]) in ("OnesLike", "ZerosLike"):
+        return ops.reshape(operands[0], [-1]) if summed == "OnesLike" else 0
     if kind == "InputLayer" or size.shape:
         raise Unsupported("a size that depends on the data")
     parts = [_ones_for(operand) for operand in operands]
@@ -33,6 +47,8 @@ def _ones_for(size: Any) -> Any:
         [part for part in parts if not isinstance(part, int)],
         [part for part in parts if isinstance(part, int)],
     )
+    if not lines:
+        return math.prod(numbers) if kind == "Multiply" else sum(numbers)
     if kind == "Multiply" and len(lines) == 2:
         return ops.reshape(ops.expand_dims(lines[0], 1) * lines[1], [-1])
     if kind == "Multiply":

@@ -6,6 +6,8 @@ from typing import Any
 import keras
 from keras import layers, ops
 
+from models_tf.user.counting import zero_from
+
 
 def ancestors(outputs: Sequence[Any]) -> set[int]:
     """The ids of the Keras tensors that these are computed from, and of themselves."""
@@ -25,7 +27,7 @@ def functional(
     used, outputs = ancestors(outputs), list(outputs)
     for unused in (x for x in inputs if id(x) not in used):
         join = ops.logical_or if outputs[0].dtype == "bool" else ops.add
-        outputs[0] = join(outputs[0], ops.cast(ops.multiply(ops.size(unused), 0), outputs[0].dtype))
+        outputs[0] = join(outputs[0], ops.cast(zero_from(unused), outputs[0].dtype))
     if not output_names:
         return keras.Model(list(inputs), outputs, name=name)
     outputs = [layers.Identity(name=title, dtype="float32")(x) for title, x in zip(output_names, outputs, strict=True)]

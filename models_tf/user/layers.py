@@ -61,7 +61,7 @@ class Inspection:
                 with _unfused(layer, sums):
                     result = call(*args, **named)
                 if own:
-                    steps[:] = [layer.activation.__name__] * bool(sums)
+                    steps[:] = [layer.activation.__name__] if sums else []
                     _record(
                         layer,
                         own,

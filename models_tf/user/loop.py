@@ -10,6 +10,13 @@ import keras
 import tensorflow as tf
 
 
+def _like(new: tf.Tensor, old: tf.Tensor) -> tf.Tensor:
+    """A graph loop's values must keep their type and shape."""
+    new = tf.cast(new, old.dtype)
+    new.set_shape(old.shape)
+    return new
+
+
 @keras.saving.register_keras_serializable("twinbench")
 class Loop(keras.layers.Layer):
     """Takes `sequences` tensors with time first, `carried` first values, and then what every step reads.
@@ -30,7 +37,7 @@ class Loop(keras.layers.Layer):
     def advance(self, inputs: list[tf.Tensor], training: bool | None = None) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         results = keras.tree.flatten(self.step(inputs, training=training))
         pairs = zip(results, self.split(inputs)[1], strict=False)
-        return [tf.ensure_shape(tf.cast(new, old.dtype), old.shape) for new, old in pairs], results[self.carried :]
+        return [_like(new, old) for new, old in pairs], results[self.carried :]
 
     def call(self, inputs: Sequence[tf.Tensor], training: bool | None = None) -> list[tf.Tensor]:
         sequences, first, shared = self.split(inputs)

@@ -121,7 +121,7 @@ def _check_recompiling(examination: Examination, compiled: _Compiled, sizes: Siz
     for (calls, inputs), cure in zip(trials.items(), cures, strict=False):
         counts = compiled.counts(inputs)
         if counts[-1] - counts[1] >= _CALLS - 2:
-            failures = [failure.reason for each in torch._dynamo.utils.guard_failures.values() for failure in each]
+            failures = [str(failure) for each in torch._dynamo.utils.guard_failures.values() for failure in each]
             guard = (
                 f" The last guard that failed: {failures[-1].splitlines()[0].partition(': ')[2][:120]}."
                 if failures

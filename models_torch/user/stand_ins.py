@@ -12,6 +12,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as trees
@@ -69,9 +70,10 @@ class CallLog(TorchFunctionMode):
 class StandIns(TorchFunctionMode):
     """`rates` are those of a `CallLog` in training mode, if that made the same calls."""
 
-    def __init__(self, rates: Sequence[float] = ()) -> None:
+    def __init__(self, rates: Sequence[float], line: Callable[[], str | None]) -> None:
         super().__init__()
-        self.rates = iter(rates)
+        self.rates, self.line = iter(rates), line
+        self.graph: Any = get_proxy_mode().tracer.graph  # type: ignore[union-attr]
         self.zeros: list[Tensor] = []
         self.boolean_masks: list[tuple[Tensor, Tensor]] = []
 
@@ -93,7 +95,15 @@ class StandIns(TorchFunctionMode):
             yield
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        # torch.export's own record of a node's origin leaves out functions that are not called forward.
+        result, line = self._call(func, args, kwargs or {}), self.line()
+        for node in reversed(self.graph.nodes):
+            if "line" in node.meta.get("custom", ()):
+                break
+            node.meta["custom"] = {"line": line}
+        return result
+
+    def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if func in DROPOUTS:
             return _dropout(args[0], next(self.rates, kwargs["p"]), DROPOUTS[func], func is F.dropout1d)
         if func is F.scaled_dot_product_attention:
@@ -107,7 +117,7 @@ class StandIns(TorchFunctionMode):
             return self._recurrent(_RECURRENT[func], *args)
         if func in _TRANSPOSED:
             return _transposed_convolution(func, *args, **kwargs)
-        result = _NORMS.get(func, func)(*args, **kwargs)
+        result = _REWRITTEN.get(func, func)(*args, **kwargs)
         if func in (torch.zeros, Tensor.new_zeros):
             self.zeros.append(result)
         return result
@@ -238,4 +248,14 @@ def _instance_norm(
     return _batch_norm(x, running_mean, running_var, weight, bias, False, momentum, eps)
 
 
-_NORMS: dict[Any, Callable[..., Tensor]] = {F.batch_norm: _batch_norm, F.instance_norm: _instance_norm}
+def _max_pool(
+    input: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False, return_indices: bool = False
+) -> Tensor:
+    """In one dimension, unlike in two, torch fixes the length."""
+    options = {"kernel_size": kernel_size, "stride": stride or kernel_size, "padding": padding, "dilation": dilation}
+    flat = {key: [*([value] if isinstance(value, int) else value), int(key != "padding")] for key, value in options.items()}
+    shape = F.max_pool2d(input[..., None], **flat, ceil_mode=ceil_mode).shape[:-1]
+    return stand_in("max_pool1d", [shape], x=input, **options, ceil_mode=ceil_mode)[0]
+
+
+_REWRITTEN: dict[Any, Callable[..., Tensor]] = {F.batch_norm: _batch_norm, F.instance_norm: _instance_norm, F.max_pool1d: _max_pool, torch.max_pool1d: _max_pool}

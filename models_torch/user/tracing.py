@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, fx, nn
+from torch._decomp import decomposition_table
 from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
@@ -41,7 +42,7 @@ class _Captured(nn.Module):
         self.program, self.rates = program, rates
 
     def forward(self, *inputs: Tensor) -> Any:
-        with StandIns(self.rates).in_place():
+        with StandIns(self.rates, self.program.factory.running).in_place():
             return self.program(*inputs)
 
 
@@ -71,7 +72,8 @@ def trace(program: Program, inputs: Tensors, free: Axes, supported: Collection[s
     exported = torch.export.export(captured, tuple(program.tensors(inputs)), dynamic_shapes=(shapes,), strict=False)
     graph = None if _writes_through_views(exported) else _Translator(program, exported).graph
     if graph is None or _needs_others(graph, supported):
-        table = torch.export.default_decompositions().items()
+        resizing = {op: way for op, way in decomposition_table.items() if "upsample" in str(op)}
+        table = [*torch.export.default_decompositions().items(), *resizing.items()]
         simpler = exported.run_decompositions({op: way for op, way in table if _op_name(op) not in supported})
         graph = _Translator(program, simpler).graph
     return graph
@@ -122,7 +124,8 @@ class _Translator:
         for spec, node in zip(signature.input_specs, exported.graph.find_nodes(op="placeholder"), strict=True):
             name = (spec.target or "").removeprefix("program.model.")
             if spec.kind == InputKind.USER_INPUT:
-                arguments.append(self._add(Node(next(inputs), "input", {}, _specs(node))))
+                least = [_least(size, exported) for size in node.meta["val"].shape]
+                arguments.append(self._add(Node(next(inputs), "input", {"least": least}, _specs(node))))
             else:
                 arguments.append(self._stored(name, own.get(name, stored[str(spec.target)])))
         results = list(zip(signature.output_specs, self._inline(exported.graph_module, arguments, "%"), strict=True))
@@ -205,11 +208,19 @@ class _Translator:
 
     def _source(self, node: fx.Node) -> str:
         """The user's innermost line, or else that of the library that the model comes from."""
+        if line := node.meta.get("custom", {}).get("line"):
+            return str(line)
         factory, found = self.program.factory, _FRAME.findall(node.meta.get("stack_trace") or "")
         frames = [
             traceback.FrameSummary(file, int(line), "") for file, line in found if "models_torch/user" not in file
         ]
         return factory.place(frames) or (factory.line(frames[-1].filename, frames[-1].lineno or 0) if frames else "")
+
+
+def _least(size: Any, exported: ExportedProgram) -> int:
+    """Below this size of a free axis the graph does not hold. torch assumes 2 of every one, without need."""
+    limits = exported.range_constraints.get(size.node.expr) if isinstance(size, torch.SymInt) else None
+    return int(limits.lower) if limits and limits.lower > 2 else 0
 
 
 def _plain(value: Any) -> Any:

@@ -64,7 +64,7 @@ def test_the_broken_example_is_found_and_the_mended_one_is_clean(example):
 def test_our_own_models_and_pipelines_are_clean(framework, name):
     document = harness.diagnose(f"{OWN}:{framework}_{name}", framework=framework)
     skipped = document["subjects"][0]["skipped"]
-    assert not document["findings"] and list(skipped) == ["superlinear-step"] * (name == "siamese"), document
+    assert not document["findings"] and not skipped, document
 
 
 def test_the_siamese_slip_is_the_third_convolution_at_twenty_times_the_cost(twinbench):

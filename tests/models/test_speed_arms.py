@@ -14,9 +14,8 @@ from harness.workloads import find_workload
 from harness.workloads.frae import ACTIVATIONS
 from harness.workloads.reference import frae as reference
 from harness.workloads.reference import in_precision
-from tests.frameworks import backend, inside
+from tests.frameworks import backend, inside, patched_python
 from tests.gate import assert_parity, check, tiny_job
-from tests.measure.test_parity import wrong_activation
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
 
@@ -152,8 +151,10 @@ def test_bf16_is_really_used_and_stays_within_its_limit(tmp_path, name, arms):
         assert outcome.errors["optimiser"] < 1e-4 < outcome.errors["outputs"]
 
 
-def test_the_limit_for_bf16_still_catches_a_fault(tmp_path):
-    assert not check(tiny_job(tmp_path), "torch:eager", fault=wrong_activation, precision="bf16")[0].passed
+def test_bf16_does_not_let_a_small_fault_through(twinbench, tmp_path):
+    python = patched_python(tmp_path, "import torch; torch.nn.functional.silu = torch.relu")
+    ran = twinbench("compare --window 6 --set sequences=80 --arms torch:eager --precision bf16 --python", f"torch={python}")
+    assert ran.status == 1 and "the limit is 0.0001" in ran.out
 
 
 def test_the_fused_arm_passes_parity(tmp_path):

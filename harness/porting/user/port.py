@@ -1,5 +1,6 @@
 """Porting a user's torch model: capture it, build and convert it, and verify each file."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -57,7 +58,8 @@ class UserPort:
                 and not any(file["quantised"] for file in report["files"])
             ):
                 self.progress("Trying again, with no loop rolled and no axis freed unasked", None)
-                report = self._attempt(work, cautious=True)
+                with contextlib.suppress(TwinbenchError):  # then the first report is the better explanation
+                    report = self._attempt(work, cautious=True)
             report.pop("inferred", None)
             if report["loops"] and "keras" in self.formats:
                 self.source.refuse_replacing(folder, [LAYER_FILE])

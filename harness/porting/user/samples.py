@@ -56,19 +56,17 @@ def attempt(run: Run, inputs: Tensors) -> Tensors | None:
 
 
 def find_axes(run: Run, example: Tensors) -> Axes:
-    """`batch` is an axis of the first input along which nothing mixes; `time` is the first other that can change."""
+    """`batch` is an axis of the first input along which nothing mixes, or else axis 0; `time` is the first other that can change."""
     first = next(iter(example.values()))
     axes: Axes = {}
-    movable = []
     for axis in range(min(2, first.ndim)):
         size = 5 if first.shape[axis] == 3 else 3
         if places := _working(run, example, axis, [], [size]):
-            movable.append(places)
-            if _independent(run, resized(example, {"batch": places}, {"batch": size}), places):
-                movable = [places]
+            independent = _independent(run, resized(example, {"batch": places}, {"batch": size}), places)
+            if independent or not axis:
+                axes["batch"] = places
+            if independent:
                 break
-    if movable:
-        axes["batch"] = movable[0]
     taken = axes.get("batch", [])
     for axis, size in enumerate(first.shape):
         sizes = [other for other in (24, 2 * size, size // 2) if other not in (0, size)]

@@ -30,6 +30,11 @@ def _erf(x: Any) -> Any:
     return sign * (1 - series * ops.exp(-x * x))
 
 
+def _floor_divide(x: Any, other: Any) -> Any:
+    exact = all(kind_of(getattr(each, "dtype", type(each))) == "int32" for each in (x, other))
+    return ops.floor_divide(x, other) if exact else ops.floor(ops.divide(x, other))
+
+
 def _trunc(x: Any) -> Any:
     return ops.where(ops.less(x, 0.0), ops.ceil(x), ops.floor(x))
 
@@ -55,8 +60,8 @@ for _name, _function in {"abs": ops.abs, "neg": ops.negative, "sign": ops.sign, 
 _binary(ops.multiply, "mul", "multiply")
 _binary(ops.maximum, "maximum")
 _binary(ops.minimum, "minimum")
-_binary(ops.floor_divide, "floor_divide")
-_binary(ops.mod, "remainder")
+_binary(_floor_divide, "floor_divide")
+_binary(lambda x, other: x - other * _floor_divide(x, other), "remainder")
 _binary(ops.arctan2, "atan2", kind="float32")
 _binary(lambda x, other: x - other * _trunc(ops.divide(x, other)), "fmod", kind="float32")
 _binary(ops.equal, "eq")
@@ -88,7 +93,7 @@ def rsub(b: Builder, x: Any, other: Any, alpha: float = 1) -> Tensor:
 @op("div", "true_divide", raw=_OPERANDS)
 def div(b: Builder, x: Any, other: Any, rounding_mode: str | None = None) -> Tensor:
     if rounding_mode == "floor":
-        return b.combine(ops.floor_divide, x, other)
+        return b.combine(_floor_divide, x, other)
     quotient = b.combine(ops.divide, x, other, kind="float32")
     return quotient.holding(_trunc(quotient.keras)) if rounding_mode else quotient
 

@@ -5,6 +5,7 @@ from typing import Any
 from keras import ops
 
 from models_tf.user.builder import Builder, op
+from models_tf.user.counting import element_count
 from models_tf.user.ops.arithmetic import where
 from models_tf.user.values import Tensor
 
@@ -20,8 +21,8 @@ def size(b: Builder, x: Tensor, dim: int, times: int = 1, over: int = 1, plus: i
 
 
 @op("sym_numel")
-def element_count(b: Builder, x: Tensor) -> Tensor:
-    return Tensor.plain(ops.size(x.keras))
+def numel(b: Builder, x: Tensor) -> Tensor:
+    return Tensor.plain(element_count(x.keras))
 
 
 @op("full", "full_like", "new_full", "fill", "scalar_tensor", raw=_SHAPE_ONLY)

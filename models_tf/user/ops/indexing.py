@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from models_tf.user.builder import Builder, op
+from models_tf.user.counting import element_count
 from models_tf.user.ops.arithmetic import where
 from models_tf.user.ops.shapes import cat, row_numbers
 from models_tf.user.values import Tensor, Unsupported
@@ -150,7 +151,7 @@ def slice_scatter(b: Builder, x: Tensor, src: Tensor, dim: int, start: Any, end:
     length = b.length(x, dim)
     written = slice_(b, b.counting(length), 0, start, end, step).keras
     offsets = b.counting(length).keras - written[0]
-    inside = ops.logical_and(ops.greater_equal(offsets, 0), ops.less(offsets // step, ops.size(written)))
+    inside = ops.logical_and(ops.greater_equal(offsets, 0), ops.less(offsets // step, element_count(written)))
     mask = Tensor(ops.logical_and(inside, ops.equal(ops.mod(offsets, step), 0)), (dim % x.rank,), x.rank)
     return where(b, mask, taken(b, src, dim, Tensor.plain(ops.where(inside, offsets // step, 0))), x)
 

@@ -9,7 +9,7 @@ from typing import Any
 from keras import ops
 
 from models_tf.user.builder import Builder, op
-from models_tf.user.values import Tensor
+from models_tf.user.values import Tensor, Unsupported
 
 
 def _axes(x: Tensor, dim: Any) -> list[int]:
@@ -121,6 +121,6 @@ def topk(b: Builder, x: Tensor, k: int, dim: int, largest: bool, sorted: bool = 
 
 @op("sort")
 def sort(b: Builder, x: Tensor, dim: int, descending: bool, stable: bool | None = None) -> list[Tensor]:
-    x = x.ending(dim)
-    signed = -x.keras if descending else x.keras
-    return [x.holding(-ops.sort(signed) if descending else ops.sort(signed)), x.holding(ops.argsort(signed))]
+    if (length := x.shape[dim]) is None:
+        raise Unsupported("along a free axis")
+    return topk(b, x, length, dim, descending)

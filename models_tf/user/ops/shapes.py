@@ -10,6 +10,7 @@ from keras import layers, ops
 
 from harness.porting.user.graph import Dim
 from models_tf.user.builder import Builder, op
+from models_tf.user.counting import element_count
 from models_tf.user.values import Tensor, Unsupported, leading, merged
 
 
@@ -50,7 +51,7 @@ def reshaped(b: Builder, x: Tensor, shape: Sequence[Dim]) -> Tensor:
     if sum(size is None for size in known) > 1:
         raise Unsupported("several free sizes that no other tensor has")
     rest = functools.reduce(operator.mul, (size for size in known if size is not None), math.prod(tail))  # type: ignore[arg-type]
-    lengths = [ops.size(rows) // rest if size is None else size for size in known]
+    lengths = [element_count(rows) // rest if size is None else size for size in known]
     indices = row_numbers(b, [b.counting(size, axis, len(head)) for axis, size in enumerate(lengths)], lengths)
     return Tensor.plain(ops.take(rows, indices.laid(), 0))
 
