@@ -34,7 +34,11 @@ def convert_both(options: argparse.Namespace, name: str, folder: Path) -> list[P
             command = [options.python, "-B", "-c", _CONVERT, options.models, name, theirs]
             subprocess.run(command, check=True, capture_output=True, timeout=options.timeout)
     except subprocess.SubprocessError as error:
-        return f"not converted within {options.timeout} s" if isinstance(error, subprocess.TimeoutExpired) else "not converted"
+        return (
+            f"not converted within {options.timeout} s"
+            if isinstance(error, subprocess.TimeoutExpired)
+            else "not converted"
+        )
     return [ours, theirs]
 
 
@@ -43,7 +47,9 @@ def opened(path: Path) -> Interpreter:
     interpreter.allocate_tensors()
     for each in interpreter.get_input_details():
         values = np.random.default_rng(0).standard_normal(each["shape"])
-        interpreter.set_tensor(each["index"], (values if each["dtype"] == np.float32 else np.abs(values)).astype(each["dtype"]))
+        interpreter.set_tensor(
+            each["index"], (values if each["dtype"] == np.float32 else np.abs(values)).astype(each["dtype"])
+        )
     interpreter.invoke()
     return interpreter
 
@@ -64,7 +70,7 @@ def main() -> None:
     parser.add_argument("--files", type=Path, help="a folder to keep the converted files in")
     parser.add_argument("--timeout", type=int, default=1200)
     parser.add_argument("--out", type=Path, help="a JSON file for the figures")
-    options, rows = parser.parse_args(), {}
+    options, rows = parser.parse_args(), dict[str, dict[str, object]]()
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.factories:
             files = convert_both(options, name, options.files or Path(scratch))
@@ -76,7 +82,9 @@ def main() -> None:
                 rows[name] = {
                     "ratio": statistics.median(ours / theirs for ours, theirs in turns),
                     "latency_s": dict(zip(("twinbench", "litert_torch"), np.median(turns, 0).tolist(), strict=True)),
-                    "bytes": dict(zip(("twinbench", "litert_torch"), (path.stat().st_size for path in files), strict=True)),
+                    "bytes": dict(
+                        zip(("twinbench", "litert_torch"), (path.stat().st_size for path in files), strict=True)
+                    ),
                 }
             print(name, rows[name], flush=True)
     if options.out:

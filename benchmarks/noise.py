@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from harness import compare
 from harness.files import to_json, write_atomically
 from harness.measure import timing
-from harness.measure.comparison import compare
 from harness.measure.contender import Contender
 from harness.measure.stopwatch import Stopwatch
 from harness.measure.verdict import decide

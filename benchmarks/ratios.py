@@ -31,7 +31,10 @@ def pairs(kind: str, device: str) -> Iterator[tuple[str, Request, Request]]:
             yield name, dataclasses.replace(own, workload=f"{_TWINS}:{name.replace('-', '_')}"), own
     else:
         for arm in ("tf:xla", "torch:compile", "torch:fused", *["torch:cudagraph"] * (device == "cuda")):
-            long, short = (Request(settings={"window": window, "batch_size": 256}, arms=arm, device=device) for window in (3000, 300))
+            long, short = (
+                Request(settings={"window": window, "batch_size": 256}, arms=arm, device=device)
+                for window in (3000, 300)
+            )
             yield arm, long, short
 
 
@@ -42,12 +45,17 @@ def measure(requests: tuple[Request, Request], rounds: int) -> dict[str, object]
             comparison = stack.enter_context(request.prepared())
             job, (arm,) = comparison.job, comparison.arms
             save_file(initial_weights(job), weights := job.folder / "weights.safetensors")
-            contenders.append(Contender(arm, job, comparison.launcher, weights, cache, ArmResult(arm.id, arm.name, arm.role)))
+            contenders.append(
+                Contender(arm, job, comparison.launcher, weights, cache, ArmResult(arm.id, arm.name, arm.role))
+            )
         Schedule(rounds).run(contenders, 0, lambda activity, share: None)
     if failed := [each.row.reason for each in contenders if each.row.reason]:
         return {"reason": failed[0]}
     steps = [[sample.step_s for sample in each.row.samples] for each in contenders]
-    return {"ratio": dataclasses.asdict(interval([first / second for first, second in zip(*steps, strict=True)])), "step_s": steps}
+    return {
+        "ratio": dataclasses.asdict(interval([first / second for first, second in zip(*steps, strict=True)])),
+        "step_s": steps,
+    }
 
 
 def main() -> None:

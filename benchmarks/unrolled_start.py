@@ -23,7 +23,11 @@ def main() -> None:
     parser.add_argument("factory", nargs="?", default="examples/keras_models.py:unrolled_loop")
     factory, started = parser.parse_args().factory, time.monotonic()
     (figures,) = (each["figures"] for each in harness.diagnose(factory)["findings"] if each["check"] == "unrolled-loop")
-    print(f"In {time.monotonic() - started:.0f} s the doctor predicted {figures['predicted_start_s']:.0f} s from {figures['start_s']}", flush=True)
+    print(
+        f"In {time.monotonic() - started:.0f} s the doctor predicted {figures['predicted_start_s']:.0f} s from "
+        f"{figures['start_s']}",
+        flush=True,
+    )
     real = Launcher().call("tf", "benchmarks.unrolled_start:real_start", {"factory": factory}).answer
     print(f"At {figures['length']:,} frames the real start took {real:.0f} s")
 

@@ -18,7 +18,7 @@ def series(batch: int, frames: int) -> tuple[np.ndarray]:
 
 
 class Feedback(keras.Model):
-    """Codes each frame from itself and the last output. This is the mended form: one graph loop, with its state a tensor."""
+    """Codes each frame from itself and the last output. The mended form: a graph loop, with a tensor as state."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -31,6 +31,21 @@ def recurrence() -> Returned:
     return Recurrence(), (torch.randn(64, 1000, 8),)
 
 
+class Tagger(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = nn.Sequential(nn.Conv1d(8, 32, 5, padding=2), nn.BatchNorm1d(32), nn.ReLU(), nn.Dropout(0.1))
+        self.memory, self.head = nn.GRU(32, 32, batch_first=True), nn.Linear(32, 5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.memory(self.features(x.transpose(1, 2)).transpose(1, 2))[0])
+
+
+def tagger() -> Returned:
+    """A healthy model, to port and to compare."""
+    return Tagger(), (torch.randn(1, 50, 8),)
+
+
 class Indexing(Recurrence):
     def forward(self, x: Tensor) -> Tensor:
         frames, states = self.read(x), [x.new_zeros(x.shape[0], self.read.out_features)]

@@ -88,7 +88,16 @@ class Request:
         options = {**vars(self), "python": [f"{name}={path}" for name, path in self.python.items()] or None}
         options |= {"workload": None, "data": None, "settings": None, "arms": self.arms and setting_text(self.arms)}
         changed = {name: value for name, value in options.items() if value != getattr(Request(), name)}
-        reading = {**vars(self.data), "data": self.data.given_paths(), "paths": None} if self.data else {}
+        reading = (
+            {
+                "data": self.data.given_paths(),
+                **vars(self.data),
+                "paths": None,
+                "skip_rows": self.data.skip_rows or None,
+            }
+            if self.data
+            else {}
+        )
         given = {
             **changed,
             **reading,

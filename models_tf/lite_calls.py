@@ -45,7 +45,9 @@ def builtin_calls(model: keras.Model) -> Iterator[None]:
             replaced.append((layer, "call", _feedback))
         elif isinstance(layer, layers.Embedding):
             replaced.append((layer, "call", _embedding))
-        elif isinstance(layer, layers.Conv3D) or (isinstance(layer, layers.Conv1D | layers.Conv2D) and layer.groups > 1):
+        elif isinstance(layer, layers.Conv3D) or (
+            isinstance(layer, layers.Conv1D | layers.Conv2D) and layer.groups > 1
+        ):
             replaced.append((layer, "convolution_op", _grouped))
         for each in layer.operations if isinstance(layer, keras.Function) else ():
             if type(each).__name__ in _OPERATIONS:
@@ -67,10 +69,16 @@ def _embedding(layer: layers.Embedding, inputs: tf.Tensor) -> tf.Tensor:
 def _grouped(layer: Any, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
     """Keras would call XLA for groups, and dilate three axes with an op that TFLite lacks."""
     pieces = zip(tf.split(inputs, layer.groups, -1), tf.split(kernel, layer.groups, -1), strict=True)
-    options = {"strides": layer.strides, "padding": layer.padding.upper(), "dilations": layer.dilation_rate}
+    options: dict[str, Any] = {
+        "strides": layer.strides,
+        "padding": layer.padding.upper(),
+        "dilations": layer.dilation_rate,
+    }
     if layer.rank == 3:
         options |= {key: [1, *options[key], 1] for key in ("strides", "dilations")}
-    return tf.concat([(tf.nn.conv3d if layer.rank == 3 else tf.nn.convolution)(*pair, **options) for pair in pieces], -1)
+    return tf.concat(
+        [(tf.nn.conv3d if layer.rank == 3 else tf.nn.convolution)(*pair, **options) for pair in pieces], -1
+    )
 
 
 def _recurrent(layer: layers.RNN, sequences: tf.Tensor, initial_state: Any = None, **_: Any) -> Any:
@@ -113,7 +121,7 @@ def _feedback(model: Frae, x: tf.Tensor, **_: Any) -> tf.Tensor:
         result = model.step(frames[0], states[0])
         return [result["state"]], [result["output"]]
 
-    _, (outputs,) = _scan(step, [tf.transpose(x, [1, 0, 2])], [model.initial_state(tf.shape(x)[0])])
+    (outputs,) = _scan(step, [tf.transpose(x, [1, 0, 2])], [model.initial_state(tf.shape(x)[0])])[1]
     return tf.transpose(outputs, [1, 0, 2])
 
 
@@ -132,7 +140,7 @@ def _unrolled(step: Step, sequences: Tensors, carried: Tensors) -> tuple[Tensors
 
 
 def _scan(step: Step, sequences: Tensors, first: Tensors) -> tuple[Tensors, Tensors]:
-    """Time is the first axis. Results are written into tensors made beforehand: a TensorArray is quadratic in TFLite."""
+    """Time is the first axis. Results go into tensors made beforehand: a TensorArray is quadratic in TFLite."""
     fixed, length = sequences[0].shape[0], tf.shape(sequences[0])[0]
     sizes = range(1, min(_FRAMES_IN_AN_ITERATION, fixed // 2) + 1) if fixed else ()
     together = max((size for size in sizes if not fixed % size), default=1)

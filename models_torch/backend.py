@@ -48,7 +48,7 @@ def use_precision(precision: str) -> None:
     global _mixed
     _mixed = precision == "bf16"
     # On a CPU without bfloat16 instructions, oneDNN's LSTM fails instead of giving way.
-    torch.backends.mkldnn.enabled = not _mixed or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    torch._C._set_mkldnn_enabled(not _mixed or torch.ops.mkldnn._is_mkldnn_bf16_supported())
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
 
 

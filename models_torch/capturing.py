@@ -73,7 +73,7 @@ class GraphTrainer(LoopTrainer):
         return replay()
 
     def _captured(self, batch: dict[str, Any]) -> tuple[dict[str, Tensor], Callable[[], Tensor]]:
-        inputs = {name: batch[name].clone() for name in ("x", "y") if name in batch}
+        inputs: dict[str, Tensor] = {name: batch[name].clone() for name in ("x", "y") if name in batch}
         moments = [tensor for state in self.optimiser.state.values() for tensor in state.values()]
         saved = [(tensor, tensor.clone()) for tensor in (*self.model.state_dict().values(), *moments)]
         draws = torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None

@@ -49,9 +49,10 @@ class ChunkedPass:
 
         # Calling a chunk's many small kernels from C++ instead of Python. On a GPU that needs the CUDA toolkit.
         self.flags: dict[str, Any] = {"cpp_wrapper": True} if compiled and not torch.cuda.is_initialized() else {}
+        functions: list[Callable[..., Any]] = [chunks.forward, backward]
         self.forward_chunk, self.backward_chunk = (
             torch.compile(function, fullgraph=True, dynamic=False, options=self.flags) if compiled else function
-            for function in (chunks.forward, backward)
+            for function in functions
         )
 
     def __call__(self, x: Tensor) -> Tensor:

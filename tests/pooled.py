@@ -2,20 +2,22 @@
 
 import importlib
 import json
+import os
 import traceback
 
 import pytest
 
-from harness.errors import TwinbenchError
+from harness.errors import InputError, TwinbenchError, Unavailable
 from harness.workers.launcher import Launcher
 from harness.workers.process import WorkerFailure
 from harness.workers.serving import Context
 from tests.frameworks import backend, call_in
 
 
-def run_task(framework, task, arguments, messages, fault):
+def run_task(framework, task, arguments, messages, fault, folder):
     module, _, function = task.partition(":")
     with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
         patch.setattr("harness.porting.tasks._LATENCY_S", 0)
         if framework == "tf":  # it would unload the twins from this shared process
             patch.setattr("models_tf.user.tasks.use_only_the_layers_beside", lambda path: None)
@@ -32,7 +34,7 @@ def run_task(framework, task, arguments, messages, fault):
         except Exception as error:
             known = isinstance(error, TwinbenchError)
             return {
-                "status": "input" if known and error.exit_status == 2 else "failed",
+                "status": {InputError: "input", Unavailable: "unavailable"}.get(type(error), "failed"),
                 "reason": str(error) if known else traceback.format_exc(-3),
             }
 
@@ -64,7 +66,14 @@ class PooledWorker:
             ("user.tasks:capture", "user.tasks:write_files", "user.twin:describe")
         ):
             return {"ops": call_in("tf", known_ops)}
-        arguments = (self.framework, self.task, json.loads(json.dumps(self.arguments)), self.messages, self.fault)
+        arguments = (
+            self.framework,
+            self.task,
+            json.loads(json.dumps(self.arguments)),
+            self.messages,
+            self.fault,
+            os.getcwd(),
+        )
         event = call_in(self.framework, run_task, *arguments) if self.framework else run_task(*arguments)
         if "answer" not in event:
             raise WorkerFailure(event["status"], event["reason"])

@@ -58,17 +58,21 @@ def _check_state(examination: Examination, sizes: Sizes, model: Differentiable, 
         )
 
     # At both inputs, since a maximum passes a gradient only to the frame that wins it.
-    gradient, moved_gradient = (model.input_gradient(each, name, weighting) for each in (inputs, {**inputs, name: moved}))
+    gradient, moved_gradient = (
+        model.input_gradient(each, name, weighting) for each in (inputs, {**inputs, name: moved})
+    )
     if gradient is None or moved_gradient is None or not change(after) > 1e-5 + 10 * change(again):
         return
     frames = np.moveaxis(np.abs(gradient) + np.abs(moved_gradient), axis, 0)
     if frames[-1].any() and not frames[-2].any():
         examination.find(
             "no-gradient",
-            f"Changing one frame moves the next frame's output by {change(after):.2g}, yet its gradient there is exactly "
+            f"Changing one frame moves the next frame's output by {change(after):.2g}, "
+            "yet its gradient there is exactly "
             "zero. The state carries values through time, but no gradient, so the model cannot learn what to remember.",
             cut(),
-            "Pass the state from step to step as a tensor. Do not keep it in a variable or a buffer, and do not detach it.",
+            "Pass the state from step to step as a tensor. Do not keep it in a variable or a buffer, "
+            "and do not detach it.",
             through_time=True,
         )
 

@@ -72,7 +72,8 @@ def judge_second(examination: Examination, model: Inspected, sizes: Sizes, work:
             )
     if (rates := model.dropout_rates()) != facts["dropout"]:
         find(
-            f"The dropout rates are {facts['dropout'] or 'none'} in the first model, and {rates or 'none'} in the second.",
+            f"The dropout rates are {facts['dropout'] or 'none'} in the first model, "
+            f"and {rates or 'none'} in the second.",
             None,
         )
     if not ways:
@@ -93,7 +94,7 @@ def judge_second(examination: Examination, model: Inspected, sizes: Sizes, work:
 def _arithmetic(
     pairs: list[tuple[Layer, Layer]], model: Inspected, ways: Sequence[Any], work: Path
 ) -> tuple[str, str | None] | None:
-    cases, problems = load_cases(work), []
+    cases, problems = load_cases(work), list[tuple[str, str | None]]()
     for way in ways:
         move = Move(pairs, model, arranged(cases[EXAMPLE].inputs, way, model.example), DEEP_TOLERANCE)
         move.run()
@@ -101,7 +102,10 @@ def _arithmetic(
         if same_count and not judge(cases, outputs_on(cases, model, way), DEEP_TOLERANCE).problem:
             return None
         if first := move.first_difference():
-            evidence = f"On the same weights, the outputs first differ at {first[1].name} ({first[0].name} in the first model): {first[2]}."
+            evidence = (
+                "On the same weights, "
+                f"the outputs first differ at {first[1].name} ({first[0].name} in the first model): {first[2]}."
+            )
             problems.append((evidence.replace("the source", "the first"), first[1].name))
         else:
             problems.append(

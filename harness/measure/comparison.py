@@ -139,7 +139,8 @@ def _conclude(result: Result, contenders: Sequence[Contender], job: Job) -> None
             stage: max(outcome.errors[stage] for outcome in checked) for stage in (checked[0].errors if checked else ())
         },
         checked=[row.id for row in result.arms if row.parity],
-        adjustments=_adjustments(job) + ["Each arm passed in float32 first."] * (result.settings["precision"] != "float32"),
+        adjustments=_adjustments(job)
+        + ["Each arm passed in float32 first."] * (result.settings["precision"] != "float32"),
     )
     result.verdicts = verdicts(result.arms, job.workload.caveat)
     result.environment = describe_environment({each.arm.framework: each.found for each in contenders if each.found})

@@ -7,7 +7,9 @@ import numpy as np
 from harness.workloads.contract import LayerInputs
 
 
-def relative_error(found: np.ndarray | None, expected: np.ndarray, left_out: np.ndarray | None = None, scale: float | None = None) -> float:
+def relative_error(
+    found: np.ndarray | None, expected: np.ndarray, left_out: np.ndarray | None = None, scale: float | None = None
+) -> float:
     """The largest difference, as a share of the largest expected value. NaN matches NaN and nothing else."""
     if found is None or found.shape != expected.shape:
         return math.inf

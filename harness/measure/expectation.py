@@ -47,9 +47,7 @@ def expect_batches(job: Job) -> Expectation:
 
 
 @np.errstate(all="ignore")
-def expect_training(
-    job: Job, reference: Reference, initial: Tensors, dtype: type = np.float64
-) -> Expectation:
+def expect_training(job: Job, reference: Reference, initial: Tensors, dtype: type = np.float64) -> Expectation:
     settings, weights = job.settings, in_precision(initial, dtype)
     first = in_precision(first_batch(job), dtype)
     inference = reference.run(settings, weights, first, training=False)

@@ -66,9 +66,7 @@ class Gate:
     ) -> None:
         self.job, self.weights, self.precision, self.reference = job, weights, precision, reference
         self.trains = isinstance(job.workload, Trainable)
-        self.tolerance = (
-            TOLERANCES[precision] if self.trains else AUGMENTED_TOLERANCE if job.augmentation else 0.0
-        )
+        self.tolerance = TOLERANCES[precision] if self.trains else AUGMENTED_TOLERANCE if job.augmentation else 0.0
 
     def _limit(self, stage: str) -> float:
         return TOLERANCES["float32"] if stage == "optimiser" else self.tolerance
@@ -161,7 +159,9 @@ class Gate:
         # In a lower precision, rounding in the large tensors swamps the small ones, so all share one scale.
         shared = self.precision != "float32" and stage in ("gradients", "weights")
         scale = max(float(np.abs(value).max()) for value in expected.values()) if shared else None
-        return {name: relative_error(found.get(name), value, masks.get(name), scale) for name, value in expected.items()}
+        return {
+            name: relative_error(found.get(name), value, masks.get(name), scale) for name, value in expected.items()
+        }
 
     def _wrong_count(self, observed: Observation) -> str | None:
         if not self.trains:

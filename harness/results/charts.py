@@ -18,7 +18,7 @@ from harness.results.sentences import duration, roughly, time_unit
 
 _COLOURS = {
     "tf": ("#e08214", "#a63603", "#f4b860", "#d6604d", "#7f4f24", "#bfa100"),
-    "torch": ("#4393c3", "#08468b", "#1b9e77", "#8073ac", "#92c5de", "#004d40"),
+    "torch": ("#74b2dc", "#2f6fb7", "#1b9e77", "#8073ac", "#0b3a6e", "#004d40"),
 }
 _DASHES: tuple[Any, ...] = ("-", "--", ":", "-.")
 # Users' text is never read as mathematics, and the same result gives the same file.
@@ -130,11 +130,15 @@ def total_time(result: Result, steps: int | None) -> str | None:
             point = crossing[0], total_s(crossing[1], crossing[0])
             axes.plot(*point, "o", color="#222", markersize=6)
             where = {
-                "xytext": (0.04, 0.9),
+                "xytext": (0.04, 0.84),
                 "textcoords": "axes fraction",
                 "arrowprops": {"arrowstyle": "-", "linewidth": 0.6},
             }
-            axes.annotate(f"break-even: about {roughly(crossing[0])} steps", point, **where)
+            axes.annotate(
+                f"break-even: {result.verdicts['tuned'].faster} leads\nfrom about {roughly(crossing[0])} steps",
+                point,
+                **where,
+            )
         if steps:
             axes.axvline(steps, color="#222", linewidth=0.8, linestyle="--", label="your job")
         _logarithmic(axes.xaxis, 1, 1e3 * counts[-1])

@@ -96,7 +96,9 @@ def _environment(result: Result) -> dict[str, str]:
     found, flags = result.environment, {arm.id: arm.compiler_flags for arm in result.arms if arm.compiler_flags}
     versions = {name: version for each in found["frameworks"].values() for name, version in each["versions"].items()}
     facts = {
-        "Machine": f"{found['cpu']}, {found['cores']} core(s), {readable_bytes(found['memory_bytes'])}, {found['system']}",
+        "Machine": (
+            f"{found['cpu']}, {found['cores']} core(s), {readable_bytes(found['memory_bytes'])}, {found['system']}"
+        ),
         "GPU": machine_of(result)["gpu"],
         "Versions": _pairs({"twinbench": found.get("twinbench"), "Python": found.get("python"), **versions}, " "),
         "Compiler flags": "; ".join(f"{name}: {_pairs(own)}" for name, own in flags.items()),

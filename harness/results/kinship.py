@@ -41,7 +41,7 @@ class Series(NamedTuple):
 def scaling_series(results: Sequence[Result]) -> list[Series]:
     found = []
     for setting in SCALED:
-        groups = defaultdict(dict)
+        groups: dict[str, dict[int, Result]] = defaultdict(dict)
         for result in (result for result in results if any(arm.step_s for arm in result.arms)):
             fixed = {**machine_of(result), **work_of(result), setting: None, "rounds": result.settings.get("rounds")}
             groups[repr(fixed)][result.workload[setting]] = result

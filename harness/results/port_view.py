@@ -57,7 +57,8 @@ def _print_user_port(report: dict[str, Any]) -> None:
         print_table(["file", "verified", "error", "size", "latency", "free axes"], rows, left=2)
         say()
         say(
-            f"Each file was run in its runtime against the source, on {len(checked['cases'])} inputs. Errors are shares "
+            f"Each file was run in its runtime against the source, on {len(checked['cases'])} inputs. "
+            "Errors are shares "
             f"of each output's scale; the limit is {checked['tolerance']:g}. Latency is for the example, on one thread."
         )
     for file in (file for file in report["files"] if file["passed"]):
@@ -68,7 +69,8 @@ def _print_user_port(report: dict[str, Any]) -> None:
             )
         if quantised := file["quantised"]:
             say(
-                f"{file['name']} in float32 was {readable_bytes(quantised['float32_bytes'])}, and took {duration(quantised['float32_latency_s'])}."
+                f"{file['name']} in float32 was {readable_bytes(quantised['float32_bytes'])}, "
+                f"and took {duration(quantised['float32_latency_s'])}."
             )
     _print_delivery(report)
 

@@ -46,9 +46,15 @@ def recommendation(result: Result, steps: int | None = None) -> str:
         return _for_a_job(list(arms.values()), steps, verdict.status != "inconclusive") + scope
     faster, slower, ratio = arms[str(verdict.faster)], arms[str(verdict.slower)], verdict.ratio
     if verdict.status == "inconclusive":
-        return f"{_named(faster)} looks {significant(ratio.median)} times as fast as {_named(slower)}, but too few rounds ran to recommend it.{scope}"
+        return (
+            f"{_named(faster)} looks {significant(ratio.median)} times as fast as {_named(slower)}, "
+            f"but too few rounds ran to recommend it.{scope}"
+        )
     if verdict.status == "no_difference":
-        return f"Choose on other grounds than speed: {_named(faster)} and {_named(slower)} do not differ measurably.{scope}"
+        return (
+            "Choose on other grounds than speed: "
+            f"{_named(faster)} and {_named(slower)} do not differ measurably.{scope}"
+        )
     short = ""
     if crossing := break_even(result):
         short = f", though {crossing[1].id} finishes first in jobs of under about {roughly(crossing[0])} steps"
@@ -63,7 +69,10 @@ def _for_a_job(arms: list[ArmResult], steps: int, proved: bool) -> str:
     rival = next((arm for arm in others if arm.framework != best.framework), others[0])
     job, times = f"For {steps:,} step{'s' * (steps > 1)}", [long_duration(total_s(arm, steps)) for arm in (best, rival)]
     if not proved:
-        return f"{job}, {_named(best)} looks quickest, at {times[0]} against {times[1]} for {_named(rival)}, but too few rounds ran to recommend it."
+        return (
+            f"{job}, {_named(best)} looks quickest, at {times[0]} against {times[1]} for {_named(rival)}, "
+            "but too few rounds ran to recommend it."
+        )
     assert best.step_s is not None
     rounds = {sample.round: sample.step_s for sample in best.samples}
     ratios = [sample.step_s / rounds[sample.round] for sample in rival.samples if sample.round in rounds]
@@ -73,8 +82,14 @@ def _for_a_job(arms: list[ArmResult], steps: int, proved: bool) -> str:
         else 0
     )
     if least <= total_s(best, steps):
-        return f"{job}, it is too close to call: {_named(best)} takes about {times[0]} with its start-up, and {_named(rival)} {times[1]}."
-    return f"{job}, use {_named(best)}: it takes about {times[0]} with its start-up, against {times[1]} for {_named(rival)}."
+        return (
+            f"{job}, it is too close to call: {_named(best)} takes about {times[0]} with its start-up, "
+            f"and {_named(rival)} {times[1]}."
+        )
+    return (
+        f"{job}, use {_named(best)}: it takes about {times[0]} with its start-up, "
+        f"against {times[1]} for {_named(rival)}."
+    )
 
 
 def _named(arm: ArmResult) -> str:

@@ -95,7 +95,10 @@ def parity_sentence(result: Result) -> str:
         return "Parity: passed; every arm's batches are bit-identical to the plan's."
     counts = {arm.parameters for arm in result.arms if arm.parameters}
     trained = f"; each arm trains {counts.pop():,} parameters" if len(counts) == 1 else ""
-    return f"Parity: passed; largest error {max(parity.errors.values(), default=0):.1e} (limit {parity.tolerance:.0e}){trained}."
+    return (
+        "Parity: passed; "
+        f"largest error {max(parity.errors.values(), default=0):.1e} (limit {parity.tolerance:.0e}){trained}."
+    )
 
 
 def arm_notes(arm: ArmResult) -> list[str]:

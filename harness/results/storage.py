@@ -17,7 +17,7 @@ RESULT_FILE, SWEEP_FILE, HTML_FILE = "result.json", "sweep.json", "report.html"
 REPORT_MARK = '<meta name="generator" content="twinbench">'
 
 # What readers rely on in the parts of a result that are plain dictionaries.
-_REQUIRED = {
+_REQUIRED: dict[str, dict[str, Any]] = {
     "workload": {"name": str, "window": int, "batch_size": int},
     "settings": {"device": str, "threads": int},
     "data": {"source": str | list, "sha256": str, "train_examples": int, "notes": list},
@@ -97,8 +97,15 @@ def _result(document: dict[str, Any], path: Path) -> Result:
 def _check(result: Result) -> None:
     for part, kinds in _REQUIRED.items():
         for name, kind in kinds.items():
-            if not isinstance(getattr(result, part).get(name), kind):  # type: ignore[arg-type]
+            if not isinstance(getattr(result, part).get(name), kind):
                 raise ValueError(f"{part}.{name} is missing or of the wrong type")
+    counts = [result.data.get(key) for key in ("series", "channels", "validation_examples") if "series" in result.data]
+    texts = [*result.data["notes"], *result.data["source"]]
+    tables = [result.data.get("skip_reasons", {}), result.environment.get("variables", {})]
+    if not all(
+        isinstance(value, kind) for values, kind in ((counts, int), (texts, str), (tables, dict)) for value in values
+    ):
+        raise ValueError("the description of its data or machine is not whole")
     for found in result.environment["frameworks"].values():
         if not (isinstance(found, dict) and isinstance(found.get("versions"), dict)):
             raise ValueError("a framework's versions are missing")

@@ -48,7 +48,8 @@ class Case:
 
 def read_suite(path: Path, absolute_paths: bool = False) -> list[Case]:
     """Every mistake in the file is reported at once. Its paths count from its own folder."""
-    base, cases, problems = path.parent.absolute() if absolute_paths else path.parent, {}, {}
+    base = path.parent.absolute() if absolute_paths else path.parent
+    cases, problems = dict[str, Case](), dict[str, None]()
     for number, table in enumerate(_tables(path), 1):
         where = f"[[case]] {number}"
         try:
@@ -97,7 +98,7 @@ def _grid(table: dict[str, Any], base: Path) -> Iterator[tuple[str, Request]]:
         if "data" not in reading:
             raise InputError(f"'{next(iter(reading))}' says how to read files. Name them with 'data'.")
         paths = [_beside(base, str(path)) for path in _several(reading.pop("data"))]
-        labels = {"labels": _beside(base, reading["labels"])} if "labels" in reading else {}
+        labels: dict[str, Any] = {"labels": _beside(base, reading["labels"])} if "labels" in reading else {}
         given["data"] = Source(paths, **reading | labels)
     settings = {key: table[key] for key in _SETTINGS if key in table}
     settings |= {key.replace("-", "_"): value for key, value in table.get("set", {}).items()}

@@ -50,7 +50,7 @@ class Factory:
         return f"{self.file}:{self.function}"
 
     def frameworks(self) -> list[str]:
-        """From the imports in the function and those that it calls, else of its file, else of the files beside it that those name."""
+        """By the imports in the function and what it calls, else in its file, else in its neighbours that it names."""
         tree = _parsed(self.file)
         own = _reached(tree, self.function)
         beside = [self.file.with_name(f"{name}.py") for name in _imported([tree])]
@@ -114,7 +114,14 @@ class Factory:
 
     def running(self) -> str | None:
         """The user's line that is running now."""
-        own = next(((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None) if self.owns(frame.f_code.co_filename)), None)
+        own = next(
+            (
+                (frame.f_code.co_filename, line)
+                for frame, line in traceback.walk_stack(None)
+                if self.owns(frame.f_code.co_filename)
+            ),
+            None,
+        )
         return self.line(*own) if own else None
 
     def here(self) -> str:

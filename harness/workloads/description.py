@@ -27,7 +27,7 @@ class InputSpec(NamedTuple):
 
 
 class Subject(ABC):
-    """What can be compared. Its twins and its reference are the modules called `module` in `models_*` and in `reference/`."""
+    """What can be compared. Its twins and reference are the modules called `module` in `models_*` and `reference/`."""
 
     name: ClassVar[str]
     summary: ClassVar[str]

@@ -187,7 +187,8 @@ def _check_retracing(examination: Examination, patient: _Patient, sizes: Sizes, 
     if axis and not examination.found("unrolled-loop"):
         trials[f"that differ in their {axis}"] = [sizes.at(**{axis: size}) for size in range(31, 32 + _RETRACES)]
     cures = (
-        "A Python value among its arguments changes, or the function is made anew on each call. Pass tensors, and make it once.",
+        "A Python value among its arguments changes, or the function is made anew on each call. Pass tensors, "
+        "and make it once.",
         "Give it an input_signature with None for that axis, or reduce_retracing=True; or pad to a few fixed lengths.",
     )
     for (calls, (first, *others)), cure in zip(trials.items(), cures, strict=False):

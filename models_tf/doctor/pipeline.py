@@ -105,7 +105,8 @@ def _check_repeats(examination: Examination, last: _Stage) -> None:
         stream, size = _read(last, 2 * len(one_pass))[0], len(one_pass)
         if not whole or len(stream) < 2 * size:
             raise InputError(
-                "An epoch of this repeating pipeline is too long to read twice. Examine it with .take(1000) before .repeat()."
+                "An epoch of this repeating pipeline is too long to read twice. "
+                "Examine it with .take(1000) before .repeat()."
             )
         first, second = stream[:size], stream[size : 2 * size]
     else:
@@ -116,7 +117,8 @@ def _check_repeats(examination: Examination, last: _Stage) -> None:
     stage, free = next(((stage, free) for stage, free, _ in drawing if free), (None, []))
     if stage is None:
         examination.notes.append(
-            "Each pass gives the same random draws. They are stateless and seeded by their input, so that is taken as meant."
+            "Each pass gives the same random draws. They are stateless and seeded by their input, "
+            "so that is taken as meant."
         )
         return
     cached = next(
@@ -127,7 +129,8 @@ def _check_repeats(examination: Examination, last: _Stage) -> None:
         "cache() keeps the augmented examples. Cache first, and augment after it."
         if cached
         else (
-            "Its seed starts again with each epoch, as a tf.random op's does after tf.random.set_seed. Zip the data with "
+            "Its seed starts again with each epoch, as a tf.random op's does after tf.random.set_seed. "
+            "Zip the data with "
             "Dataset.random(seed, rerandomize_each_iteration=True), and give that number to a tf.random.stateless_* op."
         )
     )
@@ -152,7 +155,8 @@ def _check_maps(examination: Examination, last: _Stage, element_s: float) -> Non
         find(
             "A tf.map_fn runs its function once for each example of a batch, one after another.",
             place,
-            "Write it for the whole batch: gather windows with one tf.gather from a flat array, and choose with tf.where.",
+            "Write it for the whole batch: gather windows with one tf.gather from a flat array, "
+            "and choose with tf.where.",
         )
     generated = {
         id(each) for stage in stages if stage.kind == "FlatMap" for each in stages if each.place == stage.place
@@ -188,7 +192,8 @@ def _check_blend(examination: Examination, last: _Stage) -> None:
         missed = size - len(np.unique(next(iter(numbers.batch(size)))))
         examination.find(
             "epochs-blend",
-            f"shuffle() comes after repeat(), so its buffer mixes epochs. With these two stages on {size:,} numbers, the "
+            "shuffle() comes after repeat(), so its buffer mixes epochs. "
+            f"With these two stages on {size:,} numbers, the "
             f"first epoch missed {missed:,} of them and held others twice.",
             stage.place or examination.factory.definition(),
             "Shuffle first and repeat after it; or leave out repeat() and iterate once for each epoch.",

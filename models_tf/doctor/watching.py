@@ -84,7 +84,8 @@ class Watch:
                 f"A NumPy or Python random number was drawn while TensorFlow traced this code. It is now a constant of "
                 f"the graph, so every {scope} gets the same one.",
                 place,
-                "Draw with tf.random, keras.random or a Keras layer. To choose per example without a branch, draw for the "
+                "Draw with tf.random, keras.random or a Keras layer. To choose per example without a branch, "
+                "draw for the "
                 "whole batch and use tf.where.",
             )
 

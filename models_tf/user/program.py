@@ -76,7 +76,8 @@ def load_program(source: UserSource, returned: Any = None) -> Program:
     program = Program(source.parsed, source.parsed.call() if returned is None else returned)
     if not isinstance(program.model, keras.Layer):
         raise InputError(
-            f"{source.factory} returned a {type(program.model).__name__}, which has no layers to match. Return a Keras model."
+            f"{source.factory} returned a {type(program.model).__name__}, which has no layers to match. "
+            "Return a Keras model."
         )
     with program.factory.blamed("Running the model on its example"):
         program.run(program.example)

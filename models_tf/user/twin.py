@@ -42,7 +42,7 @@ def describe_twin(folder: Path) -> dict[str, Any]:
             list(each.weight.shape),
             each.weight.parameter[1:],
             each.weight.parameter in trained,
-            each.added and each.added.parameter[1:],
+            each.added.parameter[1:] if each.added else None,
         )
         for name, each in built.bindings.items()
     }

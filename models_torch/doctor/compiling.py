@@ -46,7 +46,7 @@ class _Compiled:
 
     def start(self, inputs: Tensors) -> None:
         torch._dynamo.reset()
-        with torch.compiler.config.patch(force_disable_caches=True):
+        with torch.compiler.config.patch(force_disable_caches=True):  # type: ignore[attr-defined]
             outputs = self.program.through(self.model, self.program.tensors(inputs))
             if losses := [output.sum() for output in outputs if output.requires_grad]:
                 torch.stack(losses).sum().backward()
@@ -73,14 +73,18 @@ def check_compiling(examination: Examination, program: Program, sizes: Sizes) ->
         if not uses_compiler:
             _Compiled(program, torch.compile(program.model)).counts([sizes.at(time=4)])
             examination.notes.append(
-                "The model is not compiled, so it neither unrolls nor recompiles. To check those, return torch.compile(model)."
+                "The model is not compiled, so it neither unrolls nor recompiles. To check those, "
+                "return torch.compile(model)."
             )
         _report_breaks(examination, program, uses_compiler)
     if not uses_compiler:
         return
     with examination.checking("unrolled-loop"):
         if "time" in sizes.axes:
-            cure = "torch.compile unrolls Python loops. Compile one step, or a chunk of a few, and keep the loop over time outside."
+            cure = (
+                "torch.compile unrolls Python loops. Compile one step, or a chunk of a few, "
+                "and keep the loop over time outside."
+            )
             check_unrolling(examination, sizes, compiled.nodes, compiled.start, compiled.busiest, cure)
     with examination.checking("retracing"):
         _check_recompiling(examination, compiled, sizes)
@@ -89,8 +93,8 @@ def check_compiling(examination: Examination, program: Program, sizes: Sizes) ->
 def _report_breaks(examination: Examination, program: Program, uses_compiler: bool) -> None:
     factory, places = program.factory, dict[str, str]()
     recurrent = sorted({f"nn.{type(layer).__name__}" for layer in program.modules() if isinstance(layer, nn.RNNBase)})
-    for reason in torch._dynamo.utils.graph_break_reasons:
-        places.setdefault(factory.place(reason.user_stack) or factory.place_of(program.model.forward), reason.reason)
+    for stop in torch._dynamo.utils.graph_break_reasons:
+        places.setdefault(factory.place(stop.user_stack) or factory.place_of(program.model.forward), stop.reason)
     counters = torch._dynamo.utils.counters
     for reason in () if places else (*counters["graph_break"], *counters["unimplemented"]):
         places.setdefault(factory.place_of(program.model.forward), reason)
@@ -103,8 +107,14 @@ def _report_breaks(examination: Examination, program: Program, uses_compiler: bo
                 continue
             cure = "Those run their own kernels anyway. Compile only the layers around them, or do not compile."
         else:
-            evidence = f"torch.compile{'' if uses_compiler else ', if you use it,'} stops here and goes back to Python: {gist}."
-            cure = "Keep values as tensors: no .item(), print, NumPy call or `if` on a tensor's value. Choose with torch.where."
+            evidence = (
+                f"torch.compile{'' if uses_compiler else ', if you use it,'} stops here and goes back to "
+                f"Python: {gist}."
+            )
+            cure = (
+                "Keep values as tensors: no .item(), print, NumPy call or `if` on a tensor's value. "
+                "Choose with torch.where."
+            )
         examination.find("graph-break", evidence, place, cure)
 
 
@@ -115,7 +125,8 @@ def _check_recompiling(examination: Examination, compiled: _Compiled, sizes: Siz
     if axis and not examination.found("unrolled-loop"):
         trials[f"that differ in their {axis}"] = [sizes.at(**{axis: size}) for size in range(4, 4 + _CALLS)]
     cures = (
-        "A Python value that it reads changes on each call. Keep it in a tensor or a buffer, or outside the compiled part.",
+        "A Python value that it reads changes on each call. Keep it in a tensor or a buffer, "
+        "or outside the compiled part.",
         "Leave out dynamic=False, or pad to a few fixed lengths.",
     )
     for (calls, inputs), cure in zip(trials.items(), cures, strict=False):

@@ -120,7 +120,7 @@ def _read(loader: DataLoader[Any], epoch: int) -> list[bytes]:
     for batch in itertools.islice(loader, _BATCHES):
         digests.append(
             hashlib.sha1(
-                b"".join(each.contiguous().view(-1).view(torch.uint8).numpy() for each in _tensors(batch))
+                b"".join(each.contiguous().view(-1).view(torch.uint8).numpy().tobytes() for each in _tensors(batch))
             ).digest()
         )
         if time.monotonic() > until and len(digests) >= 2 * loader.num_workers + 2:
@@ -147,10 +147,12 @@ def _check_workers(examination: Examination, loader: DataLoader[Any], drawn: lis
     if shared := _shared([draw for draw in drawn if not draw.epoch], "worker"):
         examination.find(
             "duplicate-workers",
-            f"The {loader.num_workers} workers draw from copies of one random stream: {shared[0]:,} of {shared[1]:,} draws "
+            f"The {loader.num_workers} workers draw from copies of one random stream: "
+            f"{shared[0]:,} of {shared[1]:,} draws "
             "were also made by another worker.",
             shared[2],
-            "Draw with torch's own functions, which the loader seeds for each worker and epoch; or make the generator in a "
+            "Draw with torch's own functions, which the loader seeds for each worker and epoch; "
+            "or make the generator in a "
             "worker_init_fn from torch.utils.data.get_worker_info().seed.",
         )
     elif (
@@ -171,14 +173,16 @@ def _check_repeats(examination: Examination, drawn: list[_Draw]) -> None:
     if shared := _shared(drawn, "epoch"):
         examination.find(
             "repeated-epochs",
-            f"The random stream starts again with each epoch: {shared[0]:,} of {shared[1]:,} draws were made in both of two.",
+            "The random stream starts again with each epoch: "
+            f"{shared[0]:,} of {shared[1]:,} draws were made in both of two.",
             shared[2],
             "Workers are copied anew for each epoch, with any generator that the dataset holds. Draw with torch's own "
             "functions, or seed from get_worker_info().seed, never from a constant or the worker's id alone.",
         )
     elif {draw.state for draw in drawn if draw.epoch} & {draw.state for draw in drawn if not draw.epoch}:
         examination.notes.append(
-            "Each pass gives the same random draws. They are seeded for each example or batch, so that is taken as meant."
+            "Each pass gives the same random draws. They are seeded for each example or batch, "
+            "so that is taken as meant."
         )
 
 
@@ -197,9 +201,11 @@ def _check_items(examination: Examination, loader: DataLoader[Any]) -> None:
     if fetching / len(numbers) < _CHEAP_ITEM_S and epoch_s > _SHORT_EPOCH_S and fetching > _WORTHWHILE * gathering:
         examination.find(
             "per-example-map",
-            f"Fetching {len(numbers):,} items one by one takes {duration(fetching)}, and {duration(epoch_s)} in an epoch. "
+            f"Fetching {len(numbers):,} items one by one takes {duration(fetching)}, "
+            f"and {duration(epoch_s)} in an epoch. "
             f"Gathering a batch of that size at once takes {duration(gathering)}.",
             examination.factory.place_of(type(dataset).__getitem__),
-            "Let the dataset take a whole batch of indices: pass sampler=BatchSampler(...) and batch_size=None, and gather with one index.",
+            "Let the dataset take a whole batch of indices: pass sampler=BatchSampler(...) and batch_size=None, "
+            "and gather with one index.",
             ratio=fetching / gathering,
         )

@@ -68,7 +68,7 @@ def _matrices(kernels: tl.tuple, OUTPUTS: tl.constexpr, PADDED: tl.constexpr, ST
     """Each layer's weights on the layer before it, but the first's on the state; then the decoder's on the state."""
     LAST: tl.constexpr = len(OUTPUTS) - 1
     DECODER: tl.constexpr = len(OUTPUTS) // 2
-    matrices = (
+    matrices: tl.tuple = (
         _matrix(kernels[0] + OUTPUTS[LAST], OUTPUTS[0], PADDED[0], STATE, PADDED[LAST], OUTPUTS[LAST] + STATE, 1),
     )
     for at in tl.static_range(1, LAST + 1):

@@ -45,7 +45,8 @@ class Inspection:
         self.slots: dict[str, dict[str, Slot]] = {}
 
     def layers(self, inputs: Tensors) -> list[Layer]:
-        steps, called, by_module = _Steps(self.program), [], {}
+        steps, called = _Steps(self.program), list[Layer]()
+        by_module: dict[nn.Module, list[Layer]] = {}
         for name, module, kind, units in _known(self.program.model, ""):
             by_module[module] = []
             for suffix, slots, settings in units:

@@ -103,11 +103,11 @@ class StandIns(TorchFunctionMode):
             node.meta["custom"] = {"line": line}
         return result
 
-    def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func in DROPOUTS:
             return _dropout(args[0], next(self.rates, kwargs["p"]), DROPOUTS[func], func is F.dropout1d)
         if func is F.scaled_dot_product_attention:
-            named = (
+            named: Any = (
                 dict(zip(("query", "key", "value", "attn_mask", "dropout_p", "is_causal"), args, strict=False)) | kwargs
             )
             return func(**named | {"dropout_p": next(self.rates, named.get("dropout_p", 0.0))})
@@ -216,14 +216,14 @@ def _transposed_convolution(
     )
     if groups == 1 and max(dilations) == 1:
         return func(input, weight, bias, stride, padding, output_padding)
-    x, sides = input, []
+    x, sides = input, list[int]()
     for at in range(rank):
         axis, reach = x.dim() - rank + at, dilations[at] * (weight.shape[2 + at] - 1) - paddings[at]
         if strides[at] > 1:
             x = F.pad(x.unsqueeze(axis + 1), [0, 0] * (rank - at - 1) + [0, strides[at] - 1]).flatten(axis, axis + 1)
         sides = [reach, reach + extras[at] - (strides[at] - 1), *sides]
     kernel = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(list(range(2, 2 + rank)))
-    return _TRANSPOSED[func](F.pad(x, sides), kernel, bias, 1, 0, dilations[:rank], groups)  # type: ignore[index]
+    return _TRANSPOSED[func](F.pad(x, sides), kernel, bias, 1, 0, dilations[:rank], groups)
 
 
 def _batch_norm(
@@ -249,13 +249,26 @@ def _instance_norm(
 
 
 def _max_pool(
-    input: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False, return_indices: bool = False
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
 ) -> Tensor:
     """In one dimension, unlike in two, torch fixes the length."""
     options = {"kernel_size": kernel_size, "stride": stride or kernel_size, "padding": padding, "dilation": dilation}
-    flat = {key: [*([value] if isinstance(value, int) else value), int(key != "padding")] for key, value in options.items()}
+    flat: Any = {
+        key: [*([value] if isinstance(value, int) else value), int(key != "padding")] for key, value in options.items()
+    }
     shape = F.max_pool2d(input[..., None], **flat, ceil_mode=ceil_mode).shape[:-1]
     return stand_in("max_pool1d", [shape], x=input, **options, ceil_mode=ceil_mode)[0]
 
 
-_REWRITTEN: dict[Any, Callable[..., Tensor]] = {F.batch_norm: _batch_norm, F.instance_norm: _instance_norm, F.max_pool1d: _max_pool, torch.max_pool1d: _max_pool}
+_REWRITTEN: dict[Any, Callable[..., Tensor]] = {
+    F.batch_norm: _batch_norm,
+    F.instance_norm: _instance_norm,
+    F.max_pool1d: _max_pool,
+    torch.max_pool1d: _max_pool,
+}

@@ -54,10 +54,10 @@ def capture_into(
     captured = Capture(program, supported, found, asked, cautious)
     graph = captured.graph()
     for node in graph.inputs:
-        for axis, least in enumerate(node.args["least"]):
-            if short := [name for name, case in cases.items() if case.inputs[node.name].shape[axis] < least]:
+        for at, least in enumerate(node.args["least"]):
+            if short := [name for name, case in cases.items() if case.inputs[node.name].shape[at] < least]:
                 cases = {name: case for name, case in cases.items() if name not in short}
-                captured.notes.append(f"The files need at least {least} entries along axis {axis} of {node.name}.")
+                captured.notes.append(f"The files need at least {least} entries along axis {at} of {node.name}.")
     graph.save(work)
     save_cases(work, cases)
     save_groups(work / "modules.npz", {"outputs": _module_outputs(program)})

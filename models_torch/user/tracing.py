@@ -167,7 +167,7 @@ class _Translator:
             if node.op == "get_attr":
                 values[node] = getattr(module, node.target)
             elif node.op == "call_function":
-                values[node] = self._call(node, prefix + node.name, list(args), dict(kwargs))  # type: ignore[arg-type]
+                values[node] = self._call(node, prefix + node.name, list(args), dict(kwargs))
         raise AssertionError("a graph ends in its output")
 
     def _call(self, node: fx.Node, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:

@@ -95,7 +95,7 @@ def _allow_dropout(model: nn.Module, allowed: bool) -> None:
 
     for name, function in _DROPOUTS.items():
         setattr(F, name, function if allowed else lambda input, *_, **__: input)
-    F.scaled_dot_product_attention = _ATTENTION if allowed else attention  # type: ignore[assignment]
+    F.scaled_dot_product_attention = _ATTENTION if allowed else attention
     for layer in () if allowed else model.modules():
         if isinstance(layer, nn.RNNBase):
             layer.dropout = 0.0

@@ -122,7 +122,8 @@ def _read(path: Path, allow_pickle: bool) -> Any:
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error) and not allow_pickle:
             objects = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
             raise InputError(
-                f"{path} holds pickled objects besides tensors ({listed(sorted(objects), 3) or 'of other classes'}), and loading "
+                f"{path} holds pickled objects besides tensors ({listed(sorted(objects), 3) or 'of other classes'}), "
+                "and loading "
                 "those can run any code. If you trust the file, pass --allow-pickle; or save the state dict alone."
             ) from error
         reason = first_line(error)[:120] if allow_pickle or is_safetensors else type(error).__name__

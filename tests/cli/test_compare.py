@@ -18,7 +18,7 @@ def test_both_frameworks_on_a_users_files(twinbench, tmp_path):
     for number in range(2):
         np.savetxt(f"{number}.csv", np.random.default_rng(number).normal(100, 9, (90, 4)), delimiter=",")
     ran = twinbench(
-        "compare --data *.csv --columns 0-2 --window 6 --arms tf:graph,torch:eager --quick --out out --json"
+        "compare --data *.csv --columns 0-2 --window 6 --arms tf:graph,torch:eager --quick --profile --out out --json"
     )
     result = ran.json
     assert ran.status == 0 and result == json.loads(Path("out/result.json").read_text())
@@ -31,6 +31,11 @@ def test_both_frameworks_on_a_users_files(twinbench, tmp_path):
         assert 0 < arm["step_s"]["low"] <= arm["step_s"]["median"] <= arm["step_s"]["high"]
         assert arm["examples_per_s"] == pytest.approx(result["workload"]["batch_size"] / arm["step_s"]["median"])
         assert min(arm["import_s"], arm["first_step_s"], arm["peak_host_bytes"], arm["input_wait_share"]) > 0
+        assert (
+            arm["flops_per_s"] == pytest.approx(6 * 6 * 1280 * arm["examples_per_s"]) and arm["warm_first_step_s"] > 0
+        )
+        assert [path for path in Path("out", arm["profile"]).rglob("*.*") if path.stat().st_size > 1000]
+    assert result["command"] in Path("out/report.html").read_text().replace("&#39;", "'")
     np.testing.assert_allclose(tf["losses"][:5], torch["losses"][:5], rtol=1e-4)
     assert result["verdicts"]["stock"]["status"] == "inconclusive"
     assert "Round 1 of 1" in ran.err and "cpu_feature_guard" not in ran.err
@@ -147,6 +152,8 @@ def test_no_worker_outlives_the_command(ending):
         ("--arms tf:grph", "Did you mean 'tf:graph'"),
         ("--arms tf:graph@window=3", "setting of one arm"),
         ("--device gpu", "cpu, cuda"),
+        ("--precision tf32", "only on NVIDIA"),
+        ("--loss l1", "your own model"),
         ("--set hidden", "KEY=VALUE"),
         ("--window 0", "from 1"),
         ("--window 1000000 --batch-size 100000", "of memory"),

@@ -153,7 +153,9 @@ def test_bf16_is_really_used_and_stays_within_its_limit(tmp_path, name, arms):
 
 def test_bf16_does_not_let_a_small_fault_through(twinbench, tmp_path):
     python = patched_python(tmp_path, "import torch; torch.nn.functional.silu = torch.relu")
-    ran = twinbench("compare --window 6 --set sequences=80 --arms torch:eager --precision bf16 --python", f"torch={python}")
+    ran = twinbench(
+        "compare --window 6 --set sequences=80 --arms torch:eager --precision bf16 --python", f"torch={python}"
+    )
     assert ran.status == 1 and "the limit is 0.0001" in ran.out
 
 

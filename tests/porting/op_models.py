@@ -215,7 +215,15 @@ def elementwise():
         nn.SELU(),
         nn.CELU(2),
     ]
-    modules += [nn.GELU(), nn.Sequential(nn.Tanh(), nn.GELU("tanh")), nn.SiLU(), nn.Mish(), nn.Softplus(2, 3), nn.Softsign(), nn.Hardtanh(-1, 2)]
+    modules += [
+        nn.GELU(),
+        nn.Sequential(nn.Tanh(), nn.GELU("tanh")),
+        nn.SiLU(),
+        nn.Mish(),
+        nn.Softplus(2, 3),
+        nn.Softsign(),
+        nn.Hardtanh(-1, 2),
+    ]
     modules += [
         nn.Hardswish(),
         nn.Hardsigmoid(),

@@ -65,6 +65,14 @@ def test_each_model_learns(twinbench, model):
     assert report["best_loss"] < 0.6 * report["trivial_loss"]
 
 
+@pytest.mark.parametrize(("hidden", "arm"), [(4, "torch:fused"), (300, "torch:eager")])
+def test_the_frae_trains_with_the_fused_kernel_where_that_takes_it(twinbench, pooled, tmp_path, hidden, arm):
+    report = twinbench(
+        f"train frae --window 4 --set sequences=80 --set hidden={hidden} --epochs 2 --out {tmp_path} --json"
+    ).json
+    assert report["arm"] == load_checkpoint(tmp_path).run.arm == arm and report["losses"][1] < report["losses"][0]
+
+
 def test_early_stopping_keeps_the_best_and_the_last(twinbench):
     np.save("noise.npy", np.random.default_rng(0).standard_normal((200, 8)))
     ran = twinbench(

@@ -60,7 +60,7 @@ def generated_job(
         notes.append("The model's batch size is fixed, so each step takes one input of the example's whole shape.")
     inputs = list(_packing(example, batch))
     window = math.ceil((inputs[-1].start + math.prod(inputs[-1].shape)) / ROW)
-    sizes = {"batch_size": size, "window": window, "dropout": settings.dropout and twin["dropout"]}
+    sizes: dict[str, Any] = {"batch_size": size, "window": window, "dropout": settings.dropout and twin["dropout"]}
     settings = dataclasses.replace(settings, factory=factory, folder=str(folder), **sizes)
     (folder / LAYOUT_FILE).write_text(json.dumps({"inputs": inputs, "variables": twin["variables"]}))
     check_memory(USER_MODEL, settings, synthetic=False)

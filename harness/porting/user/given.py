@@ -56,7 +56,8 @@ def given_inputs(path: Path, example: Tensors, axes: Axes) -> list[Tensors]:
         ):
             wanted = listed(f"{name} {x.shape} {x.dtype}" for name, x in example.items())
             raise InputError(
-                f"--data does not fit the model's inputs, {wanted}: it has {listed(f'{key} {each.shape}' for key, each in arrays.items())}. "
+                f"--data does not fit the model's inputs, {wanted}: "
+                f"it has {listed(f'{key} {each.shape}' for key, each in arrays.items())}. "
                 "Pass an .npz with an array of that name and shape for each input; the batch may be longer."
             )
     return [

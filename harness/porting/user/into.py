@@ -34,7 +34,7 @@ def port_into(
         found = launcher.call(framework, f"{_TASKS}:survey", {"source": vars(source), "work": str(work)}).answer
         progress("Matching the layers", None)
         filled = launcher.call(other, f"{_TASKS}:fill", target | {"tolerance": found["tolerance"]}).answer
-        cases, rows = load_cases(work), []
+        cases, rows = load_cases(work), list[dict[str, Any]]()
         for name in filled.get("files", ()):
             progress(f"Verifying {name}", None)
             row = file_row(name, "keras" if other == "tf" else "torch", []) | {"bytes": (work / name).stat().st_size}

@@ -91,7 +91,10 @@ def fill(context: Context, factory: str, work: str, tolerance: float) -> dict[st
         if not (problem := judge(cases, outputs_on(cases, model, way), tolerance).problem):
             return answer | {"files": model.save(Path(work)), "problem": None}
         if first := move.first_difference():
-            problem += f" The first layer whose output differs is {first[1].name} ({first[0].name} in the source). Likely reason: {first[2]}."
+            problem += (
+                f" The first layer whose output differs is {first[1].name} ({first[0].name} in the source). "
+                f"Likely reason: {first[2]}."
+            )
         else:
             problem += (
                 " Every layer agrees, so the difference lies after the last one: an activation, a pooling or a reshape."

@@ -33,7 +33,7 @@ class Layer:
     """What has no weights and ran since the layer before."""
     multiply_adds: int = 0
     seen: Tensors = field(default_factory=dict)
-    """Its first call's `inputs` and `outputs`: channels last, before any activation. Of a recurrent layer, its last state."""
+    """Its first call's `inputs` and `outputs` (or last state): channels last, before any activation."""
     tensors: Tensors = field(default_factory=dict)
 
     @property
@@ -42,7 +42,7 @@ class Layer:
         sizes = {
             role: shape for role, shape in self.shapes.items() if "bias" not in role and role not in ("gamma", "beta")
         }
-        return self.kind, *(sorted(sizes.items()) or sorted(set(self.shapes.values())))
+        return self.kind, *sorted((sizes or {"size": max(self.shapes.values())}).items())
 
     @property
     def parameters(self) -> int:

@@ -202,7 +202,7 @@ class _Loop:
             if len(places) < 3 or {second - first for first, second in itertools.pairwise(places)} not in ({1}, {-1}):
                 for ref in refs:
                     spec = self.specs[ref]
-                    shape = (*spec.shape[:dim], 1, *spec.shape[dim:])
+                    shape = [*spec.shape[:dim], 1, *spec.shape[dim:]]
                     pieces.append(ref if node.op == "cat" else self._add(nodes, "reshape", shape, spec.dtype, x=ref))
                 continue
             row = self.specs[refs[0]]

@@ -13,7 +13,7 @@ from harness.workers.serving import Context
 
 
 def run_cases(opened: Opened, work: Path, cases: Sequence[str]) -> float:
-    """Every case in turn through one opened file, so that state left from an earlier call shows. Returns its latency."""
+    """Every case in turn through one opened file, so that state left from an earlier call shows. Returns a latency."""
     inputs = load_groups(work / "inputs.npz")
     save_groups(work / "found.npz", {case: opened(**inputs[case]) for case in cases})
     return latency(opened, inputs[EXAMPLE])

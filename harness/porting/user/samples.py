@@ -56,7 +56,7 @@ def attempt(run: Run, inputs: Tensors) -> Tensors | None:
 
 
 def find_axes(run: Run, example: Tensors) -> Axes:
-    """`batch` is an axis of the first input along which nothing mixes, or else axis 0; `time` is the first other that can change."""
+    """`batch` is an axis along which nothing mixes, or else axis 0. `time` is the first other that can change."""
     first = next(iter(example.values()))
     axes: Axes = {}
     for axis in range(min(2, first.ndim)):

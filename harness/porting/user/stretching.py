@@ -28,7 +28,11 @@ def stretch(short: Graph, long: Graph, length: int | tuple[str, int]) -> Graph:
     others = [node for node in graph.nodes if node.op != "input"]
     graph.nodes = [*graph.inputs[:inputs], *stretcher.sizes.values(), *others]
     if isinstance(length, tuple):  # every loop must take a step
-        counts = [stretcher.sizes[node.args["count"].node].args for node in graph.nodes if isinstance(node.args.get("count"), Ref)]
+        counts = [
+            stretcher.sizes[node.args["count"].node].args
+            for node in graph.nodes
+            if isinstance(node.args.get("count"), Ref)
+        ]
         least = max((math.ceil((1 - each["plus"]) * each["over"] / each["times"]) for each in counts), default=0)
         next(node for node in graph.inputs if node.name == length[0]).args["least"][length[1]] = least
     return dataclasses.replace(graph, tensors=short.tensors)

@@ -45,7 +45,11 @@ def convolution(
     depthwise = inputs == 1 and groups > 1 and axes < 3 and len(set(strides)) == 1
     # TensorFlow cannot stride a dilated convolution, so every position is computed and some are kept.
     thinned = max(strides) > 1 and max(dilations) > 1
-    config = {"strides": [1] * axes if thinned else strides, "dilation_rate": dilations, "padding": "same"}
+    config: dict[str, Any] = {
+        "strides": [1] * axes if thinned else strides,
+        "dilation_rate": dilations,
+        "padding": "same",
+    }
     if sides != same or max(strides) > 1:
         x, config["padding"] = padded(x, dict(enumerate(sides, 2))), "valid"
     if owned(weight, bias):

@@ -50,7 +50,7 @@ def reshaped(b: Builder, x: Tensor, shape: Sequence[Dim]) -> Tensor:
     known = [b.size(size) if b.knows(size) else None for size in head]
     if sum(size is None for size in known) > 1:
         raise Unsupported("several free sizes that no other tensor has")
-    rest = functools.reduce(operator.mul, (size for size in known if size is not None), math.prod(tail))  # type: ignore[arg-type]
+    rest = functools.reduce(operator.mul, (size for size in known if size is not None), math.prod(tail))
     lengths = [element_count(rows) // rest if size is None else size for size in known]
     indices = row_numbers(b, [b.counting(size, axis, len(head)) for axis, size in enumerate(lengths)], lengths)
     return Tensor.plain(ops.take(rows, indices.laid(), 0))

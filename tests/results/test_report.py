@@ -1,0 +1,210 @@
+import base64
+import csv
+import json
+import re
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness.results.recommending import break_even, recommendation, total_s
+from harness.results.storage import load_results
+from harness.training.checkpoint import load_checkpoint
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+STORED = FIXTURES / "result-1.json"
+REFERENCE = next((Path(__file__).parents[2] / "results/cpu").glob("frae-reference-*")) / "result.json"
+
+
+def variant(name, change=lambda document: None, source=REFERENCE):
+    document = json.loads(source.read_text())
+    change(document)
+    Path(name).write_text(json.dumps(document))
+    return name
+
+
+def scaled(factor, arm_id="tf:xla", spread=1.03):
+    def change(document):
+        for arm in document["arms"]:
+            step = arm["step_s"]["median"] * (factor if arm["id"] == arm_id else 1)
+            arm["step_s"] = {"median": step, "low": step / spread, "high": step * spread}
+
+    return change
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(Path(path).read_text())
+        self.charts = [
+            base64.b64decode(named["src"].partition(",")[2]).decode() for tag, named in self.tags if tag == "img"
+        ]
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_a_format_1_result_and_checkpoint_open_whole(twinbench, pooled):
+    stored, (result,) = json.loads(STORED.read_text()), load_results(STORED)
+
+    def assert_within(part, whole):
+        if isinstance(part, dict):
+            for key in part:
+                assert_within(part[key], whole[key])
+        elif isinstance(part, list):
+            for pair in zip(part, whole, strict=True):
+                assert_within(*pair)
+        else:
+            assert part == whole
+
+    assert_within(stored, result.to_dict())
+    assert twinbench(f"report {STORED} --out out").status == 0 and "--set window=200" in Page("out/report.html").text
+    checkpoint = load_checkpoint(FIXTURES / "checkpoint-1.safetensors")
+    assert (checkpoint.workload.name, checkpoint.epochs, checkpoint.settings.hidden) == ("frae", 2, (3,))
+    shutil.copyfile(FIXTURES / "checkpoint-1.safetensors", "start.safetensors")
+    resumed = twinbench(f"train --resume {Path.cwd()}/start.safetensors --epochs 3 --out {Path.cwd()}/run --json").json
+    assert resumed["losses"][0] < checkpoint.run.history[-1].loss
+
+
+def test_the_report_is_one_offline_page_with_everything_in_it(twinbench):
+    ran = twinbench(f"report {REFERENCE} --steps 5000 --out out")
+    page, (result,) = Page("out/report.html"), load_results(REFERENCE)
+    assert ran.status == 0 and "For 5,000 steps, use TensorFlow (tf:xla)" in ran.out
+    for text in (
+        recommendation(result, 5000),
+        result.command,
+        result.environment["cpu"],
+        "gradients",
+        "cpp_wrapper",
+        "GFLOP/s",
+    ):
+        assert text in page.text
+    assert len(page.charts) == 4 and "break-even" in page.charts[2]
+    assert all(
+        value.startswith(("data:", "#"))
+        for _, named in page.tags
+        for key, value in named.items()
+        if key in ("src", "href")
+    )
+    rows = list(csv.DictReader(Path("out/report.csv").read_text().splitlines()))
+    assert [float(row["step_s_median"]) for row in rows] == [arm.step_s.median for arm in result.arms]
+    assert twinbench(f"report {REFERENCE} --out out").status == 2
+
+
+def test_the_recommendation_follows_the_length_of_the_job_and_never_names_the_ceiling():
+    (result,) = load_results(REFERENCE)
+    steps, early = break_even(result)
+    best = next(arm for arm in result.arms if arm.id == result.verdicts["tuned"].faster)
+    assert total_s(best, steps) <= total_s(early, steps) and total_s(best, steps - 1) > total_s(early, steps - 1)
+    short, long = recommendation(result, 1), recommendation(result, 10**6)
+    assert re.search(r"\((.*?)\)", short)[1] != best.id and f"use TensorFlow ({best.id})" in long
+    assert "fused" not in short + long + recommendation(result)
+
+
+def test_users_text_stays_text(twinbench):
+    hostile = "=<script>|[a](b)$x^$\x1b[2J"
+
+    def change(document):
+        document["data"]["source"], document["environment"]["cpu"] = [hostile], hostile
+        document["arms"][-1] |= {"id": hostile, "reason": hostile}
+
+    assert twinbench(f"report {variant('hostile.json', change)} --out out").status == 0
+    page, markdown = Page("out/report.html"), Path("out/report.md").read_text()
+    assert hostile[:-4] in page.text and "script" not in dict(page.tags) and "\x1b" not in page.text + markdown
+    assert "&lt;script&gt;\\|\\[a\\]" in markdown and "<script>" not in markdown
+    assert list(csv.DictReader(Path("out/report.csv").read_text().splitlines()))[-1]["arm"].startswith("'=")
+
+
+def test_scaling_is_drawn_only_within_one_kind_of_machine(twinbench):
+    def shorter(cpu):
+        return lambda document: (
+            document["workload"].update(window=300),
+            cpu and document["environment"].update(cpu=cpu),
+        )
+
+    twinbench(f"report {REFERENCE} {variant('same.json', shorter(None))} --out same")
+    twinbench(f"report {REFERENCE} {variant('other.json', shorter('Other'))} --out other")
+    same, other = Page("same/report.html").text, Page("other/report.html").text
+    assert "step time by sequence length" in same and "kinds of machine" not in same
+    assert "by sequence length" not in other and "2 kinds of machine" in other
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "status", "verdict"),
+    [
+        (scaled(1), "", 0, "unchanged"),
+        (scaled(1.08), "", 0, "unchanged"),
+        (scaled(1.2), "", 1, "slower"),
+        (scaled(1.2), "--threshold 25%", 0, "unchanged"),
+        (scaled(1.2, spread=1.3), "", 0, "within_noise"),
+        (scaled(0.5), "", 0, "faster"),
+        (lambda document: document["arms"][1].update(status="failed", reason="It crashed."), "", 1, "broken"),
+    ],
+)
+def test_diff_fails_beyond_the_threshold_and_the_noise(twinbench, change, options, status, verdict):
+    line = f"diff {variant('old.json', scaled(1))} {variant('new.json', change)} {options}"
+    ran = twinbench(f"{line} --json")
+    assert (ran.status, ran.json["comparisons"][0]["arms"][1]["status"]) == (status, verdict)
+    assert verdict.replace("_", " ") in twinbench(line).out
+
+
+@pytest.mark.parametrize(
+    ("part", "changes", "words"),
+    [("environment", {"cpu": "Other"}, "The machines differ"), ("workload", {"hidden": [9]}, "The workloads differ")],
+)
+def test_diff_forms_no_ratio_across_machines_or_workloads(twinbench, part, changes, words):
+    line = f"diff {REFERENCE} {variant('new.json', lambda document: document[part].update(changes))}"
+    ran = twinbench(line)
+    assert ran.status == 2 and words in ran.out
+    assert not any(arm["ratio"] for arm in twinbench(f"{line} --json").json["comparisons"][0]["arms"])
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda document: document.update(format=2), "newer format 2"),
+        (lambda document: document.update(kind="train"), "not a comparison"),
+        (lambda document: document.pop("arms"), "damaged"),
+        (lambda document: document["arms"][0].update(step_s=None), "times of tf:graph are missing"),
+        (lambda document: document["arms"][0]["step_s"].update(median="fast"), "median has the wrong type"),
+        (lambda document: document["arms"][0]["step_s"].update(low=-1), "not above zero"),
+        (lambda document: document["environment"].pop("cpu"), "environment.cpu"),
+    ],
+)
+def test_a_damaged_or_newer_result_gets_a_clear_error(twinbench, change, words):
+    for line in (f"diff {REFERENCE} {variant('bad.json', change)}", "report bad.json"):
+        ran = twinbench(line)
+        assert (ran.status, ran.out) == (2, "") and words in ran.err
+
+
+def test_no_missing_or_mistyped_field_gives_a_traceback():
+    def paths(value, path=()):
+        for key in value if isinstance(value, dict) else range(min(1, len(value))) if isinstance(value, list) else ():
+            yield (*path, key)
+            yield from paths(value[key], (*path, key))
+
+    from harness.results.plain_formats import csv_report, markdown_report
+
+    outcomes = set()
+    for path in paths(json.loads(REFERENCE.read_text())):
+        for value in ("gone", None, [1]):
+
+            def change(document, path=path, value=value):
+                for key in path[:-1]:
+                    document = document[key]
+                document.pop(path[-1]) if value == "gone" else document.__setitem__(path[-1], value)
+
+            try:
+                results = load_results(variant("bad.json", change))
+                outcomes.add(
+                    bool(markdown_report(results, 9) and csv_report(results, 9) and harness.diff(REFERENCE, "bad.json"))
+                )
+            except harness.InputError:
+                outcomes.add(False)
+    assert outcomes == {True, False}
