@@ -16,17 +16,18 @@ from tensorflow.compiler.tf2xla.python.xla import dynamic_update_slice
 from models_tf.frae_model import Frae
 from models_tf.user.loop import Loop
 
-# An iteration of a TFLite loop costs more than a small step does. Where the length is fixed, a short recurrent layer
-# is unrolled, and any other loop takes several frames in each iteration.
-_UNROLLED_FRAMES, _FRAMES_IN_AN_ITERATION = 64, 25
+# An iteration of a TFLite loop costs more than a small step does. Where the length is fixed, a loop is unrolled if that
+# takes few ops, and else takes several frames in each iteration.
+_UNROLLED_OPS, _OPS_OF_A_CELL, _FRAMES_IN_AN_ITERATION = 2000, 20, 25
 
 Tensors = list[tf.Tensor]
 Step = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
 """From frames and carried values to the next carried values and results."""
 
 
-# Keras writes these with ops that TFLite lacks. `nonzero` is only used along one axis.
+# Keras writes these with ops that TFLite lacks, or that stop its converter. `nonzero` is only used along one axis.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
+    "Add": lambda op, x1, x2: _sum(x1, x2),
     "Argmax": lambda op, x: tf.argmax(x, op.axis, tf.int32),
     "Argmin": lambda op, x: tf.argmin(x, op.axis, tf.int32),
     "Nonzero": lambda op, x: (tf.cast(tf.reshape(tf.where(x), [-1]), tf.int32),),
@@ -59,6 +60,11 @@ def builtin_calls(model: keras.Model) -> Iterator[None]:
     finally:
         for layer, method, _ in replaced:
             vars(layer).pop(method, None)
+
+
+def _sum(*terms: Any) -> tf.Tensor:
+    dtype = keras.backend.result_type(*(getattr(term, "dtype", type(term)) for term in terms))
+    return tf.add(*(keras.ops.convert_to_tensor(term, dtype) for term in terms))
 
 
 def _embedding(layer: layers.Embedding, inputs: tf.Tensor) -> tf.Tensor:
@@ -105,8 +111,7 @@ def _recurrent(layer: layers.RNN, sequences: tf.Tensor, initial_state: Any = Non
 
     zeros = [tf.zeros([tf.shape(x)[1], cell.units]) for _ in tf.nest.flatten(cell.state_size)]
     first = zeros if initial_state is None else tf.nest.flatten(initial_state)
-    short = (x.shape[0] or _UNROLLED_FRAMES + 1) <= _UNROLLED_FRAMES
-    states, outputs = (_unrolled if short else _scan)(step, [projected], first)
+    states, outputs = _looping(x, _OPS_OF_A_CELL)(step, [projected], first)
     output = tf.transpose(outputs[0], [1, 0, 2]) if layer.return_sequences else states[0]
     return (output, *states) if layer.return_state else output
 
@@ -127,8 +132,13 @@ def _feedback(model: Frae, x: tf.Tensor, **_: Any) -> tf.Tensor:
 
 def _loop(layer: Loop, inputs: Tensors, **_: Any) -> Tensors:
     sequences, first, shared = layer.split(inputs)
-    last, results = _scan(lambda frames, carried: layer.advance([*frames, *carried, *shared], False), sequences, first)
+    run = _looping(sequences[0], len(layer.step.operations))
+    last, results = run(lambda frames, carried: layer.advance([*frames, *carried, *shared], False), sequences, first)
     return [*last, *results]
+
+
+def _looping(sequence: tf.Tensor, ops: int) -> Callable[[Step, Tensors, Tensors], tuple[Tensors, Tensors]]:
+    return _unrolled if 0 < (sequence.shape[0] or 0) * ops <= _UNROLLED_OPS else _scan
 
 
 def _unrolled(step: Step, sequences: Tensors, carried: Tensors) -> tuple[Tensors, Tensors]:

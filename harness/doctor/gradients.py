@@ -41,13 +41,14 @@ def check_gradients(examination: Examination, sizes: Sizes, model: Differentiabl
 
 
 def _check_state(examination: Examination, sizes: Sizes, model: Differentiable, cut: Callable[[], str]) -> None:
-    inputs, (name, axis) = sizes.at(time=_LENGTH), sizes.axes["time"][0]
+    length = max(_LENGTH, sizes.least)
+    inputs, (name, axis) = sizes.at(time=length), sizes.axes["time"][0]
     if inputs[name].dtype.kind != "f":
         return
     moved = inputs[name].copy()
     np.moveaxis(moved, axis, 0)[-2] += 1 + np.abs(moved).mean()
     outputs, again, after = (model.fresh_run(each) for each in (inputs, inputs, {**inputs, name: moved}))
-    longer = model.fresh_run(sizes.at(time=_LENGTH + 1))
+    longer = model.fresh_run(sizes.at(time=length + 1))
     weighting = {
         key: _on_last_frame(output, longer[key].shape) for key, output in outputs.items() if output.dtype.kind == "f"
     }

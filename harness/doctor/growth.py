@@ -13,7 +13,7 @@ Step = Callable[[], object]
 
 _START_BUDGET_S = 22
 # Optimising a graph takes more than linear time. Lengths that fit the budget are too short to show by how much.
-_START_EXPONENT = 1.15
+_START_EXPONENT = 1.2
 _SHORTEST, _LONGEST, _SLOW_STEP_S = 32, 2048, 0.25
 # Four times the length may take this many times as long, since longer sequences fall out of the caches.
 _SUPERLINEAR, _DOUBTFUL = 7.0, 4.8
@@ -34,11 +34,12 @@ def check_unrolling(
     cure: str,
 ) -> None:
     """`start` traces, compiles and takes a first step, with nothing kept from before."""
-    (short, long), real = (nodes(sizes.at(time=length)) for length in (6, 18)), sizes.real("time")
-    if long - short < 18 - 6:
+    few, more, real = sizes.least + 4, sizes.least + 16, sizes.real("time")
+    short, long = (nodes(sizes.at(time=length)) for length in (few, more))
+    if long - short < more - few:
         return
     starts: dict[int, float] = {}
-    length, spent = 2, timed(lambda: start(sizes.at(time=2)))  # the first also loads the compiler
+    length, spent = sizes.least, timed(lambda: start(sizes.at(time=2)))  # the first also loads the compiler
     while len(starts) < 2 or (spent + 2.5 * starts[max(starts)] < _START_BUDGET_S and max(starts) < real):
         length = min(2 * length, real) if length < real else 2 * length
         starts[length] = timed(lambda length=length: start(sizes.at(time=length)))  # type: ignore[misc]
@@ -47,12 +48,12 @@ def check_unrolling(
     measured = ", ".join(f"{duration(seconds)} at {length}" for length, seconds in list(starts.items())[-3:])
     examination.find(
         "unrolled-loop",
-        f"The graph grows with the sequence: {short:,} ops at 6 frames, and {long:,} at 18. The first "
+        f"The graph grows with the sequence: {short:,} ops at {few} frames, and {long:,} at {more}. The first "
         f"step took {measured} frames, which predicts about {long_duration(predicted)} at your {real:,}.",
         place(),
         cure,
         length=real,
-        ops_per_frame=(long - short) / (18 - 6),
+        ops_per_frame=(long - short) / (more - few),
         start_s={str(length): seconds for length, seconds in starts.items()},
         predicted_start_s=predicted,
     )
@@ -87,10 +88,10 @@ def check_step_growth(
         short, long = zip(*((seconds(length // 4), seconds(length)) for _ in range(repeats)), strict=True)
         return min(short), min(long)
 
-    length = min(4 * _SHORTEST, longest)
+    length = min(4 * max(_SHORTEST, sizes.least), longest)
     while 4 * length <= longest and seconds(length) < _SLOW_STEP_S:
         length *= 4
-    if length < 8:
+    if length // 4 < sizes.least:
         return
     short, long = compared(length, 2)
     if _DOUBTFUL < long / short < _SUPERLINEAR and long < 6 * _SLOW_STEP_S and (not attends or 2 * length <= longest):

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError, TwinbenchError, listed
-from harness.workers.serving import first_line, show_bystanders
+from harness.workers.serving import show_bystanders
 from harness.workloads.arms import check_framework
 
 _PACKAGES = {
@@ -97,7 +97,7 @@ class Factory:
             raise
         except (Exception, SystemExit) as error:
             traceback.print_exc()
-            place = self.place(traceback.extract_tb(error.__traceback__))
+            place = self.place([*traceback.extract_tb(error.__traceback__), *frames_in(str(error))])
             if isinstance(error, SyntaxError):
                 place = f"{error.filename}:{error.lineno}: {(error.text or '').strip()}"
             hidden = isinstance(error, ImportError) and error.name in ("torch", "tensorflow")
@@ -158,15 +158,22 @@ class Factory:
         return f"{shown}:{number}: {linecache.getline(filename, number).strip()}"
 
 
+def frames_in(text: str) -> list[traceback.FrameSummary]:
+    """Those of a printed traceback."""
+    found = re.findall(r'File "(.*?)", line (\d+)', text)
+    return [traceback.FrameSummary(file, int(line), "", lookup_line=False) for file, line in found]
+
+
 def _gist(error: BaseException) -> str:
-    """Keras and autograph open with a line on where the error was met, and give the error itself further down."""
-    lines = [line.strip().replace("\x1b[1m", "").replace("\x1b[0m", "") for line in str(error).splitlines()]
-    lines = [line for line in lines if line]
-    if len(lines) > 1 and lines[0].startswith("Exception encountered"):
-        return lines[1][:300]
-    if lines and lines[0].startswith("in user code"):
-        return next((line for line in lines if re.match(r"\w+Error: ", line)), lines[-1])[:300]
-    return first_line(error)
+    """Keras, autograph and tf.data open with where the error was met, and give the error itself further down."""
+    text = re.sub(r"\x1b\[\d+m|\{\{function_node.*?\}\}", "", str(error))
+    lines = [line.strip() for line in text.splitlines() if line.strip() and "Exception encountered" not in line]
+    named = (
+        re.findall(r"\w+Error: (?!Exception encountered).*", text)
+        if re.search("in user code|user-defined", text)
+        else []
+    )
+    return str(next(iter([*named[-1:], *lines]), ""))[:300]
 
 
 def _parsed(path: Path) -> ast.Module:

@@ -21,8 +21,10 @@ from models_tf.doctor.watching import Watch, map_fn_places, operations
 from models_tf.user.program import Program
 
 _RETRACES, _MOST_CALLS, _ODD_LENGTH = 4, 60, 11
+_LOOPS = ("While", "StatelessWhile")
 _USE_A_GRAPH_LOOP = (
-    "Loop with tf.while_loop, `for t in tf.range(...)` and a TensorArray, or a cell in keras.layers.RNN without "
+    "Loop with tf.while_loop, tf.scan, `for t in tf.range(...)` under @tf.function, "
+    "or a cell in keras.layers.RNN without "
     "unroll=True. The graph then has one step, whatever the length."
 )
 
@@ -148,7 +150,7 @@ def examine_model(examination: Examination, program: Program, watch: Watch) -> N
         cuts = [op for op in ops if op.type in ("AssignVariableOp", "StopGradient", "ArgMax", "ArgMin", "Round")]
         check_gradients(examination, sizes, patient, lambda: patient.busiest(cuts))
     with examination.checking("retracing"):
-        _check_retracing(examination, patient, sizes, watch)
+        _check_retracing(examination, patient, sizes, watch, any(op.type in _LOOPS for op in ops))
     with examination.checking("superlinear-step"):
         if "time" not in sizes.axes or examination.found("unrolled-loop"):
             raise InputError("Roll the loop first." if "time" in sizes.axes else "The model takes only one length.")
@@ -159,7 +161,7 @@ def examine_model(examination: Examination, program: Program, watch: Watch) -> N
 
 
 def _blame(patient: _Patient, ops: list[tf.Operation], attends: bool) -> tuple[str, str]:
-    loops = [op for op in ops if op.type in ("While", "StatelessWhile")]
+    loops = [op for op in ops if op.type in _LOOPS]
     growing = [
         op
         for op in ops
@@ -181,10 +183,11 @@ def _blame(patient: _Patient, ops: list[tf.Operation], attends: bool) -> tuple[s
     )
 
 
-def _check_retracing(examination: Examination, patient: _Patient, sizes: Sizes, watch: Watch) -> None:
+def _check_retracing(examination: Examination, patient: _Patient, sizes: Sizes, watch: Watch, loops: bool) -> None:
+    """A Keras model needs @tf.function for a `for` over tf.range. Inside fit that is traced for any shape at once."""
     axis = next((axis for axis in ("time", "batch") if axis in sizes.axes), None)
     trials = {"with the same shapes": [sizes.at(seed) for seed in range(_RETRACES + 1)]}
-    if axis and not examination.found("unrolled-loop"):
+    if axis and not examination.found("unrolled-loop") and not (loops and isinstance(patient.model, keras.Layer)):
         trials[f"that differ in their {axis}"] = [sizes.at(**{axis: size}) for size in range(31, 32 + _RETRACES)]
     cures = (
         "A Python value among its arguments changes, or the function is made anew on each call. Pass tensors, "

@@ -38,6 +38,11 @@ class _Stage:
         kinds = [stage.kind for stage in self.all() if "batch" in stage.kind.lower() or stage.kind == "GroupByWindow"]
         return bool(kinds) and kinds[0] != "Unbatch"
 
+    def chain(self) -> Iterator["_Stage"]:
+        """Upstream as far as there is one input: what a zip joins is often repeated on purpose."""
+        yield self
+        yield from self.upstream[0].chain() if len(self.upstream) == 1 else ()
+
     def ops(self) -> list[tf.Operation]:
         return [op for function in self.dataset._functions() for op in operations(function.function.graph)]
 
@@ -99,22 +104,10 @@ def _check_repeats(examination: Examination, last: _Stage) -> None:
     drawing = [(stage, *_randomness(stage.ops())) for stage in last.all()]
     if not any(free or seeded for _, free, seeded in drawing):
         return
-    repeat = next((stage for stage in last.all() if stage.kind == "Repeat"), None)
-    if repeat:
-        one_pass, whole, _ = _read(repeat.upstream[0])
-        stream, size = _read(last, 2 * len(one_pass))[0], len(one_pass)
-        if not whole or len(stream) < 2 * size:
-            raise InputError(
-                "An epoch of this repeating pipeline is too long to read twice. "
-                "Examine it with .take(1000) before .repeat()."
-            )
-        first, second = stream[:size], stream[size : 2 * size]
-    else:
-        first, second = _read(last)[0], _read(last)[0]
-    count = min(len(first), len(second))
-    if count < 8 or Counter(first[:count]) != Counter(second[:count]):
-        return
     stage, free = next(((stage, free) for stage, free, _ in drawing if free), (None, []))
+    evidence = _same_epochs(last) or (stage and _same_draws(stage, free[0]))
+    if not evidence:
+        return
     if stage is None:
         examination.notes.append(
             "Each pass gives the same random draws. They are stateless and seeded by their input, "
@@ -129,13 +122,40 @@ def _check_repeats(examination: Examination, last: _Stage) -> None:
         "cache() keeps the augmented examples. Cache first, and augment after it."
         if cached
         else (
-            "Its seed starts again with each epoch, as a tf.random op's does after tf.random.set_seed. "
-            "Zip the data with "
+            "Its seed starts again with each epoch, as a tf.random op's does after tf.random.set_seed. Zip the data with "
             "Dataset.random(seed, rerandomize_each_iteration=True), and give that number to a tf.random.stateless_* op."
         )
     )
-    evidence = f"The pipeline draws random numbers, yet two epochs gave the very same {count:,} examples."
-    examination.find("repeated-epochs", evidence, place or examination.factory.definition(), cure, examples=count)
+    examination.find("repeated-epochs", evidence, place or examination.factory.definition(), cure)
+
+
+def _same_epochs(last: _Stage) -> str | None:
+    if repeat := next((stage for stage in last.chain() if stage.kind == "Repeat"), None):
+        one_pass, whole, _ = _read(repeat.upstream[0])
+        stream = _read(last, 2 * len(one_pass))[0] if whole else []
+        first, second = stream[: len(one_pass)], stream[len(one_pass) :]
+    else:
+        first, second = _read(last)[0], _read(last)[0]
+    count = min(len(first), len(second))
+    same = count >= 8 and Counter(first[:count]) == Counter(second[:count])
+    return f"The pipeline draws random numbers, yet two epochs gave the very same {count:,} examples." if same else None
+
+
+def _same_draws(stage: _Stage, op: tf.Operation) -> str | None:
+    """Shuffling, or racing threads, hand the same draws to other examples. So the op's stream is tried by itself."""
+    if "seed" not in op.node_def.attr or any(each.kind == "Repeat" for each in stage.chain()):
+        return None
+    seeds = {key: op.get_attr(key) for key in ("seed", "seed2")}
+    threads = None if stage.kind == "Map" else tf.data.AUTOTUNE
+    draws = tf.data.Dataset.range(64).map(
+        lambda _: tf.raw_ops.RandomUniform(shape=tf.zeros([0], tf.int32), dtype=tf.float32, **seeds), threads
+    )
+    first, second = (set(draws.as_numpy_iterator()) for _ in range(2))
+    return (
+        ("A random op with this one's seeds, in a map like it, drew the same 64 numbers in each of two epochs.")
+        if first == second
+        else None
+    )
 
 
 def _check_maps(examination: Examination, last: _Stage, element_s: float) -> None:
@@ -182,7 +202,7 @@ def _check_maps(examination: Examination, last: _Stage, element_s: float) -> Non
 def _check_blend(examination: Examination, last: _Stage) -> None:
     for stage in (stage for stage in last.all() if stage.kind == "Shuffle"):
         repeat = next(
-            (each for each in stage.all() if each.kind == "Repeat" and int(each.dataset._count) not in (0, 1)), None
+            (each for each in stage.chain() if each.kind == "Repeat" and int(each.dataset._count) not in (0, 1)), None
         )
         if repeat is None or int(stage.dataset._buffer_size) == 1:
             continue

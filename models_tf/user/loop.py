@@ -61,9 +61,26 @@ class Loop(keras.layers.Layer):
         ]
 
     def get_config(self) -> dict[str, Any]:
-        step = keras.saving.serialize_keras_object(self.step)
+        self._swap_calls()
+        try:
+            step = keras.saving.serialize_keras_object(self.step)
+        finally:
+            self._swap_calls()
+        for config in step["config"]["layers"]:  # or a layer that is also called outside would be loaded twice
+            if any(layer.name == config["name"] and layer.weights for layer in self.step.layers):
+                config["shared_object_id"] = id(self.step.get_layer(config["name"]))
         return {**super().get_config(), "step": step, "sequences": self.sequences, "carried": self.carried}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Loop":
-        return cls(**{**config, "step": keras.saving.deserialize_keras_object(config["step"])})
+        loop = cls(**{**config, "step": keras.saving.deserialize_keras_object(config["step"])})
+        vars(loop)["_hidden_calls"] = {layer.name: [] for layer in loop.step.layers if layer.weights}
+        loop._swap_calls()
+        return loop
+
+    def _swap_calls(self) -> None:
+        """A saved model numbers each layer's calls from 0, so the one around this must not see those of the step."""
+        hidden = vars(self).get("_hidden_calls", {})
+        for name, calls in hidden.items():
+            record = vars(self.step.get_layer(name))
+            hidden[name], record["_inbound_nodes"] = record["_inbound_nodes"], calls

@@ -11,11 +11,11 @@ from torch import fx, nn
 from harness.doctor.findings import Examination
 from harness.doctor.growth import check_unrolling
 from harness.doctor.sizes import Sizes
+from harness.workers.factory import frames_in
 from harness.workloads.description import Tensors
 from models_torch.user.program import Program
 
 _CALLS = 5
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 class _Compiled:
@@ -54,12 +54,8 @@ class _Compiled:
     def busiest(self) -> str:
         factory, places = self.program.factory, Counter[str]()
         for node in (node for graph in self.graphs for node in graph.graph.nodes):
-            own = [
-                (file, int(line))
-                for file, line in _FRAME.findall(node.meta.get("stack_trace") or "")
-                if factory.owns(file)
-            ]
-            places.update(factory.line(*frame) for frame in own[:1])
+            frames = frames_in(node.meta.get("stack_trace") or "")
+            places.update(filter(None, [factory.place(reversed(frames))]))
         return places.most_common(1)[0][0] if places else factory.place_of(self.program.model.forward)
 
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import operator
 import re
-import traceback
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from harness.errors import InputError
 from harness.porting.user.graph import SOURCES, Graph, Node, Ref, Spec
 from harness.porting.user.samples import Axes
 from harness.porting.user.simplifying import simplify
+from harness.workers.factory import frames_in
 from harness.workloads.description import Tensors
 from models_torch.user.folding import constant_names
 from models_torch.user.program import Program
@@ -33,7 +33,6 @@ _RENAMED = {
     **{"empty": "zeros", "empty_like": "zeros_like", "new_empty": "new_zeros", "concat": "cat", "concatenate": "cat"},
     **{"__and__": "bitwise_and", "__or__": "bitwise_or", "__iand__": "bitwise_and", "__ior__": "bitwise_or"},
 }
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 class _Captured(nn.Module):
@@ -210,11 +209,12 @@ class _Translator:
         """The user's innermost line, or else that of the library that the model comes from."""
         if line := node.meta.get("custom", {}).get("line"):
             return str(line)
-        factory, found = self.program.factory, _FRAME.findall(node.meta.get("stack_trace") or "")
         frames = [
-            traceback.FrameSummary(file, int(line), "") for file, line in found if "models_torch/user" not in file
+            frame
+            for frame in frames_in(node.meta.get("stack_trace") or "")
+            if "models_torch/user" not in frame.filename
         ]
-        return factory.place(frames) or (factory.line(frames[-1].filename, frames[-1].lineno or 0) if frames else "")
+        return self.program.factory.line(frames[-1].filename, frames[-1].lineno or 0) if frames else ""
 
 
 def _least(size: Any, exported: ExportedProgram) -> int:

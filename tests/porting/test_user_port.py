@@ -36,13 +36,14 @@ assert losses[-1] < losses[0] and len(loaded.trainable_weights) == 2
     [
         ("assigning_loop", "batch,time", 1),
         ("cell_loops", "time", 2),
+        ("remembering_loop", (), 1),
         ("fixed_count_loop", (), 1),
         ("counting_loop", (), 0),
         ("deceptive_loop", (), 0),
     ],
 )
 def test_loops_are_rolled_where_that_is_right_and_else_the_port_says_so(pooled, factory, dynamic, loops):
-    report = harness.port(f"{MODELS}:{factory}", dynamic=dynamic, to="tflite" if loops else "keras", out="out")
+    report = harness.port(f"{MODELS}:{factory}", dynamic=dynamic, to="keras,tflite" if loops else "keras", out="out")
     assert report["passed"], [file["problem"] for file in report["files"]]
     assert report["loops"] == loops and any("was unrolled" in note for note in report["notes"]) == (not loops)
 

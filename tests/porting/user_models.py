@@ -45,6 +45,15 @@ def stacked_cells(model, x):
     return torch.cat([frame[:, None] for frame in frames], 1), total / x.shape[1]
 
 
+def with_history(model, x):
+    """The last step's new state is never read."""
+    state, outputs = x.new_zeros(x.shape[0], 8), []
+    for frame in x.unbind(1):
+        outputs.append(model.step(frame, state[:, :4] + state[:, 4:]))
+        state = torch.cat([outputs[-1], state[:, :4]], 1)
+    return torch.stack(outputs, 1)
+
+
 def forecasting(model, x):
     states = [x[:, -1]]
     for _ in range(15):
@@ -74,6 +83,7 @@ def looping(loop, frames):
 long_loop = looping(by_index, 1000)
 assigning_loop = looping(by_assignment, 30)
 cell_loops = looping(stacked_cells, 30)
+remembering_loop = looping(with_history, 30)
 fixed_count_loop = looping(forecasting, 6)
 counting_loop = looping(counting, 8)
 deceptive_loop = looping(changing_late, 30)

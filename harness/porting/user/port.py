@@ -57,7 +57,7 @@ class UserPort:
                 and report.pop("inferred")
                 and not any(file["quantised"] for file in report["files"])
             ):
-                self.progress("Trying again, with no loop rolled and no axis freed unasked", None)
+                self.progress("Trying again, more slowly, with no loop rolled and no axis freed unasked", None)
                 with contextlib.suppress(TwinbenchError):  # then the first report is the better explanation
                     report = self._attempt(work, cautious=True)
             report.pop("inferred", None)

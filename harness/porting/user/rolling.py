@@ -27,7 +27,7 @@ def roll(graph: Graph, recurrent_only: bool = False) -> int:
             return number
         problems = []
         # The first step often differs, as when a sum starts from a plain 0; or the last does.
-        for part in (steps, steps[1:], steps[:-1]):
+        for part in (steps, steps[1:], steps[:-1], steps[1:-1]):
             try:
                 loop = _Loop(graph, part, f"loop{number}")
                 break
@@ -57,8 +57,29 @@ def _repeats(graph: Graph) -> Iterator[Steps]:
         size, count = max((run for run in runs if run[1] >= MIN_STEPS), key=lambda run: run[0] * run[1], default=(1, 1))
         if count > 1:
             nodes = [graph.nodes[at] for at in common[start : start + size * count]]
-            yield [nodes[at : at + size] for at in range(0, len(nodes), size)]
+            steps = [nodes[at : at + size] for at in range(0, len(nodes), size)]
+            following, last = list(range(start + size * count, len(kinds))), []
+            for kind in kinds[start : start + size]:
+                last.append(
+                    graph.nodes[common[following.pop(0)]] if following and kinds[following[0]] == kind else None
+                )
+            yield [*steps, _completed(graph, steps, last)] if 2 * last.count(None) < size else steps
         start += size * count
+
+
+def _completed(graph: Graph, steps: Steps, last: Sequence[Node | None]) -> list[Node]:
+    """torch.export drops what no later step reads from the last one. Copies from the step before fill its gaps."""
+    whole = [
+        node or dataclasses.replace(before, name=f"{before.name}_next")
+        for node, before in zip(last, steps[-1], strict=True)
+    ]
+    successors = {
+        node.name: later.name for node, later in zip([*steps[-2], *steps[-1]], [*steps[-1], *whole], strict=True)
+    }
+    for node in (node for node, found in zip(whole, last, strict=True) if not found):
+        node.redirect(lambda ref: Ref(successors.get(ref.node, ref.node), ref.index))
+        graph.nodes.append(node)
+    return whole
 
 
 def _count(kinds: list[int], start: int, size: int) -> int:
