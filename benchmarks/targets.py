@@ -1,9 +1,9 @@
-"""The comparisons behind the published ratios. Each is one run, whose result goes to OUT/CASE.json."""
+"""The comparisons behind the published ratios of pipelines. Each is one run, whose result goes to OUT/CASE.json."""
 
 import argparse
 import shutil
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,8 @@ from harness.results.statistics import interval
 class Case:
     workload: str
     settings: dict[str, Any]
-    ratios: list[tuple[str, str]] = field(default_factory=list)
-    """Pairs of an arm and its baseline. Without any, the workload's default arms run."""
+    ratios: list[tuple[str, str]]
+    """Pairs of an arm and its baseline."""
     on_myo: bool = True
 
 
@@ -27,9 +27,6 @@ def variants(base: str, *changes: str) -> list[tuple[str, str]]:
 
 
 CASES = {
-    "frae-default": Case("frae", {}, on_myo=False),
-    "frae-myo": Case("frae", {"window": 200}),
-    "frae-reference": Case("frae", {"window": 3000, "batch_size": 256}, on_myo=False),
     "windows": Case(
         "windows",
         {},
@@ -61,7 +58,7 @@ def main() -> None:
     options = parser.parse_args()
     case = CASES[options.case]
     data = harness.Source(options.myo, columns="0-7") if case.on_myo and options.myo else None
-    arms = list(dict.fromkeys(arm for pair in case.ratios for arm in pair)) or None
+    arms = list(dict.fromkeys(arm for pair in case.ratios for arm in pair))
     with tempfile.TemporaryDirectory() as folder:
         result = harness.compare(case.workload, data=data, settings=case.settings, arms=arms, out=folder)
         if result.interrupted:

@@ -1,7 +1,9 @@
 """The doctor's prediction of an unrolled Keras model's start, beside the real start. That takes many minutes."""
 
 import argparse
+import os
 import time
+from pathlib import Path
 
 import harness
 from harness.workers.factory import Factory
@@ -28,6 +30,7 @@ def main() -> None:
         f"{figures['start_s']}",
         flush=True,
     )
+    os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])  # so that the worker finds this file
     real = Launcher().call("tf", "benchmarks.unrolled_start:real_start", {"factory": factory}).answer
     print(f"At {figures['length']:,} frames the real start took {real:.0f} s")
 

@@ -15,7 +15,9 @@ def train(
     workload: Annotated[str | None, typer.Argument(help="What to train; with --resume, the checkpoint knows.")] = None,
     arm: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="[default: the resumed run's; torch:fused for frae, else torch:eager]"),
+        typer.Option(
+            metavar="NAME", help=("[default: the resumed run's; torch:fused for frae on cpu, else torch:eager]")
+        ),
     ] = None,
     epochs: Annotated[int, typer.Option(metavar="N", help="Epochs in total, counting those of a resumed run.")] = 10,
     patience: Annotated[

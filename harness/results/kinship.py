@@ -23,6 +23,8 @@ def work_of(result: Result) -> dict[str, Any]:
         "threads": settings["threads"],
         "precision": settings.get("precision", "float32"),
     }
+    if "factory" in result.workload:  # the file may have been edited
+        how["parameters"] = max(arm.parameters or 0 for arm in result.arms)
     return {**result.workload, **how, "data": result.data["sha256"][:16] if files else result.data["source"]}
 
 

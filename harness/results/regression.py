@@ -33,13 +33,14 @@ def diff(old: PathLike, new: PathLike, *, threshold: float = 0.1) -> dict[str, A
             unpaired.append(f"{title(before)} is only in {old}.")
         else:
             comparisons.append((after, _compared(before, after, threshold)))
+    lost = bool(unpaired)
     unpaired += [
         f"{title(after)} is only in {new}." for after in afters if not any(after is each for each, _ in comparisons)
     ]
     rows = [row for _, row in comparisons]
     statuses = {arm["status"] for row in rows for arm in row["arms"]}
     comparable = bool(statuses - {"not_comparable", "only_old", "only_new"}) and "not_comparable" not in statuses
-    status = "regressed" if statuses & set(FAILING) else "passed" if comparable else "not_comparable"
+    status = "regressed" if statuses & set(FAILING) else "passed" if comparable and not lost else "not_comparable"
     return {
         "format": FORMAT,
         "kind": "diff",

@@ -1,5 +1,6 @@
 """Intervals from process medians. Timing noise is proportional, so everything is computed on logarithms."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -32,6 +33,7 @@ def interval(samples: Sequence[float], comparisons: int = 1) -> Interval:
     return Interval(math.exp(logs.mean()), math.exp(logs.mean() - margin), math.exp(logs.mean() + margin))
 
 
+@functools.cache
 def t_quantile(coverage: float, freedom: int) -> float:
     """The t within which, either way, Student's distribution holds `coverage`.
 

@@ -50,7 +50,7 @@ def load_results(path: PathLike) -> list[Result]:
     if document["kind"] != "sweep":
         return [_result(document, path)]
     try:
-        files = [path.parent / case["folder"] / RESULT_FILE for case in document["cases"]]
+        files = [path.parent / case["folder"] / RESULT_FILE for case in document["cases"] if case["summary"]]
     except (KeyError, TypeError):
         raise _damaged(path, "its list of cases is not whole") from None
     if not any(file.exists() for file in files):

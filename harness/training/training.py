@@ -52,8 +52,9 @@ def train(
         raise InputError("--epochs must be at least 1, and --patience at least 0, which turns early stopping off.")
     earlier = load_checkpoint(resume) if resume is not None else None
     description = _workload(workload, earlier)
+    # On a GPU the fused kernel must be asked for: no parity gate stands before training, and it has never run on one.
     named = arm or (earlier.run.arm if earlier else None)
-    chosen = _arm(description, named or (FUSED_ARM if description.name == "frae" else DEFAULT_ARM))
+    chosen = _arm(description, named or (FUSED_ARM if (description.name, device) == ("frae", "cpu") else DEFAULT_ARM))
     changes = {name.replace("-", "_"): value for name, value in (settings or {}).items()} | chosen.changes
     launcher = Launcher(device, threads, timeout, python or {})
     in_place = resume is not None and Path(resume).is_dir() and Path(out or resume).resolve() == Path(resume).resolve()

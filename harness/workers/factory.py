@@ -4,25 +4,22 @@ import ast
 import functools
 import importlib.util
 import inspect
-import itertools
 import linecache
-import re
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError, TwinbenchError, listed
+from harness.workers.imports import imported_frameworks, parsed
 from harness.workers.serving import show_bystanders
+from harness.workers.tracebacks import frames_in, gist
 from harness.workloads.arms import check_framework
 
-_PACKAGES = {
-    "tf": {"tensorflow", "keras", "tf_keras", "models_tf"},
-    "torch": {"torch", "torchvision", "torchaudio", "timm", "transformers", "lightning", "models_torch"},
-}
+_OWN_PACKAGES = [Path(__file__).resolve().parents[2] / name for name in ("harness", "models_tf", "models_torch")]
 
 
 def is_factory(text: object) -> bool:
@@ -50,14 +47,7 @@ class Factory:
         return f"{self.file}:{self.function}"
 
     def frameworks(self) -> list[str]:
-        """By the imports in the function and what it calls, else in its file, else in its neighbours that it names."""
-        tree = _parsed(self.file)
-        own = _reached(tree, self.function)
-        beside = [self.file.with_name(f"{name}.py") for name in _imported([tree])]
-        for imported in map(_imported, (own, [tree], (_parsed(path) for path in beside if path.is_file()))):
-            if found := [name for name, packages in _PACKAGES.items() if packages & imported]:
-                return found
-        return []
+        return imported_frameworks(self.file, self.function)
 
     def framework(self, chosen: str | None = None) -> str:
         check_framework(chosen)
@@ -102,7 +92,7 @@ class Factory:
                 place = f"{error.filename}:{error.lineno}: {(error.text or '').strip()}"
             hidden = isinstance(error, ImportError) and error.name in ("torch", "tensorflow")
             raise InputError(
-                f"{self}: {doing} raised {type(error).__name__}: {_gist(error)}"
+                f"{self}: {doing} raised {type(error).__name__}: {gist(error)}"
                 + (f" (at {place})" if place else "")
                 + ". One process cannot hold both frameworks: import the other inside a function." * hidden
             ) from error
@@ -138,16 +128,16 @@ class Factory:
     @functools.cache  # noqa: B019  (a process has one or two factories)
     def definition(self) -> str:
         """The place of the function's last `return`, or of its start."""
-        own = [node for node in _parsed(self.file).body if getattr(node, "name", None) == self.function]
+        own = [node for node in parsed(self.file).body if getattr(node, "name", None) == self.function]
         returns = [node.lineno for each in own for node in getattr(each, "body", ()) if isinstance(node, ast.Return)]
         return self.line(str(self.file), (returns or [node.lineno for node in own] or [1])[-1])
 
     @functools.cache  # noqa: B019
     def owns(self, filename: str) -> bool:
-        path, library = Path(filename).resolve(), Path(__file__).resolve().parents[1]
+        path = Path(filename).resolve()
         if path == self.file.resolve():
             return True
-        foreign = "site-packages" in path.parts or path.is_relative_to(library) or path.is_relative_to(sys.base_prefix)
+        foreign = "site-packages" in path.parts or any(map(path.is_relative_to, (*_OWN_PACKAGES, sys.base_prefix)))
         return path.is_relative_to(self.file.resolve().parent) and path.is_file() and not foreign
 
     @functools.cache  # noqa: B019
@@ -156,48 +146,6 @@ class Factory:
         beside = self.file.resolve().parent
         shown = self.file.parent / path.relative_to(beside) if path.is_relative_to(beside) else path
         return f"{shown}:{number}: {linecache.getline(filename, number).strip()}"
-
-
-def frames_in(text: str) -> list[traceback.FrameSummary]:
-    """Those of a printed traceback."""
-    found = re.findall(r'File "(.*?)", line (\d+)', text)
-    return [traceback.FrameSummary(file, int(line), "", lookup_line=False) for file, line in found]
-
-
-def _gist(error: BaseException) -> str:
-    """Keras, autograph and tf.data open with where the error was met, and give the error itself further down."""
-    text = re.sub(r"\x1b\[\d+m|\{\{function_node.*?\}\}", "", str(error))
-    lines = [line.strip() for line in text.splitlines() if line.strip() and "Exception encountered" not in line]
-    named = (
-        re.findall(r"\w+Error: (?!Exception encountered).*", text)
-        if re.search("in user code|user-defined", text)
-        else []
-    )
-    return str(next(iter([*named[-1:], *lines]), ""))[:300]
-
-
-def _parsed(path: Path) -> ast.Module:
-    try:
-        return ast.parse(path.read_bytes(), str(path))
-    except (SyntaxError, ValueError) as error:
-        place = f":{error.lineno}: {(error.text or '').strip()}" if isinstance(error, SyntaxError) else ""
-        raise InputError(f"{path}{place} is not valid Python: {getattr(error, 'msg', error)}.") from None
-
-
-def _reached(tree: ast.Module, function: str) -> list[ast.AST]:
-    defined = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
-    reached: list[ast.AST] = [defined.pop(function)] if function in defined else []
-    for scope in reached:
-        names = {node.id for node in ast.walk(scope) if isinstance(node, ast.Name)}
-        reached += [defined.pop(name) for name in names & defined.keys()]
-    return reached
-
-
-def _imported(scopes: Any) -> set[str]:
-    nodes = [node for scope in scopes for node in ast.walk(scope)]
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    return {name.partition(".")[0] for name in names}
 
 
 def model_and_example(factory: Factory, returned: Any, kind: type, title: str) -> tuple[Any, Any]:
@@ -211,11 +159,3 @@ def wrong_result(factory: Factory, returned: Any, wanted: str) -> InputError:
     if isinstance(returned, tuple | list):
         found = f"({listed((type(item).__name__ for item in returned), 4)})"
     return InputError(f"{factory} returned {found} (at {factory.definition()}). It must return {wanted}.")
-
-
-def unique_names(names: Iterable[str]) -> list[str]:
-    taken: list[str] = []
-    for name in names:
-        numbered = (f"{name}_{number}" for number in itertools.count(1))
-        taken.append(next(option for option in itertools.chain([name], numbered) if option not in taken))
-    return taken

@@ -122,7 +122,8 @@ def _check_repeats(examination: Examination, last: _Stage) -> None:
         "cache() keeps the augmented examples. Cache first, and augment after it."
         if cached
         else (
-            "Its seed starts again with each epoch, as a tf.random op's does after tf.random.set_seed. Zip the data with "
+            "Its seed starts again with each epoch, as a tf.random op's does after tf.random.set_seed. "
+            "Zip the data with "
             "Dataset.random(seed, rerandomize_each_iteration=True), and give that number to a tf.random.stateless_* op."
         )
     )

@@ -11,9 +11,10 @@ import numpy as np
 import tensorflow as tf
 from keras import layers as stock
 
+from harness.naming import unique_names
 from harness.porting.user.layers import Layer
 from harness.porting.user.source import UserSource
-from harness.workers.factory import Factory, unique_names
+from harness.workers.factory import Factory
 from harness.workloads.contract import Slot
 from harness.workloads.description import Tensors
 from models_tf import neutral

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from harness.workers.factory import unique_names
+from harness.naming import unique_names
 from harness.workloads.contract import Slot
 from harness.workloads.description import Tensors
 from models_tf.user.values import Weight

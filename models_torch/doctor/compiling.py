@@ -11,7 +11,7 @@ from torch import fx, nn
 from harness.doctor.findings import Examination
 from harness.doctor.growth import check_unrolling
 from harness.doctor.sizes import Sizes
-from harness.workers.factory import frames_in
+from harness.workers.tracebacks import frames_in
 from harness.workloads.description import Tensors
 from models_torch.user.program import Program
 

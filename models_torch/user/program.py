@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from torch.utils import _pytree as trees
 
 from harness.errors import InputError
+from harness.naming import unique_names
 from harness.porting.user.source import UserSource
-from harness.workers.factory import Factory, model_and_example, unique_names
+from harness.workers.factory import Factory, model_and_example
 from harness.workloads.description import Tensors
 from models_torch.user.weights import load_weights
 

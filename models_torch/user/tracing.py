@@ -18,7 +18,7 @@ from harness.errors import InputError
 from harness.porting.user.graph import SOURCES, Graph, Node, Ref, Spec
 from harness.porting.user.samples import Axes
 from harness.porting.user.simplifying import simplify
-from harness.workers.factory import frames_in
+from harness.workers.tracebacks import frames_in
 from harness.workloads.description import Tensors
 from models_torch.user.folding import constant_names
 from models_torch.user.program import Program

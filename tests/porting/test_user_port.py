@@ -35,7 +35,7 @@ assert losses[-1] < losses[0] and len(loaded.trainable_weights) == 2
     ("factory", "dynamic", "loops"),
     [
         ("assigning_loop", "batch,time", 1),
-        ("cell_loops", "time", 2),
+        ("cell_loops", "time", 3),
         ("remembering_loop", (), 1),
         ("fixed_count_loop", (), 1),
         ("counting_loop", (), 0),
