@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from harness.errors import InputError, listed
-from harness.porting.user.cases import make_cases, save_cases, save_groups, tolerance_for
+from harness.porting.user.cases import Cases, make_cases, save_cases, save_groups, tolerance_for
 from harness.porting.user.given import given_inputs
+from harness.porting.user.graph import Graph
 from harness.porting.user.running import run_cases
 from harness.porting.user.samples import chosen_axes, find_axes
 from harness.porting.user.source import UserSource
@@ -53,11 +54,7 @@ def capture_into(
         raise InputError("The model fails on --data, or gives NaN. Check that it holds what the model takes.")
     captured = Capture(program, supported, found, asked, cautious)
     graph = captured.graph()
-    for node in graph.inputs:
-        for at, least in enumerate(node.args["least"]):
-            if short := [name for name, case in cases.items() if case.inputs[node.name].shape[at] < least]:
-                cases = {name: case for name, case in cases.items() if name not in short}
-                captured.notes.append(f"The files need at least {least} entries along axis {at} of {node.name}.")
+    cases = _within_limits(graph, cases, captured.notes)
     graph.save(work)
     save_cases(work, cases)
     save_groups(work / "modules.npz", {"outputs": _module_outputs(program)})
@@ -80,6 +77,18 @@ def capture_into(
         "loops": loops,
         "notes": notes,
     }
+
+
+def _within_limits(graph: Graph, cases: Cases, notes: list[str]) -> Cases:
+    """A model's slices, or a branch on a size, can bound a free axis."""
+    for node in graph.inputs:
+        for axis, (least, most) in enumerate(node.args["limits"]):
+            if any(case.inputs[node.name].shape[axis] < least for case in cases.values()):
+                cases = {name: case for name, case in cases.items() if case.inputs[node.name].shape[axis] >= least}
+                notes.append(f"The files need at least {least} entries along axis {axis} of {node.name}.")
+            if most is not None:
+                notes.append(f"The files hold ONLY up to {most:,} entries along axis {axis} of {node.name}.")
+    return cases
 
 
 def _module_outputs(program: Program) -> Tensors:

@@ -123,8 +123,8 @@ class _Translator:
         for spec, node in zip(signature.input_specs, exported.graph.find_nodes(op="placeholder"), strict=True):
             name = (spec.target or "").removeprefix("program.model.")
             if spec.kind == InputKind.USER_INPUT:
-                least = [_least(size, exported) for size in node.meta["val"].shape]
-                arguments.append(self._add(Node(next(inputs), "input", {"least": least}, _specs(node))))
+                limits = [list(_limits(size, exported)) for size in node.meta["val"].shape]
+                arguments.append(self._add(Node(next(inputs), "input", {"limits": limits}, _specs(node))))
             else:
                 arguments.append(self._stored(name, own.get(name, stored[str(spec.target)])))
         results = list(zip(signature.output_specs, self._inline(exported.graph_module, arguments, "%"), strict=True))
@@ -217,10 +217,12 @@ class _Translator:
         return self.program.factory.line(frames[-1].filename, frames[-1].lineno or 0) if frames else ""
 
 
-def _least(size: Any, exported: ExportedProgram) -> int:
-    """Below this size of a free axis the graph does not hold. torch assumes 2 of every one, without need."""
+def _limits(size: Any, exported: ExportedProgram) -> tuple[int, int | None]:
+    """Outside these sizes of a free axis the graph does not hold. torch assumes 2 of every one, without need."""
     limits = exported.range_constraints.get(size.node.expr) if isinstance(size, torch.SymInt) else None
-    return int(limits.lower) if limits and limits.lower > 2 else 0
+    if not limits:
+        return 0, None
+    return int(limits.lower) if limits.lower > 2 else 0, int(limits.upper) if limits.upper < 2**20 else None
 
 
 def _plain(value: Any) -> Any:

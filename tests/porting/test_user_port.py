@@ -48,6 +48,11 @@ def test_loops_are_rolled_where_that_is_right_and_else_the_port_says_so(pooled, 
     assert report["loops"] == loops and any("was unrolled" in note for note in report["notes"]) == (not loops)
 
 
+def test_a_branch_on_a_free_size_is_told(pooled):
+    report = harness.port(f"{MODELS}:branching_on_length", dynamic="time", to="keras")
+    assert "The files hold ONLY up to 500 entries along axis 1 of x." in report["notes"]
+
+
 def keras_facts(path):
     import keras
     import tensorflow as tf

@@ -122,6 +122,10 @@ def branching():
     return Looping(lambda model, x: model.dense(x) if x.sum() > 0 else x), (torch.ones(1, 8),)
 
 
+def branching_on_length():
+    return Looping(lambda model, x: model.dense(x) * (1 if x.shape[1] <= 500 else 2)), (torch.randn(1, 6, 8),)
+
+
 def always_dropping():
     return Looping(lambda model, x: F.dropout(model.dense(x))), (torch.ones(9, 8),)
 

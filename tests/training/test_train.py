@@ -22,7 +22,14 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     np.save(folder / "data.npy", 50 + 9 * np.sin(np.arange(900)[:, None] * [0.3, 0.31, 0.7]))
     for epochs in (1, 2):
-        harness.train("frae", arm="torch:eager", data=folder / "data.npy", settings=SETTINGS, epochs=epochs, out=folder / str(epochs))
+        harness.train(
+            "frae",
+            arm="torch:eager",
+            data=folder / "data.npy",
+            settings=SETTINGS,
+            epochs=epochs,
+            out=folder / str(epochs),
+        )
     return folder
 
 

@@ -34,7 +34,7 @@ def stretch(short: Graph, long: Graph, length: int | tuple[str, int]) -> Graph:
             if isinstance(node.args.get("count"), Ref)
         ]
         least = max((math.ceil((1 - each["plus"]) * each["over"] / each["times"]) for each in counts), default=0)
-        next(node for node in graph.inputs if node.name == length[0]).args["least"][length[1]] = least
+        next(node for node in graph.inputs if node.name == length[0]).args["limits"][length[1]][0] = least
     return dataclasses.replace(graph, tensors=short.tensors)
 
 
