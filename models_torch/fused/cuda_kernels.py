@@ -155,7 +155,8 @@ def forward(
     first = tl.program_id(0).to(tl.int64) * length
     state = tl.zeros((WIDTH,), tl.float32)
     coming = _load(projected + first * OUTPUTS[0], OUTPUTS[0], PADDED[0])
-    for time in range(length):
+    time = 0
+    while time < length:  # the interpreter of Triton 3.6 cannot take range(length) with NumPy 2.4
         values, row = coming + _product(matrices[0], state, 1), tape + (first + time) * STARTS[LAST + 2]
         # A frame ahead, so that the loop never waits for memory.
         coming = _load(projected + (first + tl.minimum(time + 1, length - 1)) * OUTPUTS[0], OUTPUTS[0], PADDED[0])
@@ -174,6 +175,7 @@ def forward(
         if OUTPUTS[LAST] < STATE:
             values += _shifted(state, OUTPUTS[LAST], STATE)
         state = values
+        time += 1
 
 
 @triton.jit
@@ -210,7 +212,8 @@ def backward(
     first = tl.program_id(0).to(tl.int64) * length
     d_state = tl.zeros((WIDTH,), tl.float32)
     coming = _frame_of(tape, d_y, first + length - 1, OUTPUTS, PADDED, STARTS)
-    for back in range(length):
+    back = 0
+    while back < length:
         frame, loaded = first + length - 1 - back, coming
         coming = _frame_of(tape, d_y, tl.maximum(frame - 1, first), OUTPUTS, PADDED, STARTS)
         # The last layer's padded rows are zero, so the older part of the state's gradient does not pass it.
@@ -226,3 +229,4 @@ def backward(
             upstream = _product(matrices[at], upstream, at % 2)
         if FEEDBACK:
             d_state = d_met + upstream
+        back += 1
