@@ -135,7 +135,8 @@ def total_time(result: Result, steps: int | None) -> str | None:
                 "arrowprops": {"arrowstyle": "-", "linewidth": 0.6},
             }
             axes.annotate(
-                f"break-even: {result.verdicts['tuned'].faster} leads\nfrom about {roughly(crossing[0])} steps",
+                "break-even: "
+                f"{result.verdicts['tuned'].faster} passes {crossing[1].id}\nat about {roughly(crossing[0])} steps",
                 point,
                 **where,
             )

@@ -23,15 +23,26 @@ def total_s(arm: ArmResult, steps: float) -> float:
     return arm.startup_s + (steps - 1) * arm.step_s.median
 
 
-def break_even(result: Result) -> tuple[int, ArmResult] | None:
-    """From how many steps the verdict's faster arm is ahead of every other, and which leads until then."""
+def _least_ratio(slower: ArmResult, faster: ArmResult) -> float:
+    """The low end of their step times' ratio, round by round."""
+    rounds = {sample.round: sample.step_s for sample in faster.samples}
+    ratios = [sample.step_s / rounds[sample.round] for sample in slower.samples if sample.round in rounds]
+    return interval(ratios).low if len(ratios) > 1 else 0.0
+
+
+def _earlier(result: Result) -> list[tuple[ArmResult, ArmResult]]:
+    """Each arm that starts sooner than the verdict's faster one, with that one."""
     arms = candidates(result)
-    best = next((arm for arm in arms if arm.id == result.verdicts["tuned"].faster), None)
+    bests = [arm for arm in arms if arm.id == result.verdicts["tuned"].faster]
+    return [(arm, best) for best in bests for arm in arms if total_s(arm, 1) < total_s(best, 1)]
+
+
+def break_even(result: Result) -> tuple[int, ArmResult] | None:
+    """From how many steps the fastest arm is ahead of all that are measurably slower, and which leads until then."""
     crossings = []
-    for arm in (arm for arm in arms if best and total_s(arm, 1) < total_s(best, 1)):
-        assert best is not None
+    for arm, best in _earlier(result):
         gain = total_s(arm, 2) - total_s(arm, 1) - (total_s(best, 2) - total_s(best, 1))
-        if gain > 0:
+        if gain > 0 and _least_ratio(arm, best) > 1:
             crossings.append((1 + math.ceil((total_s(best, 1) - total_s(arm, 1)) / gain), arm))
     return max(crossings, key=lambda crossing: crossing[0], default=None)
 
@@ -55,12 +66,14 @@ def recommendation(result: Result, steps: int | None = None) -> str:
             "Choose on other grounds than speed: "
             f"{_named(faster)} and {_named(slower)} do not differ measurably.{scope}"
         )
-    short = ""
-    if crossing := break_even(result):
+    short, equals = "", [arm.id for arm, best in _earlier(result) if _least_ratio(arm, best) <= 1]
+    if equals:
+        short = f"; {equals[0]} is as fast within the noise, and starts sooner"
+    elif crossing := break_even(result):
         short = f", though {crossing[1].id} finishes first in jobs of under about {roughly(crossing[0])} steps"
     return (
-        f"Use {_named(faster)}: its steps are {significant(ratio.median)} times as fast as those of {_named(slower)} "
-        f"({significant(ratio.low)} to {significant(ratio.high)}){short}.{scope}"
+        f"Use {FRAMEWORKS.get(faster.framework)}: {faster.id} is {significant(ratio.median)} times as fast as "
+        f"{slower.id} ({significant(ratio.low)} to {significant(ratio.high)}){short}.{scope}"
     )
 
 
@@ -74,13 +87,7 @@ def _for_a_job(arms: list[ArmResult], steps: int, proved: bool) -> str:
             "but too few rounds ran to recommend it."
         )
     assert best.step_s is not None
-    rounds = {sample.round: sample.step_s for sample in best.samples}
-    ratios = [sample.step_s / rounds[sample.round] for sample in rival.samples if sample.round in rounds]
-    least = (
-        total_s(rival, 1) / _START_DOUBT + (steps - 1) * best.step_s.median * interval(ratios).low
-        if len(ratios) > 1
-        else 0
-    )
+    least = total_s(rival, 1) / _START_DOUBT + (steps - 1) * best.step_s.median * _least_ratio(rival, best)
     if least <= total_s(best, steps):
         return (
             f"{job}, it is too close to call: {_named(best)} takes about {times[0]} with its start-up, "

@@ -137,7 +137,9 @@ class Factory:
         path = Path(filename).resolve()
         if path == self.file.resolve():
             return True
-        foreign = "site-packages" in path.parts or any(map(path.is_relative_to, (*_OWN_PACKAGES, sys.base_prefix)))
+        foreign = "site-packages" in path.parts or any(
+            map(path.is_relative_to, [*_OWN_PACKAGES, Path(sys.base_prefix)])
+        )
         return path.is_relative_to(self.file.resolve().parent) and path.is_file() and not foreign
 
     @functools.cache  # noqa: B019

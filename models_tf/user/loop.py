@@ -74,7 +74,7 @@ class Loop(keras.layers.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Loop":
         loop = cls(**{**config, "step": keras.saving.deserialize_keras_object(config["step"])})
-        vars(loop)["_hidden_calls"] = {layer.name: [] for layer in loop.step.layers if layer.weights}
+        loop.__dict__["_hidden_calls"] = {layer.name: [] for layer in loop.step.layers if layer.weights}
         loop._swap_calls()
         return loop
 

@@ -107,6 +107,11 @@ def test_the_recommendation_follows_the_length_of_the_job_and_never_names_the_ce
     assert "fused" not in short + long + recommendation(result)
 
 
+def test_no_break_even_is_worked_out_from_noise():
+    (result,) = load_results(next(REFERENCE.parents[1].glob("lstm-ae-*")))
+    assert "torch:eager is as fast within the noise" in recommendation(result) and break_even(result) is None
+
+
 def test_users_text_stays_text(twinbench):
     hostile = "=<script>|[a](b)$x^$\x1b[2J"
 
