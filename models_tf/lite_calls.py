@@ -25,11 +25,14 @@ Step = Callable[[Tensors, Tensors], tuple[Tensors, Tensors]]
 """From frames and carried values to the next carried values and results."""
 
 
-# Keras writes these with ops that TFLite lacks, or that stop its converter. `nonzero` is only used along one axis.
+# Keras writes these with ops that TFLite lacks, or that stop its converter.
+# They cover only our own uses: `nonzero` and `scatter_update` on flat tensors, and `argsort` along the last axis.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "Add": lambda op, x1, x2: _sum(x1, x2),
     "Argmax": lambda op, x: tf.argmax(x, op.axis, tf.int32),
     "Argmin": lambda op, x: tf.argmin(x, op.axis, tf.int32),
+    "Argsort": lambda op, x: tf.math.top_k(-x, tf.shape(x)[-1]).indices,
+    "ScatterUpdate": lambda op, inputs, indices, updates: _scattered(inputs, indices[:, 0], updates, op.reduction),
     "Nonzero": lambda op, x: (tf.cast(tf.reshape(tf.where(x), [-1]), tf.int32),),
 }
 
@@ -67,6 +70,19 @@ def _sum(*terms: Any) -> tf.Tensor:
     return tf.add(*(keras.ops.convert_to_tensor(term, dtype) for term in terms))
 
 
+def _scattered(x: tf.Tensor, places: tf.Tensor, updates: tf.Tensor, reduction: str | None) -> tf.Tensor:
+    """Of several values for one place, the last is written."""
+    if reduction is None:
+        writers = tf.math.unsorted_segment_max(tf.range(tf.size(places)), places, tf.size(x))
+        return tf.where(writers >= 0, tf.gather(updates, tf.maximum(writers, 0)), x)
+    join, reduce = {
+        "add": (tf.add, tf.math.unsorted_segment_sum),
+        "max": (tf.maximum, tf.math.unsorted_segment_max),
+        "min": (tf.minimum, tf.math.unsorted_segment_min),
+    }[reduction]
+    return join(x, reduce(updates, places, tf.size(x)))
+
+
 def _embedding(layer: layers.Embedding, inputs: tf.Tensor) -> tf.Tensor:
     """Without Keras's three ops for negative indices."""
     return tf.gather(layer.embeddings.value.read_value(), tf.cast(inputs, tf.int32))
@@ -87,33 +103,40 @@ def _grouped(layer: Any, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
     )
 
 
-def _recurrent(layer: layers.RNN, sequences: tf.Tensor, initial_state: Any = None, **_: Any) -> Any:
+def _recurrent(layer: layers.RNN, sequences: tf.Tensor, initial_state: Any = None, mask: Any = None, **_: Any) -> Any:
     """The input's share of every frame is one product before the loop."""
-    cell, x = layer.cell, tf.transpose(sequences, [1, 0, 2])
+    cell = layer.cell
     is_gru = isinstance(cell, layers.GRUCell)
     bias, recurrent_bias = tf.unstack(cell.bias) if is_gru and cell.use_bias else (cell.bias, None)
-    projected = _affine(tf.reverse(x, [0]) if layer.go_backwards else x, cell.kernel, bias)
+    given = [sequences] if mask is None else [sequences, tf.expand_dims(tf.cast(mask, tf.float32), 2)]
+    given = [tf.transpose(each, [1, 0, 2]) for each in given]
+    x, *present = [tf.reverse(each, [0]) for each in given] if layer.go_backwards else given
 
-    def step(frames: Tensors, states: Tensors) -> tuple[Tensors, Tensors]:
-        fed = _affine(states[0], cell.recurrent_kernel, recurrent_bias)
-        if is_gru:
-            gated = 2 * cell.units
-            update, reset = tf.split(tf.sigmoid(frames[0][:, :gated] + fed[:, :gated]), 2, 1)
-            new = tf.tanh(frames[0][:, gated:] + reset * fed[:, gated:])
-            states = [new + update * (states[0] - new)]
-        elif isinstance(cell, layers.LSTMCell):
-            admit, forget, new, emit = tf.split(frames[0] + fed, 4, 1)
-            memory = tf.sigmoid(forget) * states[1] + tf.sigmoid(admit) * tf.tanh(new)
-            states = [tf.sigmoid(emit) * tf.tanh(memory), memory]
-        else:
-            states = [cell.activation(frames[0] + fed)]
-        return states, states[: layer.return_sequences]
+    def step(frames: Tensors, before: Tensors) -> tuple[Tensors, Tensors]:
+        after = _next_states(cell, frames[0], _affine(before[0], cell.recurrent_kernel, recurrent_bias), before)
+        if present:
+            after = [tf.where(frames[1] > 0, new, old) for new, old in zip(after, before, strict=True)]
+        return after, after[:1] if layer.return_sequences else []
 
     zeros = [tf.zeros([tf.shape(x)[1], cell.units]) for _ in tf.nest.flatten(cell.state_size)]
     first = zeros if initial_state is None else tf.nest.flatten(initial_state)
-    states, outputs = _looping(x, _OPS_OF_A_CELL)(step, [projected], first)
+    states, outputs = _looping(x, _OPS_OF_A_CELL)(step, [_affine(x, cell.kernel, bias), *present], first)
     output = tf.transpose(outputs[0], [1, 0, 2]) if layer.return_sequences else states[0]
     return (output, *states) if layer.return_state else output
+
+
+def _next_states(cell: Any, frame: tf.Tensor, fed: tf.Tensor, states: Tensors) -> Tensors:
+    """`frame` and `fed` have been through the cell's two kernels."""
+    if isinstance(cell, layers.GRUCell):
+        gated = 2 * cell.units
+        update, reset = tf.split(tf.sigmoid(frame[:, :gated] + fed[:, :gated]), 2, 1)
+        new = tf.tanh(frame[:, gated:] + reset * fed[:, gated:])
+        return [new + update * (states[0] - new)]
+    if isinstance(cell, layers.LSTMCell):
+        admit, forget, new, emit = tf.split(frame + fed, 4, 1)
+        memory = tf.sigmoid(forget) * states[1] + tf.sigmoid(admit) * tf.tanh(new)
+        return [tf.sigmoid(emit) * tf.tanh(memory), memory]
+    return [cell.activation(frame + fed)]
 
 
 def _affine(x: tf.Tensor, kernel: Any, bias: Any) -> tf.Tensor:

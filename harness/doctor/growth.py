@@ -1,5 +1,6 @@
 """How a model's start and its steps grow with the length of the sequence."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -14,9 +15,11 @@ Step = Callable[[], object]
 _START_BUDGET_S = 22
 # Optimising a graph takes more than linear time. Lengths that fit the budget are too short to show by how much.
 _START_EXPONENT = 1.2
-_SHORTEST, _LONGEST, _SLOW_STEP_S = 32, 2048, 0.25
+_SHORTEST, _LONGEST = 32, 2048
+_SLOW_STEP_S, _LONGEST_STEP_S = 0.25, 4.0
+_TURNS, _DOUBLINGS = 2, 2
 # Four times the length may take this many times as long, since longer sequences fall out of the caches.
-_SUPERLINEAR, _DOUBTFUL = 7.0, 4.8
+_SUPERLINEAR, _DOUBTFUL = 7.0, 4.4
 
 
 def timed(step: Step) -> float:
@@ -42,7 +45,7 @@ def check_unrolling(
     length, spent = sizes.least, timed(lambda: start(sizes.at(time=2)))  # the first also loads the compiler
     while len(starts) < 2 or (spent + 2.5 * starts[max(starts)] < _START_BUDGET_S and max(starts) < real):
         length = min(2 * length, real) if length < real else 2 * length
-        starts[length] = timed(lambda length=length: start(sizes.at(time=length)))  # type: ignore[misc]
+        starts[length] = timed(functools.partial(start, sizes.at(time=length)))
         spent += starts[length]
     predicted = predict_start(starts, real)
     measured = ", ".join(f"{duration(seconds)} at {length}" for length, seconds in list(starts.items())[-3:])
@@ -75,29 +78,39 @@ def check_step_growth(
     blame: Callable[[], tuple[str, str]],
 ) -> None:
     """Attention is quadratic by nature, so a model that `attends` is only tried up to its real length."""
-    longest, steps = sizes.real("time") if attends else max(_LONGEST, sizes.real("time")), {}
+    longest = sizes.real("time") if attends else max(_LONGEST, sizes.real("time"))
 
-    def seconds(length: int) -> float:
-        if length not in steps:
-            steps[length] = prepare(sizes.timed(length))
-            steps[length]()
-        return timed(steps[length])
+    @functools.cache
+    def step_at(length: int) -> Step:
+        step = prepare(sizes.timed(length))
+        step()
+        return step
 
-    def compared(length: int, repeats: int) -> tuple[float, float]:
+    def compared(length: int) -> tuple[float, float]:
         """In turns, and the fastest of each, since the machine's speed varies."""
-        short, long = zip(*((seconds(length // 4), seconds(length)) for _ in range(repeats)), strict=True)
-        return min(short), min(long)
+        turns = [(timed(step_at(length // 4)), timed(step_at(length))) for _ in range(_TURNS)]
+        return min(short for short, _ in turns), min(long for _, long in turns)
+
+    def is_quick(length: int) -> bool:
+        """Other work on the machine must not end the search at a length too short to show anything."""
+        step = step_at(length)
+        started = time.process_time()
+        return min(timed(step), time.process_time() - started) < _SLOW_STEP_S
 
     length = min(4 * max(_SHORTEST, sizes.least), longest)
-    while 4 * length <= longest and seconds(length) < _SLOW_STEP_S:
+    while 4 * length <= longest and is_quick(length):
         length *= 4
     if length // 4 < sizes.least:
         return
-    short, long = compared(length, 2)
-    if _DOUBTFUL < long / short < _SUPERLINEAR and long < 6 * _SLOW_STEP_S and (not attends or 2 * length <= longest):
-        short, long = compared(length := 2 * length, 2)
+    short, long = compared(length)
+    for _ in range(_DOUBLINGS):
+        may_grow = not attends or 2 * length <= longest
+        if not (_DOUBTFUL < long / short < _SUPERLINEAR and may_grow and long < _LONGEST_STEP_S):
+            break
+        length *= 2
+        short, long = compared(length)
     if long / short >= _SUPERLINEAR:
-        again = compared(length, 2)
+        again = compared(length)
         short, long = min(short, again[0]), min(long, again[1])
     if long / short >= _SUPERLINEAR:
         examination.find(

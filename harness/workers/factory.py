@@ -1,6 +1,7 @@
 """A user's `FILE.py:FACTORY`: checked in the parent, and run only inside a worker."""
 
 import ast
+import difflib
 import functools
 import importlib.util
 import inspect
@@ -71,10 +72,10 @@ class Factory:
         sys.argv, sys.dont_write_bytecode = [str(path)], True
         with self.blamed("Importing it"):
             spec.loader.exec_module(module)
-        functions = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-        if self.function not in vars(module) or not callable(vars(module)[self.function]):
-            own = [key for key in functions if getattr(vars(module)[key], "__module__", name) == name]
-            raise InputError(f"{self.file} has no function '{self.function}'. It has: {listed(own, 20) or 'none'}.")
+        if not callable(vars(module).get(self.function)):
+            own = [key for key, value in vars(module).items() if callable(value) and _is_public_in(name, key, value)]
+            own.sort(key=lambda key: -difflib.SequenceMatcher(None, key, self.function).ratio())
+            raise InputError(f"{self.file} has no function '{self.function}'. It has: {listed(own) or 'none'}.")
         with self.blamed(f"Calling {self.function}()"):
             return getattr(module, self.function)()
 
@@ -90,12 +91,12 @@ class Factory:
             place = self.place([*traceback.extract_tb(error.__traceback__), *frames_in(str(error))])
             if isinstance(error, SyntaxError):
                 place = f"{error.filename}:{error.lineno}: {(error.text or '').strip()}"
-            hidden = isinstance(error, ImportError) and error.name in ("torch", "tensorflow")
-            raise InputError(
-                f"{self}: {doing} raised {type(error).__name__}: {gist(error)}"
-                + (f" (at {place})" if place else "")
-                + ". One process cannot hold both frameworks: import the other inside a function." * hidden
-            ) from error
+            message = f"{self}: {doing} raised {type(error).__name__}: {gist(error)}"
+            if place:
+                message += f" (at {place})"
+            if isinstance(error, ImportError) and error.name in ("torch", "tensorflow"):
+                message += ". One process cannot hold both frameworks: import the other inside a function."
+            raise InputError(message) from error
 
     def place(self, frames: Any) -> str | None:
         """The innermost of these frames that is the user's code, as `file:line: source`."""
@@ -104,26 +105,19 @@ class Factory:
 
     def running(self) -> str | None:
         """The user's line that is running now."""
-        own = next(
-            (
-                (frame.f_code.co_filename, line)
-                for frame, line in traceback.walk_stack(None)
-                if self.owns(frame.f_code.co_filename)
-            ),
-            None,
-        )
-        return self.line(*own) if own else None
+        for frame, number in traceback.walk_stack(None):
+            if self.owns(frame.f_code.co_filename):
+                return self.line(frame.f_code.co_filename, number)
+        return None
 
     def here(self) -> str:
         return self.running() or self.definition()
 
     def place_of(self, function: Any) -> str:
         code = getattr(inspect.unwrap(function), "__code__", None)
-        return (
-            self.line(code.co_filename, code.co_firstlineno)
-            if code and self.owns(code.co_filename)
-            else self.definition()
-        )
+        if code is None or not self.owns(code.co_filename):
+            return self.definition()
+        return self.line(code.co_filename, code.co_firstlineno)
 
     @functools.cache  # noqa: B019  (a process has one or two factories)
     def definition(self) -> str:
@@ -148,6 +142,10 @@ class Factory:
         beside = self.file.resolve().parent
         shown = self.file.parent / path.relative_to(beside) if path.is_relative_to(beside) else path
         return f"{shown}:{number}: {linecache.getline(filename, number).strip()}"
+
+
+def _is_public_in(module: str, name: str, value: Any) -> bool:
+    return not name.startswith("_") and getattr(value, "__module__", module) == module
 
 
 def model_and_example(factory: Factory, returned: Any, kind: type, title: str) -> tuple[Any, Any]:

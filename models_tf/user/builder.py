@@ -49,6 +49,14 @@ class Shared:
     batch_norm: type
     problems: list[tuple[Node, str]] = field(default_factory=list)
 
+    @functools.cached_property
+    def read(self) -> set[Ref]:
+        nodes = list(self.graph.walk())
+        graphs = [self.graph, *(node.body for node in nodes if node.body)]
+        return {ref for node in nodes for ref in node.refs()} | {
+            ref for each in graphs for ref in each.outputs.values()
+        }
+
 
 class Builder:
     def __init__(self, shared: Shared, outer: "Builder | None" = None) -> None:
@@ -63,6 +71,10 @@ class Builder:
     @property
     def out(self) -> Spec:
         return self.node.outputs[0]
+
+    def is_read(self, output: int) -> bool:
+        """Whether anything uses this result of the current node. An op may leave out those that nothing does."""
+        return Ref(self.node.name, output) in self.shared.read
 
     def add_input(self, spec: Spec, name: str | None = None, dtype: str | None = None) -> Tensor:
         shape = [size if isinstance(size, int) else None for size in spec.shape]
@@ -127,7 +139,7 @@ class Builder:
     def raw(self, ref: Ref) -> Any:
         if ref not in self.values:
             if self.outer is None:
-                raise Unsupported("it uses a result that has no Keras form, such as the indices of a pooling")
+                raise Unsupported("it uses a result of another op that has no Keras form")
             value = self.outer.raw(ref)
             self.values[ref] = (
                 self._borrow(value, self.shared.graph.specs()[ref]) if isinstance(value, Tensor) else value

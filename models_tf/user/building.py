@@ -65,9 +65,7 @@ def _build(shared: Shared, name: str) -> Built:
     outputs, specs = [], graph.specs()
     for title, ref in graph.outputs.items():
         if ref not in builder.values:
-            raise InputError(
-                f"The output {title} has no Keras form, as the indices of a pooling have not. Leave it out."
-            )
+            raise InputError(f"The output {title} has no Keras form. Leave it out.")
         x = builder.tensor_of(ref).laid()
         outputs.append(x if x.dtype == specs[ref].dtype else ops.cast(x, specs[ref].dtype))
     model = functional(builder.inputs, outputs, shared.variables.name(name), list(graph.outputs))

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from harness.porting.runtimes import open_tflite
 from harness.porting.targets import LAYER_FILE, Target
-from harness.porting.user.cases import EXAMPLE, difference, load_cases, load_groups
+from harness.porting.user.cases import EXAMPLE, GIVEN, difference, load_cases, load_groups
 from harness.porting.user.graph import Graph
 from harness.porting.user.running import run_cases
 from harness.porting.user.samples import Axes, attempt
@@ -48,7 +48,7 @@ def write_files(context: Context, work: str) -> dict[str, Any]:
                 converted(built.model, target.format, example.inputs, list(graph.outputs), request["free"])
             )
         if target.quantisable and request["quantisation"]:
-            given = [case.inputs for name, case in cases.items() if name.startswith("your data")]
+            given = [case.inputs for name, case in cases.items() if name.startswith(GIVEN)]
             options = {"quantisation": request["quantisation"], "examples": given.__iter__}
             quantised = converted(
                 built.model, "tflite", example.inputs, list(graph.outputs), request["free"], **options

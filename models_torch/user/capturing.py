@@ -1,6 +1,5 @@
 """Capturing a model as a neutral graph, with its loops rolled and as many axes free as it allows."""
 
-import copy
 import traceback
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -11,9 +10,10 @@ from harness.porting.user.rolling import Unrollable, roll
 from harness.porting.user.samples import Axes, attempt, resized, size_of
 from harness.porting.user.stretching import LENGTHS, stretch
 from harness.workloads.description import Tensors
+from models_torch.user.calls import calls, own_backward_passes, training_calls
 from models_torch.user.folding import fold
 from models_torch.user.program import Program
-from models_torch.user.tracing import calls, trace, training_calls
+from models_torch.user.tracing import trace
 
 _BOOKKEEPING = {"__get__", "dim", "size", "add_", "__float__", "_check_input_dim"}
 
@@ -28,6 +28,8 @@ class Capture:
     cautious: bool = False
     """Free nothing unasked, and roll nothing."""
     notes: list[str] = field(default_factory=list)
+    doubts: dict[str, list[int]] = field(default_factory=dict)
+    """By free axis: sizes at which the files must also be verified."""
 
     def graph(self) -> Graph:
         """A Keras model is hard to train at one batch size, so the batch is freed wherever that works."""
@@ -48,9 +50,10 @@ class Capture:
     def _trace(self, inputs: Tensors, free: Axes) -> Graph:
         # torch.export fixes an axis whose example has a size of 1.
         inputs = resized(inputs, free, {axis: 3 for axis, places in free.items() if size_of(inputs, places) < 2})
-        doing = "Capturing it with torch.export" + f", with {listed(free)} free," * bool(free)
+        doing = f"Capturing it with {listed(free)} free, torch.export" if free else "Capturing it, torch.export"
         with self.program.factory.blamed(doing):
-            return trace(self.program, inputs, free, self.supported)
+            graph, self.doubts = trace(self.program, inputs, free, self.supported)
+        return graph
 
     def _with_loops(self, free: Axes) -> Graph:
         example, shortened = self.program.example, self._shortened()
@@ -67,11 +70,7 @@ class Capture:
             )
         graph = self._trace(example, free)
         if not problem and not self.cautious:  # a loop whose count is written in the model
-            try:
-                if roll(rolled := copy.deepcopy(graph), recurrent_only=True):
-                    return rolled
-            except Unrollable as error:
-                problem = str(error)
+            problem = roll(graph, recurrent_only=True).problem
         if problem:
             self.notes.append(f"A Python loop was unrolled, so the files grow with its length: {problem}.")
         return graph
@@ -88,19 +87,27 @@ class Capture:
 
     def _rolled(self, shortened: list[Tensors], free: Axes) -> Graph:
         graphs = [self._trace(inputs, {axis: free[axis] for axis in free if axis != "time"}) for inputs in shortened]
+        short, long = (roll(graph) for graph in graphs)
         for graph in graphs:
-            if not roll(graph):
-                raise Unrollable("no step repeats often enough")
             graph.prune()
         time = self.found["time"]
-        return stretch(graphs[0], graphs[1], time[0] if "time" in free else size_of(self.program.example, time))
+        try:
+            if not short.loops:
+                raise Unrollable("no step repeats often enough")
+            return stretch(graphs[0], graphs[1], time[0] if "time" in free else size_of(self.program.example, time))
+        except Unrollable as error:
+            raise Unrollable(long.problem or str(error)) from None
 
     def _note_training(self) -> None:
         inputs = resized(self.program.example, self.found, {"batch": 3} if "batch" in self.found else {})
-        if training := training_calls(self.program, inputs):
-            extra = set(training.names) - set(calls(self.program, inputs).names) - _BOOKKEEPING
-            if extra:
-                self.notes.append(
-                    f"In training mode the model also calls {listed(sorted(extra), 5)}. The Keras model has what "
-                    "inference mode computes, with its dropout and batch norm."
-                )
+        training = training_calls(self.program, inputs)
+        if training and (extra := set(training.names) - set(calls(self.program, inputs).names) - _BOOKKEEPING):
+            self.notes.append(
+                f"In training mode the model also calls {listed(sorted(extra), 5)}. The Keras model has what "
+                "inference mode computes, with its dropout and batch norm."
+            )
+        if own := own_backward_passes(self.program, inputs):
+            self.notes.append(
+                f"The backward pass of {listed(own)} is NOT ported. In training, Keras takes the plain gradient of its "
+                "forward pass."
+            )

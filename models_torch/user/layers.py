@@ -18,8 +18,8 @@ from harness.porting.user.source import UserSource
 from harness.workloads.contract import Slot
 from harness.workloads.description import Tensors
 from models_torch import neutral
+from models_torch.user.calls import training_calls
 from models_torch.user.program import Program, load_program
-from models_torch.user.tracing import training_calls
 
 _KINDS = {
     nn.Linear: "dense",

@@ -28,6 +28,8 @@ class Program(nn.Module):
         self.as_returned = lambda: returned[0]
         while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
             model = getattr(model, "_orig_mod", None) or model.module
+        if isinstance(model, torch.jit.ScriptModule):
+            raise InputError(f"{factory} returned a TorchScript module, which hides its layers. Return the plain one.")
         self.factory, self.model, self.notes = factory, model.cpu().eval(), []
         if any(parameter.dtype != torch.float32 for parameter in model.parameters()):
             self.notes.append("The model's weights were converted to float32.")

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from harness.errors import InputError, listed
-from harness.porting.user.cases import Cases, make_cases, save_cases, save_groups, tolerance_for
+from harness.porting.user.cases import GIVEN, Cases, make_cases, save_cases, save_groups, tolerance_for
 from harness.porting.user.given import given_inputs
 from harness.porting.user.graph import Graph
 from harness.porting.user.running import run_cases
-from harness.porting.user.samples import chosen_axes, find_axes
+from harness.porting.user.samples import Axes, chosen_axes, find_axes
 from harness.porting.user.source import UserSource
 from harness.workers.serving import Context
 from harness.workloads.description import Tensors
@@ -46,37 +46,39 @@ def capture_into(
     tried = {name: places for name, places in found.items() if not taken & set(places)} | asked
     given = given_inputs(work / "data.npz", program.example, found) if (work / "data.npz").exists() else []
     cases = make_cases(program.run, program.example, tried, given)
-    for axis in (axis for axis in asked if not any(axis in case.changed for case in cases.values())):
-        raise InputError(
-            f"The model ran with no other size of {axis}, so it cannot be freed. Leave it out of --dynamic."
-        )
-    if given and not any(name.startswith("your data") for name in cases):
-        raise InputError("The model fails on --data, or gives NaN. Check that it holds what the model takes.")
+    _check_cases(cases, asked, given)
     captured = Capture(program, supported, found, asked, cautious)
     graph = captured.graph()
+    if any(captured.doubts.values()):
+        cases = make_cases(program.run, program.example, tried, given, captured.doubts)
     cases = _within_limits(graph, cases, captured.notes)
     graph.save(work)
     save_cases(work, cases)
     save_groups(work / "modules.npz", {"outputs": _module_outputs(program)})
-    used = {node.name[1:] for node in graph.nodes if node.op == "parameter"}
     parameters = dict(program.model.named_parameters())
-    count, loops = (
-        sum(parameter.numel() for parameter in parameters.values()),
-        sum(node.op == "loop" for node in graph.nodes),
-    )
+    count = sum(parameter.numel() for parameter in parameters.values())
     notes = [*program.notes, *captured.notes]
+    used = {node.name[1:] for node in graph.nodes if node.op == "parameter"}
     if unused := [name for name in parameters if name not in used]:
         notes.append(f"No output depends on {listed(unused, 4)}, so the port leaves them out.")
-    if loops:
-        notes.append(f"{loops} Python loop(s) stayed a loop. Import model.py before you load model.keras.")
     return {
         "asked": asked,
         "free": captured.free,
         "parameters": count,
         "tolerance": tolerance_for(count, len(parameters)),
-        "loops": loops,
+        "loops": sum(node.op == "loop" for node in graph.nodes),
         "notes": notes,
     }
+
+
+def _check_cases(cases: Cases, asked: Axes, given: list[Tensors]) -> None:
+    for axis in asked:
+        if not any(axis in case.changed for case in cases.values()):
+            raise InputError(
+                f"The model ran with no other size of {axis}, so it cannot be freed. Leave it out of --dynamic."
+            )
+    if given and not any(name.startswith(GIVEN) for name in cases):
+        raise InputError("The model fails on --data, or gives NaN. Check that it holds what the model takes.")
 
 
 def _within_limits(graph: Graph, cases: Cases, notes: list[str]) -> Cases:

@@ -91,11 +91,13 @@ def poolings(axes, count):
         )
         kind, ceil_mode = draw.choice(["Max", "Max", "Avg", "Avg", "AdaptiveAvg", "AdaptiveMax"]), draw.random() < 0.5
         pool = getattr(nn, f"{kind}Pool{axes}d")
+        indices = {"return_indices": axes < 3 and draw.random() < 0.4} if "Max" in kind else {}
         if kind == "Max":
-            return pool(*options, sizes(draw, axes, 1, 1, 2), ceil_mode=ceil_mode)
+            return pool(*options, sizes(draw, axes, 1, 1, 2), ceil_mode=ceil_mode, **indices)
         if kind == "Avg":
             return pool(*options, ceil_mode, draw.random() < 0.5, *[draw.choice([None, None, 3])] * (axes > 1))
-        return pool((1, *sizes(draw, axes - 1, 1, 3, 4, None)))
+        first = 1 if indices else draw.choice([1, 3, 4])  # torch itself fixes a free axis under the maximum
+        return pool((first, *sizes(draw, axes - 1, 1, 3, 4, None)), **indices)
 
     return drawn(make, count, torch.randn(2, 3, *(13, 8, 6)[:axes]))
 
@@ -253,6 +255,8 @@ def elementwise():
         torch.sign,
         torch.floor,
     ]
+    functions += [torch.erfc, torch.asinh, lambda x: [f(x.tanh() * 0.9) for f in (torch.asin, torch.acos, torch.atanh)]]
+    functions += [lambda x: ((x * x + 1.5).acosh(), x.hypot(x[0]), x.logaddexp(x[0]), x.copysign(x[0]))]
     functions += [torch.trunc, torch.round, torch.isnan, torch.square, torch.neg, torch.nan_to_num]
     functions += [
         lambda x: (
@@ -322,12 +326,16 @@ def reductions():
                 lambda x: (tuple(x.max(dim, keep)), x.argmin(dim, keep), x.argmax()),
                 lambda x: (torch.linalg.vector_norm(x, order, dims, keep), x.norm(dim=dim), x.logsumexp(dim, keep)),
                 lambda x: ((x > 1).any(dim, keep), (x > -1).all(dim), x.cumsum(dim)),
-                lambda x: (tuple(x.topk(2, -1, keep)), tuple(x.sort(1, keep))),
+                lambda x: (tuple(x.topk(2, -1, keep)), tuple(x.sort(dim, keep))),
+                lambda x: (tuple(x.median(dim, keep)), tuple(x.kthvalue(1, dim, keep)), torch.std_mean(x, dims)),
+                lambda x: (torch.bucketize(x.round(), torch.arange(-1.0, 2), right=keep), torch.cdist(x, x, order)),
             ]
         )
         return function if draw.random() < 0.5 else lambda x: function(x.permute(0, 3, 2, 1))
 
-    return drawn(make, 18, torch.randn(3, 4, 5, 6))
+    model, example = drawn(make, 18, torch.randn(3, 4, 5, 6))
+    scans = [lambda x: (x.cumprod(2), x.logcumsumexp(1), tuple(x.round().cummax(-1)), x.cummin(0).values)]
+    return Bundle([*model.branches, *scans, lambda x: torch.searchsorted(x.sort().values, x[..., :2])]), example
 
 
 def assigned(x):
@@ -431,8 +439,63 @@ def shapes_and_indexing():
     return Bundle(branches), (torch.randn(3, 6, 4),)
 
 
+def scattering():
+    def make(draw):
+        dim, include = draw.choice([0, -1, 2]), draw.random() < 0.5
+        how, size = draw.choice(["sum", "mean", "amax", "amin"]), 4 if dim else 1
+
+        def places(x):
+            return (x.abs() * 3).long() % size
+
+        def put(x):
+            y = x * 2
+            y[torch.arange(x.shape[0]), :, places(x)[:, 0, 0]] = x[..., 0]
+            y[..., [3, 1]] += x[..., :2]
+            return y
+
+        return draw.choice(
+            [
+                lambda x: (x.scatter(dim, places(x)[..., :2], x.flip(2)), x.scatter(dim, places(x)[..., :1], 7)),
+                lambda x: x.scatter_reduce(dim, places(x), x.flip(2), how, include_self=include),
+                lambda x: (x.scatter_add(dim, places(x), x), x.index_add(2, places(x)[0, 0], x, alpha=2)),
+                put,
+            ]
+        )
+
+    return drawn(make, 10, torch.randn(3, 6, 4))
+
+
+def paddings():
+    def make(draw):
+        before, after = sizes(draw, 2, -1, 0, 1, 3)
+        mode, follows_length = draw.choice(["constant", "reflect", "replicate", "circular"]), draw.random() < 0.5
+        return lambda x: F.pad(x, (before, -x.shape[2] % 4 if follows_length else after), mode)
+
+    model, example = drawn(make, 10, torch.randn(2, 3, 10))
+    patches = Calling(lambda x, dense: dense(F.pad(x, (0, -x.shape[2] % 4)).unflatten(2, (-1, 4))), nn.Linear(4, 2))
+    return Bundle([*model.branches, patches]), example
+
+
+def bags_and_packed_sequences():
+    def bags(x, layer):
+        tokens = (x[..., 0].abs() * 3).long() % 5
+        weights = x[..., 1] if layer.mode == "sum" else None
+        return layer(tokens, None, weights), layer(tokens[0], torch.tensor([0, 1, 1]))
+
+    def packed(x, layer):
+        lengths = 1 + (x[:, 1:, 0] > 0).sum(1)
+        frames = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        outputs, last = layer(frames)
+        return nn.utils.rnn.pad_packed_sequence(outputs, True, -1.0, x.shape[1]), last
+
+    branches = [Calling(bags, nn.EmbeddingBag(5, 3, mode=mode, padding_idx=1)) for mode in ("sum", "mean", "max")]
+    layers = [nn.LSTM(4, 3, bidirectional=True, batch_first=True), nn.GRU(4, 3, 2)]
+    return Bundle([*branches, *(Calling(packed, layer) for layer in layers)]), (torch.randn(3, 6, 4),)
+
+
 def resizing():
     modes = [{"mode": "nearest"}, {"mode": "bilinear"}, {"mode": "bilinear", "align_corners": True}]
     branches = [nn.Upsample(scale_factor=2, **mode) for mode in modes] + [nn.Upsample((7, 3)), nn.PixelShuffle(2)]
+    branches += [lambda x: (F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), align_corners=False), x.diagonal(1, 2, 3))]
     branches += [nn.AdaptiveAvgPool2d((3, 2)), Calling(lambda x, layer: layer(x[0]), nn.Conv2d(4, 2, 2))]
     return Bundle(branches), (torch.randn(2, 4, 5, 6),)

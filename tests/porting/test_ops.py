@@ -20,6 +20,9 @@ FREE_AXES = {
     "elementwise": "",
     "reductions": "x:2",
     "shapes_and_indexing": "x:0,x:1",
+    "scattering": "x:0,x:1",
+    "paddings": "x:2",
+    "bags_and_packed_sequences": "x:0,x:1",
     "resizing": "",
 }
 

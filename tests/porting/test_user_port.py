@@ -38,6 +38,8 @@ assert losses[-1] < losses[0] and len(loaded.trainable_weights) == 2
         ("cell_loops", "time", 3),
         ("remembering_loop", (), 1),
         ("fixed_count_loop", (), 1),
+        ("layer_in_a_loop", (), 1),
+        ("projected_lstm", "time", 1),
         ("counting_loop", (), 0),
         ("deceptive_loop", (), 0),
     ],
@@ -51,6 +53,15 @@ def test_loops_are_rolled_where_that_is_right_and_else_the_port_says_so(pooled, 
 def test_a_branch_on_a_free_size_is_told(pooled):
     report = harness.port(f"{MODELS}:branching_on_length", dynamic="time", to="keras")
     assert "The files hold ONLY up to 500 entries along axis 1 of x." in report["notes"]
+
+
+def test_a_branch_that_the_usual_sizes_miss_fails_verification(pooled):
+    report = harness.port(f"{MODELS}:branching_on_a_multiple", dynamic="time", to="keras")
+    assert not report["passed"] and "On time 96" in report["files"][0]["problem"]
+
+
+def test_a_backward_pass_that_is_lost_is_told(pooled):
+    assert any("Reversal is NOT ported" in note for note in harness.port(f"{MODELS}:own_gradient", to="keras")["notes"])
 
 
 def keras_facts(path):
@@ -132,6 +143,7 @@ def test_a_wrong_port_names_its_layer_and_writes_nothing(twinbench, monkeypatch)
         (":taggr", ["no function 'taggr'", "tagger"]),
         ("", ["FILE.py:FUNCTION"]),
         (":counting_loop --dynamic time", ["cannot be rolled", "(time + 1)"]),
+        (":fixing_the_length --dynamic time", ["fixes the size of time", "int(x.shape[1])"]),
         (":tagger --dynamic depth", ["INPUT:AXIS", "signal"]),
         (":tagger --weights nowhere.pt", ["No such file"]),
         (":tagger --quantize int8", ["--data"]),

@@ -9,7 +9,7 @@ class Looping(nn.Module):
     def __init__(self, loop):
         super().__init__()
         self.loop, self.dense, self.convolution = loop, nn.Linear(8, 4), nn.Conv1d(4, 4, 3, padding=1)
-        self.cells = nn.ModuleList([nn.GRUCell(4, 4), nn.LSTMCell(4, 4)])
+        self.cells, self.layer = nn.ModuleList([nn.GRUCell(4, 4), nn.LSTMCell(4, 4)]), nn.GRU(4, 4, 2, batch_first=True)
 
     def step(self, frame, state):
         return torch.tanh(self.dense(torch.cat([frame, state], -1)))
@@ -76,6 +76,15 @@ def changing_late(model, x):
     return state
 
 
+def frame_by_frame(model, x):
+    """The first step differs, and one line before the loop repeats an op."""
+    x, state, outputs = torch.einsum("bti,btj->bti", x, x) + torch.einsum("bti,bsi->bti", x, x), None, []
+    for time in range(x.shape[1]):
+        output, state = model.layer(x[:, time : time + 1], state)
+        outputs.append(output)
+    return torch.cat(outputs, 1)
+
+
 def looping(loop, frames):
     return lambda: (Looping(loop), (torch.randn(1, frames, 4),))
 
@@ -87,6 +96,11 @@ remembering_loop = looping(with_history, 30)
 fixed_count_loop = looping(forecasting, 6)
 counting_loop = looping(counting, 8)
 deceptive_loop = looping(changing_late, 30)
+layer_in_a_loop = looping(frame_by_frame, 30)
+
+
+def projected_lstm():
+    return nn.LSTM(4, 5, proj_size=2, batch_first=True), (torch.randn(1, 30, 4),)
 
 
 class Tagger(nn.Module):
@@ -124,6 +138,28 @@ def branching():
 
 def branching_on_length():
     return Looping(lambda model, x: model.dense(x) * (1 if x.shape[1] <= 500 else 2)), (torch.randn(1, 6, 8),)
+
+
+def branching_on_a_multiple():
+    return Looping(lambda model, x: model.dense(x) * (1 if x.shape[1] % 32 else 2)), (torch.randn(1, 100, 8),)
+
+
+def fixing_the_length():
+    return Looping(lambda model, x: model.dense(x) / int(x.shape[1])), (torch.randn(1, 6, 8),)
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return -gradient
+
+
+def own_gradient():
+    return Looping(lambda model, x: Reversal.apply(model.dense(x))), (torch.randn(2, 8),)
 
 
 def always_dropping():

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.errors import InputError
+from harness.errors import InputError, listed
 from harness.porting.user.samples import Axes, Run, attempt, fresh, resized, size_of
 from harness.porting.verifying import QUANTISED_LIMIT, TOLERANCE, Judgement
 from harness.workloads.description import Tensors
 
-EXAMPLE, REPEATED = "the example", "the example again"
+EXAMPLE, REPEATED, GIVEN = "the example", "the example again", "your data"
 DEEP_TOLERANCE, DEEP_PARAMETERS, DEEP_TENSORS = 1e-4, 1_000_000, 60
+Sizes = dict[str, list[int]]
+"""By axis."""
 Outputs = dict[str, Tensors]
 """By case."""
 
@@ -35,8 +37,8 @@ def tolerance_for(parameters: int, tensors: int) -> float:
     return DEEP_TOLERANCE if parameters >= DEEP_PARAMETERS or tensors >= DEEP_TENSORS else TOLERANCE
 
 
-def make_cases(run: Run, example: Tensors, axes: Axes, given: list[Tensors]) -> Cases:
-    """Inputs that the source itself refuses, or makes NaN of, are left out."""
+def make_cases(run: Run, example: Tensors, axes: Axes, given: list[Tensors], sizes: Sizes | None = None) -> Cases:
+    """`sizes` are tried besides the usual ones. Inputs that the source refuses, or makes NaN of, are left out."""
     expected = run(example)
     if not all(np.isfinite(output).any() for output in expected.values() if output.size):
         raise InputError("The model gives only NaN or infinity on its example. Check its weights and the example.")
@@ -47,10 +49,9 @@ def make_cases(run: Run, example: Tensors, axes: Axes, given: list[Tensors]) -> 
             "It draws random numbers (F.dropout needs training=self.training), or keeps state between calls."
         )
     cases, finite = {EXAMPLE: Case(example, expected, [])}, _finite(expected)
-    for name, inputs in [
-        *((f"your data, part {at}", each) for at, each in enumerate(given, 1)),
-        *_drawn(example, axes),
-    ]:
+    trials = {f"{GIVEN}, part {at}": inputs for at, inputs in enumerate(given, 1)}
+    trials.update(_drawn(example, axes, sizes or {}))
+    for name, inputs in trials.items():
         outputs = attempt(run, inputs)
         if outputs is not None and outputs.keys() == expected.keys() and _finite(outputs) >= finite:
             changed = [axis for axis, places in axes.items() if size_of(inputs, places) != size_of(example, places)]
@@ -58,14 +59,14 @@ def make_cases(run: Run, example: Tensors, axes: Axes, given: list[Tensors]) -> 
     return cases | {REPEATED: cases[EXAMPLE]}
 
 
-def _drawn(example: Tensors, axes: Axes) -> Iterator[tuple[str, Tensors]]:
+def _drawn(example: Tensors, axes: Axes, sizes: Sizes) -> Iterator[tuple[str, Tensors]]:
     generator = np.random.default_rng(6)
     yield from ((f"random input {number}", fresh(example, generator, number > 1)) for number in (1, 2, 3))
     together = {}
     for axis, places in axes.items():
         size = size_of(example, places)
         others = (1, 2, 7) if axis == "batch" else (2 * size, size + 1, size // 2 + 1, size // 2, 1)
-        for other in dict.fromkeys(other for other in others if other not in (0, size)):
+        for other in dict.fromkeys(other for other in (*others, *sizes.get(axis, ())) if other not in (0, size)):
             yield f"{axis} {other}", fresh(resized(example, axes, {axis: other}), generator)
         together[axis] = size + 2 if axis == "batch" else size + size // 2
     if len(axes) > 1:
@@ -112,9 +113,8 @@ def difference(found: np.ndarray, expected: np.ndarray, scale: float | None = No
     finite = np.isfinite(expected)
     if not (np.array_equal(found[~finite], expected[~finite], equal_nan=True) and np.isfinite(found[finite]).all()):
         return math.inf
-    return float(np.abs(found[finite].astype(np.float64) - expected[finite]).max(initial=0)) / (
-        scale or _scale(expected) or 1
-    )
+    largest = float(np.abs(found[finite].astype(np.float64) - expected[finite]).max(initial=0))
+    return largest / (scale or _scale(expected) or 1)
 
 
 def _scale(values: np.ndarray) -> float:
@@ -129,11 +129,21 @@ def judge(cases: Cases, found: Outputs, tolerance: float) -> Judgement:
         for name, expected in case.outputs.items():
             output = found[title][name]
             if output.shape != expected.shape:
-                return Judgement(math.inf, f"On {title}, {name} has the shape {output.shape}, not {expected.shape}.")
+                return Judgement(
+                    math.inf, f"On {title}, {name} has the shape {output.shape}, not {expected.shape}.{_cure(case)}"
+                )
             worst = max(worst, error := difference(output, expected, scales[name]))
             if problem is None and error > tolerance:
                 problem = f"On {title}, {name} differs from the source by {error:.2g} (the limit is {tolerance:g})."
+                problem += _cure(case)
     return Judgement(worst, problem)
+
+
+def _cure(case: Case) -> str:
+    """The example's own sizes come first, and have passed."""
+    if not case.changed:
+        return ""
+    return f" If the model branches on the size of {listed(case.changed)}, remove the branch, or do not free that axis."
 
 
 def judge_quantised(cases: Cases, found: Outputs) -> Judgement:

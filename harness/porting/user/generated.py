@@ -64,7 +64,7 @@ def generated_job(
     settings = dataclasses.replace(settings, factory=factory, folder=str(folder), **sizes)
     (folder / LAYOUT_FILE).write_text(json.dumps({"inputs": inputs, "variables": twin["variables"]}))
     check_memory(USER_MODEL, settings, synthetic=False)
-    notes += [note for note in found["notes"] if "model.py" not in note]
+    notes += found["notes"]
     _examples(example, batch, settings, notes).save(folder)
     with on_cpu.start("torch", "models_torch.user.twin:serve_reference", {"settings": vars(settings)}) as worker:
         yield Job(USER_MODEL, settings, folder), TorchReference(worker, folder)

@@ -19,7 +19,9 @@ from harness.progress import Progress
 from harness.results.records import FORMAT
 from harness.workers.launcher import LOG_FILE, Launcher
 from harness.workers.process import WorkerFailure
+from harness.workloads.description import Tensors
 
+_WRITER = "models_tf.user.tasks:write_files"
 _RUNNERS = {"keras": "models_tf.user.tasks:run_keras", "torch": "models_torch.user.tasks:run_state_dict"}
 _SNIPPET = """\
 import numpy as np
@@ -51,34 +53,45 @@ class UserPort:
                 stage_data(self.data, work / "data.npz")
             folder = output.make()
             self.launcher = dataclasses.replace(self.launcher, log=folder / LOG_FILE)
-            report = self._attempt(work, cautious=False)
-            if (
-                not report["passed"]
-                and report.pop("inferred")
-                and not any(file["quantised"] for file in report["files"])
-            ):
-                self.progress("Trying again, more slowly, with no loop rolled and no axis freed unasked", None)
-                with contextlib.suppress(TwinbenchError):  # then the first report is the better explanation
-                    report = self._attempt(work, cautious=True)
-            report.pop("inferred", None)
+            report = self._best_attempt(work)
+            if report["loops"]:
+                report["notes"].append(f"{report['loops']} Python loop(s) stayed a loop.")
             if report["loops"] and "keras" in self.formats:
                 self.source.refuse_replacing(folder, [LAYER_FILE])
                 output.check([LAYER_FILE])
                 names.append(LAYER_FILE)
-            shapes = load_cases(work)[EXAMPLE].inputs.items()
-            inputs = ", ".join(f"{name}=np.zeros({x.shape}, np.{x.dtype})" for name, x in shapes)
-            snippet = _SNIPPET.format(path=str(folder / "model.tflite"), inputs=inputs)
+                report["notes"][-1] += f" Import {LAYER_FILE} before you load model.keras."
             report |= {"folder": str(folder), "left_from_before": other_models(folder, names)}
-            report["python"] = snippet if "tflite" in self.formats and report["passed"] else None
+            report["python"] = _snippet(folder, report) if "tflite" in self.formats and report["passed"] else None
             if report["passed"]:
                 deliver([work / name for name in names], folder, report)
         return report
 
-    def _attempt(self, work: Path, cautious: bool) -> dict[str, Any]:
+    def _best_attempt(self, work: Path) -> dict[str, Any]:
+        report, inferred = self._attempt(work, cautious=False)
+        if inferred and not report["passed"] and not any(file["quantised"] for file in report["files"]):
+            self.progress("Trying again, more slowly, with no loop rolled and no axis freed unasked", None)
+            with contextlib.suppress(TwinbenchError):  # then the first report is the better explanation
+                return self._attempt(work, cautious=True)[0]
+        return report
+
+    def _attempt(self, work: Path, cautious: bool) -> tuple[dict[str, Any], bool]:
+        """The report, and whether a loop was rolled or an axis freed unasked, either of which may be wrong."""
+        found, built = self._write(work, cautious)
+        cases = load_cases(work)
+        rows = [self._check(Target("model", name), work, cases, found) for name in self.formats]
+        for row in rows:
+            row["convert_s"] = built["convert_s"].get(row["name"])
+            if not row["passed"] and not row["quantised"]:
+                row["first_wrong_layer"] = built["first_wrong_layer"].get(row["name"])
+        report = report_head(self.source, "torch", found, cases)
+        report |= {"passed": all(row["passed"] for row in rows), "loops": found["loops"], "files": rows}
+        return report, bool(found["loops"]) or found["free"] != found["asked"]
+
+    def _write(self, work: Path, cautious: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What the capture found, and what the builder answered."""
         options = {"dynamic": self.dynamic, "cautious": cautious, "state_dict": "torch" in self.formats}
-        with captured(
-            self.source, self.launcher, work, "models_tf.user.tasks:write_files", self.progress, **options
-        ) as (found, keras):
+        with captured(self.source, self.launcher, work, _WRITER, self.progress, **options) as (found, keras):
             request = {"formats": self.formats, "quantisation": self.quantisation, "free": found["asked"]}
             keras.send(request | {"name": self.source.parsed.function, "tolerance": found["tolerance"]})
             activity = "Building the Keras model"
@@ -89,19 +102,7 @@ class UserPort:
                 if failure.exit_status == InputError.exit_status:
                     raise
                 raise TwinbenchError(f"{activity} failed, so no file was written. {failure}") from None
-        cases, built = load_cases(work), event["answer"]
-        rows = [self._check(Target("model", name), work, cases, found) for name in self.formats]
-        for row in rows:
-            row["convert_s"] = built["convert_s"].get(row["name"])
-            if not row["passed"] and not row["quantised"]:
-                row["first_wrong_layer"] = built["first_wrong_layer"].get(row["name"])
-        return {
-            **report_head(self.source, "torch", found, cases),
-            "passed": all(row["passed"] for row in rows),
-            "loops": found["loops"],
-            "files": rows,
-            "inferred": bool(found["loops"]) or found["free"] != found["asked"],
-        }
+        return found, event["answer"]
 
     def _check(self, target: Target, work: Path, cases: Cases, found: dict[str, Any]) -> dict[str, Any]:
         """A quantised file is only looked at once its float32 twin has passed."""
@@ -138,6 +139,11 @@ class UserPort:
         return "not_refused" if careless else "refused"
 
 
+def _snippet(folder: Path, report: dict[str, Any]) -> str:
+    inputs = (f"{name}=np.zeros({each['shape']}, np.{each['dtype']})" for name, each in report["inputs"].items())
+    return _SNIPPET.format(path=str(folder / "model.tflite"), inputs=", ".join(inputs))
+
+
 def file_row(name: str, kind: str, free: list[str]) -> dict[str, Any]:
     return {
         "name": name,
@@ -158,10 +164,8 @@ def report_head(source: UserSource, framework: str, found: dict[str, Any], cases
         "source": {"path": source.factory, "framework": framework, "weights": source.weights},
         "into": None,
         "parameters": found["parameters"],
-        **{
-            side: {name: {"shape": x.shape, "dtype": x.dtype.name} for name, x in tensors.items()}
-            for side, tensors in (("inputs", example.inputs), ("outputs", example.outputs))
-        },
+        "inputs": _described(example.inputs),
+        "outputs": _described(example.outputs),
         "axes": found.get("free", {}),
         "layers": [],
         "notes": found["notes"],
@@ -170,3 +174,7 @@ def report_head(source: UserSource, framework: str, found: dict[str, Any], cases
             "cases": {name: [x.shape for x in case.inputs.values()] for name, case in cases.items()},
         },
     }
+
+
+def _described(tensors: Tensors) -> dict[str, Any]:
+    return {name: {"shape": x.shape, "dtype": x.dtype.name} for name, x in tensors.items()}

@@ -1,109 +1,55 @@
-"""Finding the repeated step of a Python loop in a captured graph, and making it one `loop` node."""
+"""Making the repeated step of a Python loop one `loop` node."""
 
 import dataclasses
 import itertools
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from harness.porting.user.graph import SOURCES, Graph, Node, Ref, Spec
+from harness.porting.user.graph import Graph, Node, Ref, Spec
+from harness.porting.user.repeats import Repeat, Steps, repeats
 from harness.porting.user.simplifying import define_at_first_use
-
-MIN_STEPS = 5
-_PERIODS_TRIED = 50
-
-Steps = list[list[Node]]
 
 
 class Unrollable(Exception):
     """The message says why."""
 
 
-def roll(graph: Graph, recurrent_only: bool = False) -> int:
-    """Roll every loop, and return how many there were. After `Unrollable`, the graph is of no use."""
-    for number in itertools.count():
-        steps = next((steps for steps in _repeats(graph) if not recurrent_only or _is_recurrence(steps)), None)
-        if steps is None:
-            return number
+class Rolled(NamedTuple):
+    loops: int
+    problem: str | None
+    """Why the largest repeat that is left could not be rolled."""
+
+
+def roll(graph: Graph, recurrent_only: bool = False) -> Rolled:
+    loops = 0
+    while True:
         problems = []
-        # The first step often differs, as when a sum starts from a plain 0; or the last does.
-        for part in (steps, steps[1:], steps[:-1], steps[1:-1]):
+        for repeat in (repeat for repeat in repeats(graph) if repeat.is_recurrence or not recurrent_only):
             try:
-                loop = _Loop(graph, part, f"loop{number}")
+                _loop_of(graph, repeat, f"loop{loops}").insert()
                 break
             except Unrollable as problem:
-                problems.append(problem)
+                problems.append((repeat.size * repeat.count, str(problem)))
         else:
-            raise problems[0]
-        loop.insert()
-    raise AssertionError
+            return Rolled(loops, max(problems)[1] if problems else None)
+        loops += 1
 
 
-def _repeats(graph: Graph) -> Iterator[Steps]:
-    """Runs of nodes from the same lines with the same weights. What occurs only a few times is no part of any."""
-    parameters = {node.name for node in graph.nodes if node.op == "parameter"}
-    keys = [
-        (node.op, node.module, node.source, *(ref for ref in node.refs() if ref.node in parameters))
-        for node in graph.nodes
-    ]
-    counts, numbers = Counter(keys), {key: number for number, key in enumerate(keys)}
-    common = [at for at, key in enumerate(keys) if counts[key] >= MIN_STEPS and key[0] not in (*SOURCES, "loop")]
-    kinds, start = [numbers[keys[at]] for at in common], 0
-    while start < len(kinds):
-        periods = (
-            size for size in range(1, (len(kinds) - start) // MIN_STEPS + 1) if kinds[start + size] == kinds[start]
-        )
-        runs = [(size, _count(kinds, start, size)) for size in itertools.islice(periods, _PERIODS_TRIED)]
-        size, count = max((run for run in runs if run[1] >= MIN_STEPS), key=lambda run: run[0] * run[1], default=(1, 1))
-        if count > 1:
-            nodes = [graph.nodes[at] for at in common[start : start + size * count]]
-            steps = [nodes[at : at + size] for at in range(0, len(nodes), size)]
-            following, last = list(range(start + size * count, len(kinds))), []
-            for kind in kinds[start : start + size]:
-                last.append(
-                    graph.nodes[common[following.pop(0)]] if following and kinds[following[0]] == kind else None
-                )
-            yield [*steps, _completed(graph, steps, last)] if 2 * last.count(None) < size else steps
-        start += size * count
-
-
-def _completed(graph: Graph, steps: Steps, last: Sequence[Node | None]) -> list[Node]:
-    """torch.export drops what no later step reads from the last one. Copies from the step before fill its gaps."""
-    whole = [
-        node or dataclasses.replace(before, name=f"{before.name}_next")
-        for node, before in zip(last, steps[-1], strict=True)
-    ]
-    successors = {
-        node.name: later.name for node, later in zip([*steps[-2], *steps[-1]], [*steps[-1], *whole], strict=True)
-    }
-    for node in (node for node, found in zip(whole, last, strict=True) if not found):
-        node.redirect(lambda ref: Ref(successors.get(ref.node, ref.node), ref.index))
-        graph.nodes.append(node)
-    return whole
-
-
-def _count(kinds: list[int], start: int, size: int) -> int:
-    count = 1
-    while kinds[start + count * size :][:size] == kinds[start : start + size]:
-        count += 1
-    return count
-
-
-def _is_recurrence(steps: Steps) -> bool:
-    """Unlike a few alike operations on one line, or a loop over attention heads."""
-    before = {node.name for node in steps[1]}
-    return (
-        len(steps) >= 2 * MIN_STEPS
-        and len(steps[0]) > 1
-        and any(ref.node in before for node in steps[2] for ref in node.refs())
-    )
+def _loop_of(graph: Graph, repeat: Repeat, name: str) -> "_Loop":
+    specs, problems = graph.specs(), []
+    for steps in repeat.readings():
+        try:
+            return _Loop(graph, specs | Graph(steps[-1], {}).specs(), steps, name)
+        except Unrollable as problem:
+            problems.append(problem)
+    raise problems[0]
 
 
 class _Loop:
     """Making one works out the step and changes nothing."""
 
-    def __init__(self, graph: Graph, steps: Steps, name: str) -> None:
-        self.graph, self.steps, self.name, self.specs = graph, steps, name, graph.specs()
+    def __init__(self, graph: Graph, specs: dict[Ref, Spec], steps: Steps, name: str) -> None:
+        self.graph, self.steps, self.name, self.specs = graph, steps, name, specs
         self.places = {node.name: (at, place) for at, step in enumerate(steps) for place, node in enumerate(step)}
         self.names = (f"{name}_{number}" for number in itertools.count())
         self.before: list[Node] = []

@@ -44,8 +44,16 @@ def _like(x: np.ndarray, generator: np.random.Generator, bold: bool) -> np.ndarr
         flipped = (generator.random(x.shape) < 0.3) & (np.arange(x.shape[-1]) > 0) if bold and x.ndim else False
         return np.logical_xor(x, flipped)
     if x.dtype.kind != "f":
-        return generator.integers(low, high, x.shape, endpoint=True)
+        return _in_order_of(x, generator.integers(low, high, x.shape, endpoint=True))
     return np.clip(generator.choice(x.ravel(), x.shape) + generator.normal(0, 0.3 * x.std(), x.shape), low, high)
+
+
+def _in_order_of(x: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """Lengths and offsets must often be sorted, and start where the example's do."""
+    if x.ndim != 1 or not ((x[1:] >= x[:-1]).all() or (x[1:] <= x[:-1]).all()):
+        return drawn
+    rest = np.sort(drawn[1:])
+    return np.append(x[0], rest if x[0] < x[-1] else rest[::-1])
 
 
 def attempt(run: Run, inputs: Tensors) -> Tensors | None:

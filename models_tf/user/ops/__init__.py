@@ -1,31 +1,10 @@
-"""The table of ops. Each function takes the builder and an ATen op's arguments; see `builder.op`."""
+"""The table of ops. Each function takes the builder and an ATen op's arguments; see `builder.op`.
 
-from models_tf.user.ops import (
-    activations,
-    arithmetic,
-    attention,
-    convolution,
-    creation,
-    indexing,
-    linear,
-    norms,
-    pooling,
-    recurrent,
-    reductions,
-    shapes,
-)
+Importing this package imports every module in it, which fills the table.
+"""
 
-__all__ = [
-    "activations",
-    "arithmetic",
-    "attention",
-    "convolution",
-    "creation",
-    "indexing",
-    "linear",
-    "norms",
-    "pooling",
-    "recurrent",
-    "reductions",
-    "shapes",
-]
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from models_tf.user.builder import Builder, op
-from models_tf.user.values import Tensor, kind_of
+from models_tf.user.values import Tensor, Unsupported, kind_of
 
 _OPERANDS = ("x", "other", "exponent", "min", "max", "value", "condition", "mask")
 
@@ -39,6 +39,16 @@ def _trunc(x: Any) -> Any:
     return ops.where(ops.less(x, 0.0), ops.ceil(x), ops.floor(x))
 
 
+def log_add_exp(x: Any, other: Any) -> Any:
+    gap = ops.where(ops.equal(x, other), 0.0, ops.abs(x - other))  # two infinities would give NaN
+    return ops.maximum(x, other) + ops.log1p(ops.exp(-gap))
+
+
+def _asinh(x: Any) -> Any:
+    sign = ops.where(ops.less(x, 0.0), -1.0, 1.0)
+    return sign * ops.log1p(sign * x + x * x / (1 + ops.sqrt(1 + x * x)))
+
+
 for _name in ("exp", "log", "sqrt", "rsqrt", "sin", "cos", "floor", "ceil", "log1p", "expm1"):
     unary(getattr(ops, _name), _name)
 unary(_erf, "erf")
@@ -46,6 +56,12 @@ unary(_trunc, "trunc", "fix")
 unary(lambda x: 1 / x, "reciprocal")
 unary(lambda x: ops.sin(x) / ops.cos(x), "tan")
 unary(lambda x: ops.arctan2(x, ops.ones_like(x)), "atan")
+unary(lambda x: ops.arctan2(x, ops.sqrt((1 - x) * (1 + x))), "asin")
+unary(lambda x: ops.arctan2(ops.sqrt((1 - x) * (1 + x)), x), "acos")
+unary(_asinh, "asinh")
+unary(lambda x: ops.log(x + ops.sqrt((x - 1) * (x + 1))), "acosh")
+unary(lambda x: (ops.log1p(x) - ops.log1p(-x)) / 2, "atanh")
+unary(lambda x: 1 - _erf(x), "erfc")
 unary(lambda x: (ops.exp(x) - ops.exp(-x)) / 2, "sinh")
 unary(lambda x: (ops.exp(x) + ops.exp(-x)) / 2, "cosh")
 unary(lambda x: ops.log(x) / math.log(2), "log2")
@@ -70,9 +86,20 @@ _binary(ops.less, "lt")
 _binary(ops.less_equal, "le")
 _binary(ops.greater, "gt")
 _binary(ops.greater_equal, "ge")
-_binary(ops.logical_and, "logical_and", "bitwise_and", kind="bool")
-_binary(ops.logical_or, "logical_or", "bitwise_or", kind="bool")
-_binary(ops.not_equal, "logical_xor", "bitwise_xor", kind="bool")
+_binary(ops.logical_and, "logical_and", kind="bool")
+_binary(ops.logical_or, "logical_or", kind="bool")
+_binary(ops.not_equal, "logical_xor", kind="bool")
+_binary(log_add_exp, "logaddexp", kind="float32")
+_binary(lambda x, other: ops.sqrt(x * x + other * other), "hypot", kind="float32")
+_binary(lambda x, other: ops.where(ops.less(other, 0.0), -ops.abs(x), ops.abs(x)), "copysign", kind="float32")
+
+
+@op("bitwise_and", "bitwise_or", "bitwise_xor", raw=_OPERANDS)
+def bitwise(b: Builder, x: Any, other: Any) -> Tensor:
+    if b.out.dtype != "bool":
+        raise Unsupported("on whole numbers; use // and %")
+    function = {"bitwise_and": ops.logical_and, "bitwise_or": ops.logical_or, "bitwise_xor": ops.not_equal}[b.node.op]
+    return b.combine(function, x, other, kind="bool")
 
 
 @op("add", raw=_OPERANDS)

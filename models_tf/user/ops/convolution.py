@@ -8,7 +8,7 @@ from keras import layers, ops
 
 from models_tf.user.builder import Builder, op
 from models_tf.user.ops.linear import owned
-from models_tf.user.ops.shapes import padded
+from models_tf.user.ops.padding import padded
 from models_tf.user.values import Tensor, Unsupported
 
 _WEIGHTS = ("weight", "bias")

@@ -1,6 +1,5 @@
-"""Slices, gathers and assignments."""
+"""Slices and gathers."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,17 +7,15 @@ import numpy as np
 from keras import ops
 
 from models_tf.user.builder import Builder, op
-from models_tf.user.counting import element_count
-from models_tf.user.ops.arithmetic import where
-from models_tf.user.ops.shapes import cat, row_numbers
+from models_tf.user.ops.shapes import row_numbers
 from models_tf.user.values import Tensor, Unsupported
 
-_NO_END = 2**62
+NO_END = 2**62
 
 
 @op("slice")
 def slice_(b: Builder, x: Tensor, dim: int, start: Any, end: Any, step: int = 1) -> Tensor:
-    end = None if isinstance(end, int) and end >= _NO_END else end
+    end = None if isinstance(end, int) and end >= NO_END else end
     if not isinstance(start, Tensor) and not isinstance(end, Tensor):
         whole = not start and step == 1 and end in (None, x.shape[dim])
         return x if whole else x.sliced(dim, slice(start, end, step))
@@ -85,11 +82,16 @@ def repeat_interleave(b: Builder, x: Tensor, repeats: Any, dim: int | None, outp
     return taken(b, x, dim, places.holding(places.keras // repeats))
 
 
+def window_places(b: Builder, length: Any, taps: int, stride: int, gap: int = 1) -> Tensor:
+    """A row for each window that fits."""
+    rows = b.counting((length - gap * (taps - 1) - 1) // stride + 1, 0, 2)
+    return b.combine(ops.add, rows.holding(rows.keras * stride), gap * np.arange(taps))
+
+
 @op("unfold")
 def unfold(b: Builder, x: Tensor, dimension: int, size: int, step: int) -> Tensor:
     dim = dimension % x.rank
-    starts = b.counting((b.length(x, dim) - size) // step + 1, 0, 2)
-    windows = taken(b, x, dim, b.combine(ops.add, starts.holding(starts.keras * step), np.arange(size)))
+    windows = taken(b, x, dim, window_places(b, b.length(x, dim), size, step))
     return windows.permuted([*(axis for axis in range(windows.rank) if axis != dim + 1), dim + 1])
 
 
@@ -133,45 +135,17 @@ def _picked(b: Builder, x: Tensor, axes: Sequence[int], places: Sequence[Tensor]
     return Tensor.plain(ops.take(rows, row_numbers(b, positive, lengths).laid(), 0))
 
 
+@op("diagonal")
+def diagonal(b: Builder, x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    steps = b.counting(b.size(b.out.shape[-1]))
+    places = [steps.holding(steps.keras + max(0, start)) for start in (-offset, offset)]
+    picked = _picked(b, x, [dim1 % x.rank, dim2 % x.rank], places)
+    return picked.permuted([*range(1, picked.rank), 0])
+
+
 @op("gather")
 def gather(b: Builder, x: Tensor, dim: int, index: Tensor) -> Tensor:
     places = [
         index if axis == dim % x.rank else b.counting(b.length(index, axis), axis, x.rank) for axis in range(x.rank)
     ]
     return _picked(b, x, range(x.rank), places)
-
-
-@op("slice_scatter")
-def slice_scatter(b: Builder, x: Tensor, src: Tensor, dim: int, start: Any, end: Any, step: int = 1) -> Tensor:
-    if step == 1 and not isinstance(start, Tensor) and not isinstance(end, Tensor):
-        before = [x.sliced(dim, slice(start))] if start else []
-        return cat(
-            b, [*before, src, *([] if end is None or end >= _NO_END else [x.sliced(dim, slice(end, None))])], dim
-        )
-    length = b.length(x, dim)
-    written = slice_(b, b.counting(length), 0, start, end, step).keras
-    offsets = b.counting(length).keras - written[0]
-    inside = ops.logical_and(ops.greater_equal(offsets, 0), ops.less(offsets // step, element_count(written)))
-    mask = Tensor(ops.logical_and(inside, ops.equal(ops.mod(offsets, step), 0)), (dim % x.rank,), x.rank)
-    return where(b, mask, taken(b, src, dim, Tensor.plain(ops.where(inside, offsets // step, 0))), x)
-
-
-@op("select_scatter")
-def select_scatter(b: Builder, x: Tensor, src: Tensor, dim: int, index: Any) -> Tensor:
-    dim, length = dim % x.rank, b.length(x, dim)
-    chosen = b.combine(ops.mod, index, Tensor.plain(length) if x.shape[dim] is None else length)
-    return where(b, b.combine(ops.equal, b.counting(length, dim, x.rank), chosen), src.inserted(dim), x)
-
-
-@op("index_put")
-def index_put(b: Builder, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
-    """`x[mask] = number` and `x[:, places] = number`."""
-    given = [(axis, each) for axis, each in enumerate(indices) if each is not None]
-    if accumulate or len(given) > 1 or any(size != 1 for size in values.shape):
-        raise Unsupported("only one number can be assigned, through one mask or index")
-    ((first, mask),) = given
-    if mask.kind != "bool":
-        places, length = ops.reshape(mask.laid(), [1, -1]), b.length(x, first)
-        hits = ops.equal(ops.expand_dims(b.counting(length).keras, 1), ops.mod(places, length))
-        mask = Tensor.plain(ops.any(hits, 1))
-    return where(b, mask.renumbered(functools.partial(int.__add__, first), x.rank), Tensor.plain(values.laid([])), x)

@@ -10,9 +10,11 @@ from keras import layers, ops
 
 from models_tf.user.builder import Builder, op
 from models_tf.user.ops.convolution import as_given, channels_last, per_axis
+from models_tf.user.ops.indexing import taken, window_places
+from models_tf.user.ops.padding import padded
 from models_tf.user.ops.reductions import reduced
-from models_tf.user.ops.shapes import cat, padded
-from models_tf.user.values import Tensor, Unsupported
+from models_tf.user.ops.shapes import cat, element_numbers
+from models_tf.user.values import Tensor
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -32,16 +34,33 @@ def _pooled(b: Builder, kind: str, x: Tensor, sizes: list[int], strides: list[in
 
 def max_pool(
     axes: int, b: Builder, x: Tensor, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> Tensor:
+) -> list[Tensor]:
     sizes, strides, gaps = (per_axis(each, axes) for each in (kernel_size, stride or kernel_size, dilation))
     reaches = [gap * (size - 1) + 1 for size, gap in zip(sizes, gaps, strict=True)]
-    x = padded(channels_last(x, axes), _sides(reaches, strides, per_axis(padding, axes), ceil_mode), value=_LOWEST)
+    given, sides = channels_last(x, axes), _sides(reaches, strides, per_axis(padding, axes), ceil_mode)
+    x = padded(given, sides, value=_LOWEST)
+    if b.is_read(1):
+        windows = {
+            2 + at: window_places(b, b.length(x, 2 + at), sizes[at], strides[at], gaps[at]) for at in range(axes)
+        }
+        return [as_given(b, each) for each in _largest(b, x, padded(element_numbers(b, given, 2), sides), windows)]
     if max(gaps) == 1 and axes < 3:
-        return as_given(b, _pooled(b, "Max", x, sizes, strides))
+        return [as_given(b, _pooled(b, "Max", x, sizes, strides))]
     for at, reach in enumerate(reaches):  # TFLite pools neither with dilation nor in 3-D
         taps = [x.sliced(2 + at, slice(tap, tap + 1 - reach or None, strides[at])) for tap in range(0, reach, gaps[at])]
         x = x.holding(functools.reduce(ops.maximum, (tap.keras for tap in taps)))
-    return as_given(b, x)
+    return [as_given(b, x)]
+
+
+def _largest(b: Builder, x: Tensor, numbers: Tensor, windows: dict[int, Tensor]) -> list[Tensor]:
+    """Each window's largest value and its number. Taking the last axis first settles ties as torch does."""
+    for axis, places in reversed(windows.items()):
+        values, numbers = taken(b, x, axis, places), taken(b, numbers, axis, places)
+        taps = b.counting(b.length(places, 1), axis + 1, values.rank)
+        is_best = b.combine(ops.equal, taps, reduced(ops.argmax, values, axis + 1))
+        x = reduced(ops.max, values, axis + 1, keepdim=False)
+        numbers = reduced(ops.sum, b.combine(ops.multiply, numbers, is_best), axis + 1, keepdim=False)
+    return [x, numbers]
 
 
 def _averaged(b: Builder, x: Tensor, sizes: list[int], strides: list[int]) -> Tensor:
@@ -77,19 +96,40 @@ def average_pool(
     return as_given(b, y)
 
 
-def adaptive_pool(function: Callable[..., Any], b: Builder, x: Tensor, output_size: Any) -> Tensor:
+def adaptive_pool(function: Callable[..., Any], b: Builder, x: Tensor, output_size: Any) -> list[Tensor]:
     wanted = dict(enumerate(output_size, x.rank - len(output_size)))
-    if whole := [axis for axis, size in wanted.items() if size == 1]:
+    if b.is_read(1):
+        windows = {axis: _adaptive_windows(b, b.length(x, axis), size)[0] for axis, size in wanted.items()}
+        return _largest(b, x, element_numbers(b, x, min(wanted)), windows)
+    changed = {axis: size for axis, size in wanted.items() if x.dims[axis] != b.out.shape[axis]}
+    if whole := [axis for axis, size in changed.items() if size == 1]:
         x = reduced(function, x, whole)
-    for axis, size in wanted.items():
-        length = x.shape[axis]
-        if length == size or (length is None and isinstance(size, Tensor)):
-            continue
-        if length is None:
-            raise Unsupported("an output size above 1 along a free axis")
+    for axis in sorted(changed.keys() - whole):
+        x = _adapted(function, b, x, axis, changed[axis])
+    return [x]
+
+
+def _adapted(function: Callable[..., Any], b: Builder, x: Tensor, axis: int, size: Any) -> Tensor:
+    length = x.shape[axis]
+    if length is not None and isinstance(size, int):
         windows = (slice(at * length // size, -(-(at + 1) * length // size)) for at in range(size))
-        x = cat(b, [reduced(function, x.sliced(axis, window), axis) for window in windows], axis)
-    return x
+        return cat(b, [reduced(function, x.sliced(axis, window), axis) for window in windows], axis)
+    places, inside = _adaptive_windows(b, b.length(x, axis), size)
+    values = taken(b, x, axis, places)
+    if function is ops.max:
+        return reduced(ops.max, values, axis + 1, keepdim=False)
+    shares = b.combine(ops.divide, inside, reduced(ops.sum, inside.cast("float32"), 1))
+    shares = shares.renumbered(lambda own: axis + own, values.rank)
+    return reduced(ops.sum, b.combine(ops.multiply, values, shares), axis + 1, keepdim=False)
+
+
+def _adaptive_windows(b: Builder, length: Any, size: Any) -> tuple[Tensor, Tensor]:
+    """A row of places for each window, with its last one repeated to fill it; and which are no such repeats."""
+    size = size.laid() if isinstance(size, Tensor) else size
+    rows = b.counting(size, 0, 2)
+    starts, ends = (rows.holding(each // size) for each in (rows.keras * length, (rows.keras + 1) * length + size - 1))
+    places = b.combine(ops.add, starts, b.counting(length // size + 2, 1, 2))
+    return b.combine(lambda place, end: ops.minimum(place, end - 1), places, ends), b.combine(ops.less, places, ends)
 
 
 for _axes in (1, 2, 3):

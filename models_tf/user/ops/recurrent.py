@@ -44,19 +44,25 @@ def _bind(b: Builder, layer: keras.Layer, cell: keras.Layer, weights: Sequence[A
 
 @op("recurrent", raw=("weights",))
 def recurrent(
-    b: Builder, x: Tensor, states: Sequence[Tensor] | None, weights: Sequence[Any], cell: str
+    b: Builder, x: Tensor, states: Sequence[Tensor] | None, weights: Sequence[Any], cell: str, present: Tensor | None
 ) -> list[Tensor]:
-    """One layer, with the weights and states of one direction or of both."""
+    """One layer, with the weights and states of one direction or of both. It skips frames that are not `present`."""
     kind, config = getattr(layers, _LAYERS[cell]), {**_config(cell, weights[0]), "return_sequences": True}
     if len(weights) == 2:
         layer, new = b.layer(_both_ways(kind), weights, **config)
     else:
         layer, new = b.layer(kind, weights, return_state=True, **config)
-    results = layer(x.laid(), initial_state=states and [state.laid() for state in states])
+    masked = {} if present is None else {"mask": present.laid()}
+    results = layer(x.laid(), initial_state=states and [state.laid() for state in states], **masked)
     ways = [layer.forward_layer, layer.backward_layer] if len(weights) == 2 else [layer]
     for way, own in zip(ways * new, weights, strict=False):
         _bind(b, layer, way.cell, own)
     return [Tensor.plain(result) for result in results]
+
+
+@op("pad_packed_sequence")
+def pad_to_the_longest(b: Builder, x: Tensor) -> Tensor:
+    raise Unsupported("its length depends on the data; pass it total_length=x.size(1)")
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Reductions, scans and sorting."""
+"""Reductions."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ from typing import Any
 from keras import ops
 
 from models_tf.user.builder import Builder, op
-from models_tf.user.values import Tensor, Unsupported
+from models_tf.user.values import Tensor
 
 
 def _axes(x: Tensor, dim: Any) -> list[int]:
@@ -86,6 +86,12 @@ def deviation(b: Builder, x: Tensor, **arguments: Any) -> Tensor:
     return b.combine(ops.sqrt, variance(b, x, **arguments))
 
 
+@op("var_mean", "std_mean")
+def spread_and_mean(b: Builder, x: Tensor, dim: Any = None, keepdim: bool = False, **correction: Any) -> list[Tensor]:
+    spread = variance if b.node.op == "var_mean" else deviation
+    return [spread(b, x, dim=dim, keepdim=keepdim, **correction), reduced(ops.mean, x, dim, keepdim)]
+
+
 @op("logsumexp")
 def logsumexp(b: Builder, x: Tensor, dim: Any, keepdim: bool) -> Tensor:
     largest = b.combine(ops.stop_gradient, reduced(ops.max, x, dim))
@@ -105,22 +111,3 @@ def norm(b: Builder, x: Tensor, ord: Any = 2, p: Any = None, dim: Any = None, ke
     total = reduced(ops.sum, powers, dim, keepdim)
     # The floor keeps the gradient at a vector of zeros finite, as torch's is.
     return b.combine(lambda x: ops.sqrt(ops.maximum(x, 1e-36)) if power == 2 else ops.power(x, 1 / power), total)
-
-
-@op("cumsum")
-def cumsum(b: Builder, x: Tensor, dim: int) -> Tensor:
-    return x.cast(b.out.dtype).along(dim, ops.cumsum)
-
-
-@op("topk")
-def topk(b: Builder, x: Tensor, k: int, dim: int, largest: bool, sorted: bool = True) -> list[Tensor]:
-    x = x.ending(dim)
-    values, places = ops.top_k(x.keras if largest else -x.keras, k)
-    return [x.holding(values if largest else -values), x.holding(places)]
-
-
-@op("sort")
-def sort(b: Builder, x: Tensor, dim: int, descending: bool, stable: bool | None = None) -> list[Tensor]:
-    if (length := x.shape[dim]) is None:
-        raise Unsupported("along a free axis")
-    return topk(b, x, length, dim, descending)

@@ -1,4 +1,4 @@
-"""Reshaping, permuting, repeating, joining and padding."""
+"""Reshaping, permuting, repeating and joining."""
 
 import functools
 import math
@@ -62,6 +62,15 @@ def row_numbers(b: Builder, indices: Sequence[Tensor], lengths: Sequence[Any]) -
     for index, length in zip(indices[1:], lengths[1:], strict=True):
         total = b.combine(ops.add, total.holding(ops.multiply(total.keras, length)), index)
     return total
+
+
+def element_numbers(b: Builder, x: Tensor, first_axis: int = 0) -> Tensor:
+    """Where each element lies once the axes from `first_axis` on are flattened."""
+    axes = range(first_axis, x.rank)
+    lengths = [b.length(x, axis) for axis in axes]
+    return row_numbers(
+        b, [b.counting(length, axis, x.rank) for axis, length in zip(axes, lengths, strict=True)], lengths
+    )
 
 
 @op("permute")
@@ -136,31 +145,3 @@ def roll(b: Builder, x: Tensor, shifts: Sequence[int], dims: Sequence[int]) -> T
         places = ops.mod(b.counting(length).keras - shift, length)
         x = x.along(dim, lambda keras, axis, places=places: ops.take(keras, places, axis))  # type: ignore[misc]
     return x
-
-
-@op("pad", "constant_pad_nd")
-def pad(b: Builder, x: Tensor, pad: Sequence[Any], mode: str = "constant", value: float | None = None) -> Tensor:
-    if not all(isinstance(amount, int) for amount in pad):
-        raise Unsupported("an amount that depends on a free axis")
-    sides = {x.rank - 1 - at: (pad[2 * at], pad[2 * at + 1]) for at in range(len(pad) // 2)}
-    added = {axis: (max(0, before), max(0, after)) for axis, (before, after) in sides.items()}
-    if mode in ("constant", "reflect"):
-        x = padded(x, added, mode, value or 0)
-    for axis, (before, after) in added.items() if mode in ("replicate", "circular") else ():
-        if mode == "replicate":
-            ends = [x.sliced(axis, slice(1))] * before, [x.sliced(axis, slice(-1, None))] * after
-        else:
-            ends = [x.sliced(axis, slice(-before, None))] * bool(before), [x.sliced(axis, slice(after))] * bool(after)
-        x = cat(b, [*ends[0], x, *ends[1]], axis)
-    for axis, (before, after) in sides.items():
-        x = x.sliced(axis, slice(max(0, -before), min(0, after) or None)) if min(before, after) < 0 else x
-    return x
-
-
-def padded(x: Tensor, sides: dict[int, tuple[int, int]], mode: str = "constant", value: float = 0) -> Tensor:
-    sides = {axis: amounts for axis, amounts in sides.items() if any(amounts)}
-    if not sides:
-        return x
-    x = x.having(*sides).cast("int32" if x.kind == "bool" else x.kind)
-    filling = {"constant_values": float(value) if x.kind == "float32" else int(value)} if value else {}
-    return x.holding(ops.pad(x.keras, [list(sides.get(axis, (0, 0))) for axis in x.order], mode, **filling))
