@@ -17,7 +17,7 @@ from typing import Any
 from harness import compare
 from harness.files import to_json, write_atomically
 from harness.measure import timing
-from harness.measure.contender import Contender
+from harness.measure.arm_run import ArmRun
 from harness.measure.stopwatch import Stopwatch
 from harness.measure.verdict import decide
 
@@ -46,12 +46,12 @@ def slowed_sample(*arguments: Any, **named: Any) -> dict[str, Any]:
 
 
 def plant_slowdown() -> None:
-    honest_start = Contender.start_timing
+    honest_start = ArmRun.start_timing
 
-    def start_timing(self: Contender) -> Any:
+    def start_timing(self: ArmRun) -> Any:
         return honest_start(self, "noise:slowed_sample") if self.arm.id.endswith("#3") else honest_start(self)
 
-    setattr(Contender, "start_timing", start_timing)  # noqa: B010
+    setattr(ArmRun, "start_timing", start_timing)  # noqa: B010
 
 
 def main() -> None:

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from safetensors.numpy import save_file
 
-from harness.comparing import Request
+from harness.comparing.compare import Request
 from harness.files import to_json, write_atomically
-from harness.measure.contender import Contender
+from harness.measure.arm_run import ArmRun
 from harness.measure.parity import initial_weights
 from harness.measure.schedule import Schedule
 from harness.results.records import ArmResult
@@ -40,18 +40,18 @@ def pairs(kind: str, device: str) -> Iterator[tuple[str, Request, Request]]:
 
 def measure(requests: tuple[Request, Request], rounds: int) -> dict[str, object]:
     with contextlib.ExitStack() as stack:
-        cache, contenders = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
+        cache, arm_runs = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
         for request in requests:
             comparison = stack.enter_context(request.prepared())
             job, (arm,) = comparison.job, comparison.arms
             save_file(initial_weights(job), weights := job.folder / "weights.safetensors")
-            contenders.append(
-                Contender(arm, job, comparison.launcher, weights, cache, ArmResult(arm.id, arm.name, arm.role))
+            arm_runs.append(
+                ArmRun(arm, job, comparison.launcher, weights, cache, ArmResult(arm.id, arm.name, arm.role))
             )
-        Schedule(rounds).run(contenders, 0, lambda activity, share: None)
-    if failed := [each.row.reason for each in contenders if each.row.reason]:
+        Schedule(rounds).run(arm_runs, 0, lambda activity, share: None)
+    if failed := [each.row.reason for each in arm_runs if each.row.reason]:
         return {"reason": failed[0]}
-    steps = [[sample.step_s for sample in each.row.samples] for each in contenders]
+    steps = [[sample.step_s for sample in each.row.samples] for each in arm_runs]
     return {
         "ratio": dataclasses.asdict(interval([first / second for first, second in zip(*steps, strict=True)])),
         "step_s": steps,

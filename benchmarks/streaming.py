@@ -10,7 +10,7 @@ import torch
 
 import harness
 import models_torch
-from harness.measure.differences import relative_error
+from harness.numerics import relative_error
 from harness.porting.runtimes import open_tflite
 
 FRAMES, STRETCHES = 100_000, 10

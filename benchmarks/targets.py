@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import harness
-from harness.results.comparison_view import print_comparison
 from harness.results.records import Result
 from harness.results.statistics import interval
+from harness.results.views.compare import print_comparison
 
 
 @dataclass(frozen=True)

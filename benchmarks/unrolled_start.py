@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 import harness
-from harness.workers.factory import Factory
+from harness.model.factory import Factory
 from harness.workers.launcher import Launcher
-from harness.workers.serving import Context
+from harness.workers.task_loop import Context
 
 
 def real_start(context: Context, factory: str) -> float:

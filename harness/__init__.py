@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 from harness.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from harness.comparing import compare
+    from harness.comparing.compare import compare
     from harness.data.augmentation import Augmentation
+    from harness.data.file_source import Source
+    from harness.data.ingest import read_data
     from harness.data.plan import Plan
-    from harness.data.reading import read_data
     from harness.data.scaling import Scaling
-    from harness.data.source import Source
     from harness.data.windows import Windows
-    from harness.doctor.visit import diagnose
+    from harness.doctor.diagnose import diagnose
     from harness.errors import InputError, TwinbenchError
     from harness.measure.environment import info
     from harness.porting.port import port
     from harness.results.regression import diff
-    from harness.results.reporting import report
+    from harness.results.report import report
     from harness.sweeping.sweep import sweep
     from harness.training.codec import decode, encode
-    from harness.training.training import train
+    from harness.training.train import train
 
 __all__ = [
     "Augmentation",
@@ -50,19 +50,19 @@ _HOMES = {
     "InputError": "errors",
     "Plan": "data.plan",
     "Scaling": "data.scaling",
-    "Source": "data.source",
+    "Source": "data.file_source",
     "TwinbenchError": "errors",
     "Windows": "data.windows",
-    "compare": "comparing",
+    "compare": "comparing.compare",
     "decode": "training.codec",
     "encode": "training.codec",
-    "train": "training.training",
+    "train": "training.train",
     "port": "porting.port",
     "info": "measure.environment",
-    "read_data": "data.reading",
-    "diagnose": "doctor.visit",
+    "read_data": "data.ingest",
+    "diagnose": "doctor.diagnose",
     "diff": "results.regression",
-    "report": "results.reporting",
+    "report": "results.report",
     "sweep": "sweeping.sweep",
 }
 

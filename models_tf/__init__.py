@@ -1,10 +1,10 @@
 """The TensorFlow twins. Never import this package and `models_torch` in one process."""
 
-from models_tf.augment import Augmenter
-from models_tf.frae_model import Frae
-from models_tf.landmarks import sign_recogniser
-from models_tf.lstm_ae import lstm_autoencoder
-from models_tf.pipelines import window_dataset
-from models_tf.siamese import siamese_model
+from models_tf.twins.augment import Augmenter
+from models_tf.twins.frae_model import Frae
+from models_tf.twins.landmarks import sign_recogniser
+from models_tf.twins.lstm_ae import lstm_autoencoder
+from models_tf.twins.pipelines import window_dataset
+from models_tf.twins.siamese import siamese_model
 
 __all__ = ["Augmenter", "Frae", "lstm_autoencoder", "siamese_model", "sign_recogniser", "window_dataset"]

@@ -35,7 +35,7 @@ def inside(*frameworks):
 
 
 def backend(framework):
-    return importlib.import_module(f"models_{framework}.backend")
+    return importlib.import_module(f"models_{framework}.runtime.backend")
 
 
 def twins(framework):

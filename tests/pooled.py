@@ -9,8 +9,8 @@ import pytest
 
 from harness.errors import InputError, TwinbenchError, Unavailable
 from harness.workers.launcher import Launcher
-from harness.workers.process import WorkerFailure
-from harness.workers.serving import Context
+from harness.workers.task_loop import Context
+from harness.workers.worker import WorkerFailure
 from tests.frameworks import backend, call_in
 
 
@@ -20,8 +20,8 @@ def run_task(framework, task, arguments, messages, fault, folder):
         patch.chdir(folder)
         patch.setattr("harness.porting.tasks._LATENCY_S", 0)
         if framework == "tf":  # it would unload the twins from this shared process
-            patch.setattr("models_tf.user.tasks.use_only_the_layers_beside", lambda path: None)
-            patch.setattr("models_tf.porting.use_only_the_layers_beside", lambda path: None)
+            patch.setattr("models_tf.convert.tasks.use_only_the_layers_beside", lambda path: None)
+            patch.setattr("models_tf.convert.model_file.use_only_the_layers_beside", lambda path: None)
         if fault:
             fault(patch, framework, function)
         context = Context(framework, framework and backend(framework), lambda event: None, iter(messages).__next__)
@@ -40,9 +40,9 @@ def run_task(framework, task, arguments, messages, fault, folder):
 
 
 def known_ops():
-    import models_tf.user.building
+    import models_tf.convert.build
 
-    return sorted(models_tf.user.builder.OPS)
+    return sorted(models_tf.convert.node_builder.OPS)
 
 
 class PooledWorker:
@@ -63,7 +63,7 @@ class PooledWorker:
 
     def receive(self, deadline=None):
         if not self.messages and self.task.endswith(
-            ("user.tasks:capture", "user.tasks:write_files", "user.twin:describe")
+            ("convert.tasks:capture", "convert.tasks:write_files", "generated_twin:describe")
         ):
             return {"ops": call_in("tf", known_ops)}
         arguments = (

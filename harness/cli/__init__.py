@@ -82,7 +82,7 @@ def _with_default_values(arguments: list[str]) -> list[str]:
 
 
 def _fail(message: str, status: int) -> int:
-    from harness.results.terminal import say
+    from harness.results.views.terminal import say
 
     for line in f"Error: {message}".split("\n"):
         say(line, "red", error=True)

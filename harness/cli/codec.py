@@ -29,8 +29,8 @@ def encode(
     json: options.Json = False,
 ) -> None:
     """Turn series into one codebook index for each frame."""
-    from harness.results.terminal import say
-    from harness.results.training_view import print_codec
+    from harness.results.views.terminal import say
+    from harness.results.views.train import print_codec
 
     source = options.source_of([*(paths or ()), *(data or ())], context.params)
     if source is None:
@@ -68,7 +68,7 @@ def decode(
     json: options.Json = False,
 ) -> None:
     """Rebuild series from their indices alone."""
-    from harness.results.terminal import say
+    from harness.results.views.terminal import say
 
     path, interpreters = indices or data, options.pairs(python, "--python")
     if path is None or (indices and data):

@@ -46,8 +46,8 @@ def compare(
     json: options.Json = False,
 ) -> None:
     """Prove that the arms do the same work, then time them."""
-    from harness.results.comparison_view import print_comparison
-    from harness.results.terminal import say
+    from harness.results.views.compare import print_comparison
+    from harness.results.views.terminal import say
 
     with live_progress() as progress:
         result = harness.compare(

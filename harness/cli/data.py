@@ -16,7 +16,7 @@ def data(
     json: options.Json = False,
 ) -> None:
     """Show how these files are read."""
-    from harness.results.data_view import describe_data, print_data
+    from harness.results.views.data import describe_data, print_data
 
     if not (paths or data):
         raise InputError("Name the data to read: twinbench data PATH...")

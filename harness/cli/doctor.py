@@ -23,7 +23,7 @@ def doctor(
     json: options.Json = False,
 ) -> None:
     """Find out why your own model or pipeline is slow, or silently wrong."""
-    from harness.results.doctor_view import print_findings
+    from harness.results.views.doctor import print_findings
 
     with live_progress() as progress:
         document = harness.diagnose(

@@ -14,7 +14,7 @@ def info(
     json: options.Json = False,
 ) -> None:
     """List workloads, arms, versions and devices."""
-    from harness.results.info_view import print_info
+    from harness.results.views.info import print_info
     from harness.workloads import find_workload
 
     chosen = find_workload(workload) if workload else None

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from harness.data.source import Source
+from harness.data.file_source import Source
 from harness.errors import InputError
 
 INTERRUPTED = 130

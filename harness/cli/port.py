@@ -48,8 +48,8 @@ def port(
     json: options.Json = False,
 ) -> None:
     """Write a trained model, ours or yours, as Keras, TFLite, ONNX and torch files, each verified."""
-    from harness.results.port_view import print_port, problems
-    from harness.results.terminal import say
+    from harness.results.views.port import print_port, problems
+    from harness.results.views.terminal import say
 
     with live_progress() as progress:
         report = harness.port(

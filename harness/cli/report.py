@@ -19,7 +19,7 @@ def report(
     json: options.Json = False,
 ) -> None:
     """Write results as one report, in HTML, Markdown and CSV."""
-    from harness.results.terminal import say
+    from harness.results.views.terminal import say
 
     document = harness.report(results, steps=steps, out=out, overwrite=overwrite)
     if json:
@@ -40,7 +40,7 @@ def diff(
     json: options.Json = False,
 ) -> None:
     """Exit with 1 if an arm became slower, beyond a threshold and the noise."""
-    from harness.results.diff_view import print_diff
+    from harness.results.views.diff import print_diff
 
     document = harness.diff(old, new, threshold=_share(threshold))
     if json:

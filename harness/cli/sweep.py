@@ -20,7 +20,7 @@ def sweep(
     json: options.Json = False,
 ) -> None:
     """Run a grid of comparisons, here or on a cluster. Finished cases are kept."""
-    from harness.results.sweep_view import print_sweep
+    from harness.results.views.sweep import print_sweep
 
     with live_progress() as progress:
         document = harness.sweep(suite, out=out, scheduler=scheduler, wait=wait, overwrite=overwrite, progress=progress)

@@ -43,8 +43,8 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Train one arm to a checkpoint that both frameworks read."""
-    from harness.results.terminal import say
-    from harness.results.training_view import ending_message, print_training
+    from harness.results.views.terminal import say
+    from harness.results.views.train import ending_message, print_training
 
     with live_progress() as progress:
         report = harness.train(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.data.source import Source
+from harness.data.file_source import Source
 from harness.data.store import SeriesStore, map_rows
 from harness.files import cache_folder
 

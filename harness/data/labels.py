@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from harness.data.file_source import TEXT_SUFFIXES, Source, suffix_of
+from harness.data.ingest import read_data
 from harness.data.readers import columns, guarded
 from harness.data.readers.delimited import text_chunks
 from harness.data.readers.lines import read_lines
 from harness.data.readers.parquet import parquet_chunks
 from harness.data.readers.rows import Findings
 from harness.data.readers.workbook import sheet_chunks
-from harness.data.reading import read_data
-from harness.data.source import TEXT_SUFFIXES, Source, suffix_of
 from harness.data.store import SeriesStore
 from harness.errors import InputError, listed
 

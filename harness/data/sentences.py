@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.data.file_source import Source
 from harness.data.readers import guarded
 from harness.data.readers.lines import read_lines
-from harness.data.source import Source
 from harness.errors import InputError
 
 PADDING, UNKNOWN = "<padding>", "<unknown>"

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.errors import InputError
-from harness.workers.factory import Factory
-from harness.workers.serving import Emit
+from harness.model.factory import Factory
+from harness.workers.task_loop import Emit
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from harness.doctor.findings import Examination
-from harness.doctor.sizes import Sizes
+from harness.doctor.trial_sizes import Sizes
 from harness.errors import listed
 from harness.workloads.description import Tensors
 

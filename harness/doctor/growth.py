@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from harness.doctor.findings import Examination
-from harness.doctor.sizes import Sizes
-from harness.results.sentences import duration, long_duration
+from harness.doctor.trial_sizes import Sizes
+from harness.results.phrases import duration, long_duration
 from harness.workloads.description import Tensors
 
 Step = Callable[[], object]

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from harness.doctor.findings import Examination
-from harness.doctor.sizes import Sizes
-from harness.porting.user.cases import DEEP_TOLERANCE, EXAMPLE, Case, judge, load_cases, save_cases
-from harness.porting.user.into_tasks import outputs_on
-from harness.porting.user.layers import Inspected, Layer, Pair, load_layers, pair, save_layers
-from harness.porting.user.moving import Move, arranged, arrangements, same_setting
-from harness.porting.user.samples import size_of
-from harness.results.sentences import significant
+from harness.doctor.trial_sizes import Sizes
+from harness.model.cases import DEEP_TOLERANCE, EXAMPLE, Case, judge, load_cases, save_cases
+from harness.model.inputs import size_of
+from harness.model.layer_matching import Inspected, Layer, Pair, load_layers, pair, save_layers
+from harness.model.transfer_tasks import outputs_on
+from harness.model.weight_transfer import WeightTransfer, arranged, arrangements, same_setting
+from harness.results.phrases import significant
 from harness.workloads.description import Tensors
 
 _MOST_MOVED, _LONGEST = 50_000_000, 600
@@ -96,7 +96,7 @@ def _arithmetic(
 ) -> tuple[str, str | None] | None:
     cases, problems = load_cases(work), list[tuple[str, str | None]]()
     for way in ways:
-        move = Move(pairs, model, arranged(cases[EXAMPLE].inputs, way, model.example), DEEP_TOLERANCE)
+        move = WeightTransfer(pairs, model, arranged(cases[EXAMPLE].inputs, way, model.example), DEEP_TOLERANCE)
         move.run()
         same_count = len(model.run(move.inputs)) == len(cases[EXAMPLE].outputs)
         if same_count and not judge(cases, outputs_on(cases, model, way), DEEP_TOLERANCE).problem:

@@ -7,18 +7,18 @@ from typing import Any
 
 from harness.doctor import mismatch
 from harness.doctor.findings import Examination
-from harness.doctor.sizes import Sizes
+from harness.doctor.trial_sizes import Sizes
 from harness.errors import InputError
-from harness.porting.user.into_tasks import inspected
-from harness.porting.user.source import UserSource
-from harness.workers.factory import Factory
-from harness.workers.serving import Context
+from harness.model.factory import Factory
+from harness.model.factory_source import UserSource
+from harness.model.transfer_tasks import inspected
+from harness.workers.task_loop import Context
 
 
 def examine(context: Context, factory: str, timeout: float | None) -> dict[str, Any]:
     """Each framework's `doctor.examining` has `examine(examination)`, which returns what kind of thing it was."""
     examination = Examination(Factory.parse(factory), context.emit, timeout)
-    kind = importlib.import_module(f"models_{context.framework}.doctor.examining").examine(examination)
+    kind = importlib.import_module(f"models_{context.framework}.doctor.examine").examine(examination)
     return _report(examination, kind)
 
 

@@ -11,8 +11,8 @@ from harness.machine import describe_machine
 from harness.results.records import FORMAT
 from harness.version import __version__
 from harness.workers.launcher import Launcher
-from harness.workers.process import WorkerFailure
-from harness.workers.serving import Context
+from harness.workers.task_loop import Context
+from harness.workers.worker import WorkerFailure
 from harness.workloads import WORKLOADS, find_workload
 from harness.workloads.arms import FRAMEWORKS, offered_arms
 

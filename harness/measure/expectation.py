@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from harness.data.windows import Batch
-from harness.measure.observing import OPTIMISER_STEPS, first_batch, shared_gradients
+from harness.measure.adam import adam_step
+from harness.measure.observation import OPTIMISER_STEPS, first_batch, shared_gradients
+from harness.workloads.builtin.augment.reference import augmented
 from harness.workloads.contract import LayerInputs, State
 from harness.workloads.description import Tensors
 from harness.workloads.job import PARITY_STEPS, Job
 from harness.workloads.reference import Reference, in_precision
-from harness.workloads.reference.adam import adam_step
-from harness.workloads.reference.augment import augmented
 
 # Float32 knows a gradient to about 1e-7 of its tensor's largest, and Adam moves every weight about equally far
 # however small its gradient. Below this share, the direction of that move is therefore partly rounding.

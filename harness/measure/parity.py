@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from harness.errors import InputError
-from harness.measure.differences import first_differing_layer, relative_error
 from harness.measure.expectation import Expectation, expect_batches, expect_optimiser, expect_training
-from harness.measure.observing import first_batch
+from harness.measure.observation import first_batch
+from harness.numerics import first_differing_layer, relative_error
 from harness.results.records import ArmParity
-from harness.workloads.description import Tensors, Trainable
+from harness.workloads.description import Tensors, TrainableWorkload
 from harness.workloads.job import PARITY_STEPS, Job
 from harness.workloads.precision import TOLERANCES
 from harness.workloads.reference import Reference, reference_for
@@ -50,12 +50,14 @@ Observer = Callable[[Job], Observation]
 
 def parity_job(job: Job) -> Job:
     """The job itself, except for the randomness that two frameworks cannot share."""
-    changes = job.workload.parity_changes if isinstance(job.workload, Trainable) else {}
+    changes = job.workload.parity_changes if isinstance(job.workload, TrainableWorkload) else {}
     return dataclasses.replace(job.with_settings(**changes), shared_draws=job.augmentation is not None)
 
 
 def initial_weights(job: Job) -> Tensors:
-    return job.model.initial_weights(job.settings, first_batch(job)) if isinstance(job.workload, Trainable) else {}
+    return (
+        job.model.initial_weights(job.settings, first_batch(job)) if isinstance(job.workload, TrainableWorkload) else {}
+    )
 
 
 class Gate:
@@ -65,7 +67,7 @@ class Gate:
         self, job: Job, weights: Tensors, precision: str = "float32", reference: Reference | None = None
     ) -> None:
         self.job, self.weights, self.precision, self.reference = job, weights, precision, reference
-        self.trains = isinstance(job.workload, Trainable)
+        self.trains = isinstance(job.workload, TrainableWorkload)
         self.tolerance = TOLERANCES[precision] if self.trains else AUGMENTED_TOLERANCE if job.augmentation else 0.0
 
     def _limit(self, stage: str) -> float:

@@ -14,11 +14,11 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.machine import available_memory_bytes
-from harness.measure.contender import Contender
+from harness.measure.arm_run import ArmRun
 from harness.measure.stopwatch import BLOCK_S
 from harness.progress import Progress
 from harness.results.statistics import MIN_SAMPLES, steadied_medians
-from harness.workers.process import Worker
+from harness.workers.worker import Worker
 
 SAMPLE_S = 1.5
 SHORTEST_SAMPLE_S = 0.3
@@ -39,12 +39,12 @@ class Schedule:
         if self.budget is not None and not 0 < self.budget < math.inf:
             raise InputError("--budget must be a number of seconds above 0.")
 
-    def run(self, contenders: Sequence[Contender], seed: int, progress: Progress) -> None:
+    def run(self, arm_runs: Sequence[ArmRun], seed: int, progress: Progress) -> None:
         """How many rounds are run never depends on their results: stopping at significance would fake it."""
         shuffler, deadline = random.Random(seed), time.monotonic() + (self.budget or math.inf)
         overhead_s = 0.0
         for number in range(self.rounds):
-            order = [contender for contender in contenders if contender.running]
+            order = [arm_run for arm_run in arm_runs if arm_run.running]
             shuffler.shuffle(order)
             started = time.monotonic()
             if not order or (number and deadline - started < overhead_s + SHORTEST_SAMPLE_S * len(order)):
@@ -55,17 +55,17 @@ class Schedule:
             seconds = min(self.sample_s, max(SHORTEST_SAMPLE_S, 0.9 * spare / len(order)))
             this_round = _Round(number, self.rounds, seconds, deadline if number else math.inf, shuffler, progress)
             try:
-                for group in [order] if _fit_together(order) else [[contender] for contender in order]:
+                for group in [order] if _fit_together(order) else [[arm_run] for arm_run in order]:
                     this_round.sample(group)
             except TimeoutError:
                 return
             overhead_s = time.monotonic() - started - seconds * len(order)
 
 
-def _fit_together(contenders: Sequence[Contender]) -> bool:
+def _fit_together(arm_runs: Sequence[ArmRun]) -> bool:
     """A paused process keeps its memory. A GPU's is too scarce for that, and some admit only one process."""
-    on_cpu = all(contender.launcher.device == "cpu" for contender in contenders)
-    return on_cpu and sum(contender.parity_host_bytes for contender in contenders) < 0.7 * available_memory_bytes()
+    on_cpu = all(arm_run.launcher.device == "cpu" for arm_run in arm_runs)
+    return on_cpu and sum(arm_run.parity_host_bytes for arm_run in arm_runs) < 0.7 * available_memory_bytes()
 
 
 @dataclass
@@ -77,39 +77,39 @@ class _Round:
     shuffler: random.Random
     progress: Progress
 
-    def sample(self, group: Sequence[Contender]) -> None:
+    def sample(self, group: Sequence[ArmRun]) -> None:
         with contextlib.ExitStack() as stack:
-            workers: dict[Contender, Worker] = {}
+            workers: dict[ArmRun, Worker] = {}
             slowest_s = 0.0
-            for place, contender in enumerate(group):
-                self._report(f"starting {contender.arm.id}", place / (len(group) + 1))
-                with contender.failure_as_row():
-                    worker = stack.enter_context(contender.start_timing())
+            for place, arm_run in enumerate(group):
+                self._report(f"starting {arm_run.arm.id}", place / (len(group) + 1))
+                with arm_run.failure_as_row():
+                    worker = stack.enter_context(arm_run.start_timing())
                     try:
                         slowest_s = max(slowest_s, worker.receive(self.deadline)["step_s"])
                     finally:
                         worker.pause()
-                    workers[contender] = worker
+                    workers[arm_run] = worker
             self._report("timing", len(group) / (len(group) + 1))
             turns, until = 0, time.monotonic() + self.seconds * len(workers)
             while workers and (turns < MIN_TURNS or time.monotonic() < until):
                 self._ask_each(workers, min(max(BLOCK_S, slowest_s / 2), _LONGEST_TURN_S))
                 turns += 1
-            answers = {contender: event["answer"] for contender, event in self._ask_each(workers, 0).items()}
+            answers = {arm_run: event["answer"] for arm_run, event in self._ask_each(workers, 0).items()}
             medians = steadied_medians([answer["turn_step_s"] for answer in answers.values()]) if answers else []
-            for (contender, answer), median in zip(answers.items(), medians, strict=True):
-                contender.add_sample({**answer, "round": self.number, "step_s": median}, workers[contender].found)
+            for (arm_run, answer), median in zip(answers.items(), medians, strict=True):
+                arm_run.add_sample({**answer, "round": self.number, "step_s": median}, workers[arm_run].found)
 
-    def _ask_each(self, workers: dict[Contender, Worker], seconds: float) -> dict[Contender, dict[str, Any]]:
+    def _ask_each(self, workers: dict[ArmRun, Worker], seconds: float) -> dict[ArmRun, dict[str, Any]]:
         """Give each a turn. One that fails leaves `workers`."""
         events = {}
-        for contender, worker in self.shuffler.sample(list(workers.items()), len(workers)):
-            with contender.failure_as_row():
+        for arm_run, worker in self.shuffler.sample(list(workers.items()), len(workers)):
+            with arm_run.failure_as_row():
                 worker.send({"seconds": seconds})
-                events[contender] = worker.receive(self.deadline)
+                events[arm_run] = worker.receive(self.deadline)
             worker.pause()
-            if not contender.running:
-                del workers[contender]
+            if not arm_run.running:
+                del workers[arm_run]
         return events
 
     def _report(self, activity: str, share: float) -> None:

@@ -11,9 +11,9 @@ from safetensors.numpy import load_file
 
 from harness.machine import peak_host_bytes
 from harness.measure.stopwatch import KEPT_LOSSES, Stopwatch
-from harness.workers.serving import Context
+from harness.workers.task_loop import Context
 from harness.workloads.contract import Runner, State
-from harness.workloads.description import Trainable
+from harness.workloads.description import TrainableWorkload
 from harness.workloads.epochs import Epoch, run_epochs
 from harness.workloads.job import Job
 
@@ -21,7 +21,7 @@ _PROFILED_S, _PROFILED_STEPS = 0.2, 10
 
 
 def _runner(context: Context, job: Job, mode: str, weights: str) -> Runner:
-    if not isinstance(job.workload, Trainable):
+    if not isinstance(job.workload, TrainableWorkload):
         return context.backend.pipeline(job, mode)
     trainer = context.backend.trainer(job, mode)
     trainer.load(State(load_file(weights)))
@@ -30,7 +30,7 @@ def _runner(context: Context, job: Job, mode: str, weights: str) -> Runner:
 
 def sample(context: Context, job: dict[str, Any], mode: str, weights: str) -> dict[str, Any]:
     backend, case = context.backend, Job.from_dict(job)
-    trains = isinstance(case.workload, Trainable)
+    trains = isinstance(case.workload, TrainableWorkload)
     started = time.perf_counter()
     runner = _runner(context, case, mode, weights)
     setup_s = time.perf_counter() - started

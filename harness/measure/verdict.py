@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from harness.results.phrases import verdict_sentence
 from harness.results.records import ArmResult, Interval, Verdict
-from harness.results.sentences import verdict_sentence
 from harness.results.statistics import CONFIDENCE, MIN_SAMPLES, interval
 
 ROLES = {"stock": ("stock",), "tuned": ("stock", "tuned")}

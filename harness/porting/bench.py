@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from harness.errors import TwinbenchError
-from harness.measure.differences import first_differing_layer
+from harness.model.checkpoint import LAST_FILE, Checkpoint
+from harness.numerics import first_differing_layer
 from harness.porting.cases import Cases
 from harness.porting.targets import INPUTS, OUTPUTS, Target
 from harness.porting.verifying import TOLERANCE, Judge
 from harness.progress import Progress
-from harness.training.checkpoint import LAST_FILE, Checkpoint
 from harness.workers.launcher import Launcher
-from harness.workers.process import WorkerFailure
+from harness.workers.worker import WorkerFailure
 
 
 class Bench:

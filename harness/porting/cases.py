@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from harness.data.source import Source
+from harness.data.file_source import Source
 from harness.data.windows import Batch, Windows
 from harness.errors import InputError
-from harness.training.checkpoint import Checkpoint
-from harness.training.starting import training_source
+from harness.model.checkpoint import Checkpoint
+from harness.training.start_state import training_source
 from harness.workloads.description import Tensors
 
 REPEATED, HELD_OUT = "the first again", "held out"

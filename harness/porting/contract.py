@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol, cast
 import numpy as np
 
 from harness.data.scaling import Scaling
+from harness.model.checkpoint import Checkpoint
 from harness.porting.targets import Target
-from harness.training.checkpoint import Checkpoint
 from harness.workloads.contract import LayerInputs
 from harness.workloads.description import Tensors
 
@@ -44,4 +44,4 @@ class Porting(Protocol):
 
 
 def porting_of(framework: str) -> Porting:
-    return cast(Porting, importlib.import_module(f"models_{framework}.porting"))
+    return cast(Porting, importlib.import_module(f"models_{framework}.convert.model_file"))

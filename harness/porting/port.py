@@ -5,26 +5,26 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.data.source import Source, as_source
+from harness.data.file_source import Source, as_source
 from harness.errors import InputError, unknown_name
 from harness.files import (
     PathLike,
     scratch_folder,
 )
-from harness.porting.architecture import architecture_name
+from harness.model.architecture import architecture_name
+from harness.model.builtin_source import is_model_file, load_source
+from harness.model.factory import is_factory
+from harness.model.factory_source import UserSource
 from harness.porting.bench import Bench
 from harness.porting.cases import make_cases
 from harness.porting.delivery import REPORT_FILE, Output, deliver, other_models
+from harness.porting.hand_written import port_into
 from harness.porting.snippet import tflite_snippet
-from harness.porting.sources import is_model_file, load_source
 from harness.porting.targets import LAYER_FILE, QUANTISATIONS, SUFFIXES, choose_formats, streams, targets_for
-from harness.porting.user.into import port_into
 from harness.porting.user.port import UserPort
-from harness.porting.user.source import UserSource
 from harness.porting.verifying import TOLERANCE
 from harness.progress import Progress, silent
 from harness.results.records import FORMAT
-from harness.workers.factory import is_factory
 from harness.workers.launcher import LOG_FILE, Launcher
 from harness.workloads.arms import check_framework
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from harness.model.checkpoint import Checkpoint
 from harness.porting.targets import streams
-from harness.training.checkpoint import Checkpoint
 
 _OPENING = """\
 import numpy as np

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.errors import InputError, unknown_name
-from harness.training.checkpoint import Checkpoint
+from harness.model.checkpoint import Checkpoint
 
 SUFFIXES = {"keras": "keras", "tflite": "tflite", "onnx": "onnx", "torch": "pt"}
 QUANTISATIONS = ("float16", "dynamic", "int8")

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from harness.model.checkpoint import load_checkpoint
 from harness.porting.contract import Opened, porting_of
 from harness.porting.runtimes import open_onnx, open_tflite
 from harness.porting.targets import INPUTS, OUTPUTS, Target
-from harness.training.checkpoint import load_checkpoint
-from harness.workers.serving import Context, first_line
+from harness.workers.task_loop import Context, first_line
 from harness.workloads.description import Tensors
 
 _LATENCY_S, _LATENCY_CALLS = 0.3, 5

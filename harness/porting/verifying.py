@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from harness.errors import TwinbenchError
-from harness.measure.differences import relative_error
+from harness.model.checkpoint import Checkpoint
+from harness.numerics import relative_error
 from harness.porting.cases import HELD_OUT, REPEATED, Cases
 from harness.porting.targets import Target, streams
-from harness.training.checkpoint import Checkpoint
 from harness.workloads.description import Tensors
 from harness.workloads.reference import Pass, in_precision, reference_for
 

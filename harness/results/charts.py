@@ -11,10 +11,10 @@ from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from harness.machine import readable_bytes
-from harness.results.kinship import SCALED, Series
-from harness.results.recommending import break_even, candidates, total_s
+from harness.results.comparability import SCALED, Series
+from harness.results.phrases import duration, roughly, time_unit
+from harness.results.recommendation import break_even, candidates, total_s
 from harness.results.records import ArmResult, Result
-from harness.results.sentences import duration, roughly, time_unit
 
 _COLOURS = {
     "tf": ("#e08214", "#a63603", "#f4b860", "#d6604d", "#7f4f24", "#bfa100"),

@@ -6,9 +6,9 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.files import PathLike
-from harness.results.kinship import differences, machine_of, work_of
+from harness.results.comparability import differences, machine_of, work_of
+from harness.results.phrases import title
 from harness.results.records import FORMAT, ArmResult, Interval, Result
-from harness.results.sentences import title
 from harness.results.statistics import MIN_SAMPLES
 from harness.results.storage import load_results
 

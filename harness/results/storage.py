@@ -29,7 +29,7 @@ def save_result(result: Result, steps: int | None = None) -> None:
     """The result first: a report can be made again from it."""
     write_atomically(Path(result.folder, RESULT_FILE), to_json(result.to_dict()))
     if importlib.util.find_spec("jinja2"):  # torch brings it, so only a TensorFlow-only checkout can lack it
-        from harness.results.html import html_report
+        from harness.results.html_report import html_report
 
         write_atomically(Path(result.folder, HTML_FILE), html_report([result], steps))
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from harness.errors import InputError, TwinbenchError, Unavailable
 from harness.progress import Progress
-from harness.sweeping.running import Outcome, run_case
+from harness.sweeping.case_runner import Outcome, run_case
 from harness.sweeping.suite import Case
 
 ATTEMPTS = 3

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.comparing import Request
-from harness.data.source import Source
+from harness.comparing.compare import Request
+from harness.data.file_source import Source
 from harness.errors import InputError, TooLarge, TwinbenchError, unknown_name
+from harness.model.factory import Factory, is_factory
 from harness.results.records import FORMAT
-from harness.workers.factory import Factory, is_factory
 from harness.workloads import find_workload
 
 MAX_CASES = 10_000

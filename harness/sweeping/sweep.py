@@ -13,7 +13,7 @@ from harness.files import PathLike, check_output_folder, make_output_folder, rep
 from harness.progress import Progress, silent
 from harness.results.records import FORMAT, Result
 from harness.results.storage import HTML_FILE, RESULT_FILE, SWEEP_FILE, load_result, read_document
-from harness.sweeping.running import Outcome, run_case
+from harness.sweeping.case_runner import Outcome, run_case
 from harness.sweeping.suite import Case, read_suite
 
 
@@ -57,7 +57,7 @@ def sweep(
             interrupted = True
         document = index()
         if finished := [result for case in cases if (result := results.get(case.folder))]:
-            from harness.results.html import html_report
+            from harness.results.html_report import html_report
 
             write_atomically(folder / HTML_FILE, html_report(finished, None))
     return document

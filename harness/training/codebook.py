@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from harness.errors import InputError
-from harness.training.checkpoint import Checkpoint
+from harness.model.checkpoint import Checkpoint
 from harness.workers.launcher import Launcher
+from harness.workloads.builtin.frae.reference import latents
 from harness.workloads.contract import State
 from harness.workloads.job import Job
-from harness.workloads.reference.frae import latents
 
 _FITTED_FRAMES = 100_000
 
@@ -69,7 +69,7 @@ def rate_and_distortion(checkpoint: Checkpoint, job: Job, launcher: Launcher, fr
     path = job.folder / "measured.safetensors"
     checkpoint.save(path)
     arguments = {"checkpoint": str(path), "job": job.to_dict()}
-    measured = launcher.call(framework, "harness.training.coding:measure", arguments).answer
+    measured = launcher.call(framework, "harness.training.codec_tasks:measure", arguments).answer
     return {**(checkpoint.run.codec or {}), **codec_figures(**measured)}
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from harness.data.file_source import Source, as_source
 from harness.data.limits import CHUNK_FRAMES
-from harness.data.source import Source, as_source
 from harness.data.store import blocks, map_rows, write_rows
 from harness.errors import InputError
 from harness.files import (
@@ -24,9 +24,9 @@ from harness.files import (
     spreadsheet_text,
     write_atomically,
 )
+from harness.model.checkpoint import LAST_FILE, Checkpoint, load_checkpoint
 from harness.progress import Progress, silent
 from harness.results.records import FORMAT
-from harness.training.checkpoint import LAST_FILE, Checkpoint, load_checkpoint
 from harness.training.codebook import codec_figures
 from harness.workers.launcher import LOG_FILE, Launcher
 from harness.workloads.arms import FRAMEWORKS, check_framework
@@ -132,7 +132,7 @@ class _Coder:
         self.progress(activity, None)
         reply = dataclasses.replace(self.launcher, log=folder / LOG_FILE).call(
             self.framework,
-            f"harness.training.coding:{task}",
+            f"harness.training.codec_tasks:{task}",
             {**arguments, "checkpoint": str(scratch), "folder": str(scratch)},
             listener=lambda event: self.progress(activity, event["share"]),
         )

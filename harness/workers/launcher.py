@@ -10,7 +10,7 @@ from typing import Any
 
 from harness.errors import InputError, unknown_name
 from harness.machine import usable_cores
-from harness.workers.process import Worker
+from harness.workers.worker import Worker
 from harness.workloads.arms import FRAMEWORKS, check_framework, package_folder
 from harness.workloads.precision import TOLERANCES
 

@@ -48,7 +48,7 @@ def main() -> None:
             pipe.write(json.dumps(event) + "\n")
 
         try:
-            from harness.workers.serving import serve
+            from harness.workers.task_loop import serve
         except (ImportError, SyntaxError) as error:
             cure = "It needs Python 3.11 or later, with: pip install numpy safetensors"
             emit({"failure": "unavailable", "reason": f"{sys.executable} cannot run a worker ({error}). {cure}"})

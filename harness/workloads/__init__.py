@@ -3,13 +3,15 @@
 import importlib
 
 from harness.errors import unknown_name
-from harness.workloads.description import Workload
+from harness.workloads.description import WindowWorkload
 
 WORKLOADS = ("frae", "lstm-ae", "landmarks", "siamese", "windows", "augment")
 
 
-def find_workload(name: str) -> Workload:
+def find_workload(name: str) -> WindowWorkload:
     if name not in WORKLOADS:
         raise unknown_name("workload", name, WORKLOADS)
-    workload: Workload = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").WORKLOAD
+    workload: WindowWorkload = importlib.import_module(
+        f"{__name__}.builtin.{name.replace('-', '_')}.description"
+    ).WORKLOAD
     return workload

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.errors import InputError, unknown_name
-from harness.workloads.description import Subject
+from harness.workloads.description import Workload
 
 FRAMEWORKS = {"tf": "TensorFlow", "torch": "PyTorch"}
 # An arm may change these for itself. Only another pipeline leaves the work of a step the same.
@@ -35,7 +35,7 @@ class Arm:
     def name(self) -> str:
         return f"{self.framework}:{self.mode}"
 
-    def lacking(self, workload: Subject) -> str | None:
+    def lacking(self, workload: Workload) -> str | None:
         """Why the workload does not have this arm."""
         if self.only and workload.name not in self.only:
             return f"Only {', '.join(self.only)} has this mode: {self.summary}."
@@ -56,14 +56,14 @@ def package_folder(framework: str) -> Path:
 def offered_arms(family: str) -> dict[str, Arm]:
     arms: dict[str, Arm] = {}
     for framework in FRAMEWORKS:
-        modes = tomllib.loads((package_folder(framework) / "modes.toml").read_text())[family]
+        modes = tomllib.loads((package_folder(framework) / "runtime/modes.toml").read_text())[family]
         arms |= {
             f"{framework}:{mode}": Arm(f"{framework}:{mode}", framework, mode, **row) for mode, row in modes.items()
         }
     return arms
 
 
-def choose_arms(workload: Subject, wanted: str | Sequence[str] | None, device: str = "cpu") -> list[Arm]:
+def choose_arms(workload: Workload, wanted: str | Sequence[str] | None, device: str = "cpu") -> list[Arm]:
     """Arms from names such as `tf:xla` or `torch:eager@batch_size=256`. A repeated one gets `#2` in its id."""
     offered = offered_arms(workload.family)
     if wanted is None:

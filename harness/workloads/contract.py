@@ -13,7 +13,7 @@ from harness.data.plan import Plan
 from harness.data.windows import Batch, Windows
 from harness.errors import InputError, Unavailable, unknown_name
 from harness.machine import available_memory_bytes, readable_bytes
-from harness.workloads.description import Tensors, Workload
+from harness.workloads.description import Tensors, WindowWorkload
 from harness.workloads.job import Job
 from harness.workloads.settings import PIPELINES
 
@@ -110,7 +110,7 @@ class Backend(Protocol):
 
     def pipeline(self, job: Job, mode: str) -> Runner: ...
 
-    def predictor(self, workload: Workload, settings: Any, weights: Tensors) -> Predictor: ...
+    def predictor(self, workload: WindowWorkload, settings: Any, weights: Tensors) -> Predictor: ...
 
     def profiler(self, folder: Path) -> AbstractContextManager[None]:
         """Writes the framework's own trace of the block into `folder`."""

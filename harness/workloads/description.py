@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from harness.data.examples import Examples, Preprocessing
-from harness.data.source import Source
+from harness.data.file_source import Source
 from harness.data.windows import Batch
 from harness.workloads.settings import Settings
 
@@ -26,7 +26,7 @@ class InputSpec(NamedTuple):
     dtype: str = "float32"
 
 
-class Subject(ABC):
+class Workload(ABC):
     """What can be compared. Its twins and reference are the modules called `module` in `models_*` and `reference/`."""
 
     name: ClassVar[str]
@@ -49,7 +49,7 @@ class Subject(ABC):
         """A lower bound on how many numbers one step holds at once."""
 
 
-class Workload(Subject):
+class WindowWorkload(Workload):
     """One of ours, which reads files or makes its own data."""
 
     takes_labels: ClassVar[bool] = False
@@ -67,7 +67,7 @@ class Workload(Subject):
         """How many numbers the synthetic data holds."""
 
 
-class Trainable(Subject):
+class TrainableWorkload(Workload):
     """A model trained with Adam."""
 
     family = "training"
@@ -109,7 +109,7 @@ class Trainable(Subject):
         return int(settings.window * sum(map(math.prod, kernels)))
 
 
-class ModelWorkload(Workload, Trainable):
+class ModelWorkload(WindowWorkload, TrainableWorkload):
     """One of our models, which can also be trained to a checkpoint and ported."""
 
     @abstractmethod

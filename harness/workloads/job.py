@@ -10,16 +10,16 @@ from harness.data.augmentation import Augmentation, Draws
 from harness.data.examples import Examples
 from harness.data.plan import Plan
 from harness.data.windows import Windows
+from harness.model.generated_workload import GENERATED_WORKLOAD
 from harness.workloads import find_workload
-from harness.workloads.description import Subject, Trainable
-from harness.workloads.user_model import USER_MODEL
+from harness.workloads.description import TrainableWorkload, Workload
 
 PARITY_STEPS = 10
 
 
 @dataclass(frozen=True)
 class Job:
-    workload: Subject
+    workload: Workload
     settings: Any
     folder: Path
     """Where `Examples.save` put the data."""
@@ -37,7 +37,9 @@ class Job:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Job":
-        workload = USER_MODEL if fields["workload"] == USER_MODEL.name else find_workload(fields["workload"])
+        workload = (
+            GENERATED_WORKLOAD if fields["workload"] == GENERATED_WORKLOAD.name else find_workload(fields["workload"])
+        )
         return cls(
             workload, workload.defaults.changed(fields["settings"]), Path(fields["folder"]), fields["shared_draws"]
         )
@@ -46,8 +48,8 @@ class Job:
         return dataclasses.replace(self, settings=self.settings.changed(changes))
 
     @property
-    def model(self) -> Trainable:
-        assert isinstance(self.workload, Trainable)
+    def model(self) -> TrainableWorkload:
+        assert isinstance(self.workload, TrainableWorkload)
         return self.workload
 
     @cached_property

@@ -8,9 +8,9 @@ import numpy as np
 
 from harness.data import missing
 from harness.data.examples import Examples, Preprocessing
-from harness.data.reading import read_data
+from harness.data.file_source import Source
+from harness.data.ingest import read_data
 from harness.data.scaling import Scaling
-from harness.data.source import Source
 from harness.data.store import SeriesStore
 from harness.data.synthetic import oscillations
 from harness.data.windows import Batch, Windows

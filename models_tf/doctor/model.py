@@ -14,11 +14,11 @@ import tensorflow as tf
 from harness.doctor.findings import Examination
 from harness.doctor.gradients import check_gradients
 from harness.doctor.growth import Step, check_step_growth, check_unrolling
-from harness.doctor.sizes import Sizes
+from harness.doctor.trial_sizes import Sizes
 from harness.errors import InputError
 from harness.workloads.description import Tensors
-from models_tf.doctor.watching import Watch, map_fn_places, operations
-from models_tf.user.program import Program
+from models_tf.convert.user_model import UserModel
+from models_tf.doctor.trace_recorder import Watch, map_fn_places, operations
 
 _RETRACES, _MOST_CALLS, _ODD_LENGTH = 4, 60, 11
 _LOOPS = ("While", "StatelessWhile")
@@ -34,7 +34,7 @@ class _TooManyCalls(BaseException):
 
 
 class _Patient:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: UserModel) -> None:
         self.program, self.model, self.factory = program, program.model, program.factory
         for layer in self.model._flatten_layers() if isinstance(self.model, keras.Layer) else ():
             functional = getattr(layer, "_functional", None) or layer
@@ -111,7 +111,7 @@ class _Patient:
         return places.most_common(1)[0][0] if places else self.factory.place_of(self.program.function)
 
 
-def examine_model(examination: Examination, program: Program, watch: Watch) -> None:
+def examine_model(examination: Examination, program: UserModel, watch: Watch) -> None:
     patient = _Patient(program)
     sizes = Sizes.of(program.run, program.example, examination)
     patient.remember()

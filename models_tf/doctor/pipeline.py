@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from harness.doctor.findings import Examination
 from harness.errors import InputError
-from harness.results.sentences import duration
-from models_tf.doctor.watching import Watch, map_fn_places, operations
+from harness.results.phrases import duration
+from models_tf.doctor.trace_recorder import Watch, map_fn_places, operations
 
 _EXAMPLES, _READING_S, _SLOW_BATCH_S = 5000, 3.0, 0.005
 _STATEFUL = ("Random", "TruncatedNormal", "Multinomial", "ParameterizedTruncatedNormal", "Rng", "StatefulUniform")

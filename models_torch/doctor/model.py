@@ -13,18 +13,18 @@ from torch.utils import _pytree as trees
 from harness.doctor.findings import Examination
 from harness.doctor.gradients import check_gradients
 from harness.doctor.growth import Step, check_step_growth
-from harness.doctor.sizes import Sizes
+from harness.doctor.trial_sizes import Sizes
 from harness.errors import InputError
 from harness.workloads.description import Tensors
-from models_torch.doctor.compiling import check_compiling
-from models_torch.user.program import Program
+from models_torch.convert.user_model import UserModel
+from models_torch.doctor.compile_checks import check_compiling
 
 _ODD_LENGTH = 37
 _CUTS = {"detach", "detach_", "copy_", "argmax", "argmin", "round", "sign", "numpy", "item", "tolist", "data"}
 
 
 class _Patient:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: UserModel) -> None:
         self.program, self.first = program, {name: each.clone() for name, each in program.model.state_dict().items()}
 
     def restore(self) -> None:
@@ -87,7 +87,7 @@ class _Patient:
 class _Work(TorchFunctionMode):
     """By the user's line: how many values its calls touch, counting those whose gradient they must fill."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: UserModel) -> None:
         super().__init__()
         self.here, self.values, self.cuts, self.attends = program.factory.here, Counter[str](), Counter[str](), False
 
@@ -103,7 +103,7 @@ class _Work(TorchFunctionMode):
         return result
 
 
-def examine_model(examination: Examination, program: Program) -> None:
+def examine_model(examination: Examination, program: UserModel) -> None:
     with torch.compiler.set_stance("force_eager"):
         sizes = Sizes.of(program.run, program.example, examination)
         patient = _Patient(program)

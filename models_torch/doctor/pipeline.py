@@ -20,11 +20,11 @@ from torch.utils import _pytree as trees
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torch.utils.data._utils import fetch
 
-from harness.doctor.draws import Draws, state_of
 from harness.doctor.findings import Examination
 from harness.doctor.growth import timed
+from harness.doctor.random_draws import Draws, state_of
 from harness.errors import InputError
-from harness.results.sentences import duration
+from harness.results.phrases import duration
 
 _BATCHES, _READING_S, _DRAWS_IN_A_BATCH = 24, 4.0, 64
 _TORCH_DRAWS = ("rand", "normal", "uniform", "bernoulli", "multinomial", "poisson", "exponential", "dropout")

@@ -42,7 +42,7 @@ def test_both_frameworks_on_a_users_files(twinbench, tmp_path):
 
 
 def test_five_rounds_give_a_verdict_and_only_one_arm_ever_runs(twinbench, monkeypatch):
-    from harness.workers.process import Worker
+    from harness.workers.worker import Worker
 
     honest, others_running = Worker.send, []
 
@@ -81,7 +81,7 @@ def test_the_budget_ends_the_rounds_and_time_to_target_is_reported(twinbench):
         ("os.kill(os.getpid(), signal.SIGSEGV)", "failed", "crashed (Segmentation fault)"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "failed", "lack of memory"),
         (
-            "import harness.measure.observing as o, models_torch.backend as b; b.start = lambda *_: bytes(2**60)",
+            "import harness.measure.observation as o, models_torch.runtime.backend as b; b.start = lambda *_: bytes(2**60)",
             "failed",
             "out of memory",
         ),

@@ -118,7 +118,7 @@ def test_the_cache_is_used_but_never_when_stale_or_damaged(tmp_path, monkeypatch
     first = read_data(path)
     assert not first.values.flags.writeable and np.shares_memory(lend(first.values), first.values)
     with monkeypatch.context() as patch:
-        patch.setattr("harness.data.reading._parse", None)
+        patch.setattr("harness.data.ingest._parse", None)
         assert read_data(path).sha256() == first.sha256()
     before = path.stat()
     path.write_text("1,2\n3,5\n")

@@ -37,7 +37,7 @@ def hurried(patch, framework, task):
     if framework == "tf":  # another factory may have set a seed in this shared process
         __import__("tensorflow").random.set_seed(None)
     else:  # the real compiler would take most of a minute
-        patch.setattr("models_torch.doctor.compiling._Compiled.start", lambda self, inputs: self.counts([inputs]))
+        patch.setattr("models_torch.doctor.compile_checks._Compiled.start", lambda self, inputs: self.counts([inputs]))
 
 
 @pytest.fixture(autouse=True)

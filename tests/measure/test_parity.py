@@ -3,8 +3,8 @@ import dataclasses
 import numpy as np
 import pytest
 
-from harness.measure.differences import relative_error
 from harness.measure.parity import Gate, Observation, initial_weights
+from harness.numerics import relative_error
 from harness.workloads.contract import State
 from harness.workloads.job import Job
 from tests.frameworks import backend, call_in
@@ -48,7 +48,7 @@ def test_no_false_alarm_where_choices_can_flip(tmp_path, name, changes, seed):
 
 
 def wrong_activation(patch):
-    from models_torch import frae_model
+    from models_torch.twins import frae_model
 
     patch.setitem(frae_model.ACTIVATIONS, "swish", frae_model.ACTIVATIONS["relu"])
 
@@ -56,19 +56,19 @@ def wrong_activation(patch):
 def stock_epsilon(patch):
     import keras
 
-    patch.setattr("models_tf.training.AlignedAdam", keras.optimizers.Adam)
+    patch.setattr("models_tf.runtime.trainer.AlignedAdam", keras.optimizers.Adam)
 
 
 def transposed_square_weight(patch):
-    from models_torch import neutral
+    from models_torch import layer_map
 
-    honest = neutral.slots
+    honest = layer_map.slots
 
     def slots(model):
         found = honest(model)
         return found | {"decoder_1.kernel": dataclasses.replace(found["decoder_1.kernel"], layout=np.asarray)}
 
-    patch.setattr(neutral, "slots", slots)
+    patch.setattr(layer_map, "slots", slots)
 
 
 def skipped_update(patch):
@@ -91,14 +91,14 @@ def weight_never_updated(patch):
 
 
 def cut_feedback(patch):
-    from models_torch.frae_model import Frae
+    from models_torch.twins.frae_model import Frae
 
     honest = Frae.step
     patch.setattr(Frae, "step", lambda self, frame, state: honest(self, frame, state.detach()))
 
 
 def farthest_of_two(patch):
-    from models_torch.frae_model import Quantiser
+    from models_torch.twins.frae_model import Quantiser
 
     def forward(self, latent):
         indices = (latent.detach()[:, None] - self.codebook).square().sum(-1).topk(2, largest=False).indices[:, 1]
@@ -116,11 +116,11 @@ def both_lstm_biases_trained(patch):
 def biased_moving_variance(patch):
     import keras
 
-    patch.setattr("models_tf.landmarks.UnbiasedBatchNormalization", keras.layers.BatchNormalization)
+    patch.setattr("models_tf.twins.landmarks.UnbiasedBatchNormalization", keras.layers.BatchNormalization)
 
 
 def torch_gate_order(patch):
-    patch.setattr("models_torch.neutral.update_gate_first", np.transpose)
+    patch.setattr("models_torch.layer_map.update_gate_first", np.transpose)
 
 
 def keras_norm_epsilon(patch):

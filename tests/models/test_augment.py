@@ -4,9 +4,9 @@ import pytest
 from harness import Augmentation, InputError
 from harness.data import landmarks
 from harness.data.augmentation import DEFAULT_STRENGTHS
-from harness.measure.differences import relative_error
-from harness.workloads.landmarks import POINTS
-from harness.workloads.reference.augment import augmented
+from harness.numerics import relative_error
+from harness.workloads.builtin.augment.reference import augmented
+from harness.workloads.builtin.landmarks.description import POINTS
 from tests.frameworks import BOTH, backend, call_in, inside, tensor, twins
 
 COLUMNS = landmarks.column_names(POINTS)

@@ -11,8 +11,8 @@ import pytest
 
 from harness.errors import Unavailable
 from harness.workloads import find_workload
-from harness.workloads.frae import ACTIVATIONS
-from harness.workloads.reference import frae as reference
+from harness.workloads.builtin.frae import reference
+from harness.workloads.builtin.frae.description import ACTIVATIONS
 from harness.workloads.reference import in_precision
 from tests.frameworks import backend, inside, patched_python
 from tests.gate import assert_parity, check, tiny_job
@@ -38,13 +38,13 @@ def odd_settings(seed, largest):
 def assert_fused_is_the_reference(settings, kernels):
     import torch
 
-    from models_torch import Frae, neutral
-    from models_torch.fused import FusedPass, lean_squared_error
+    from models_torch import Frae, layer_map
+    from models_torch.twins.fused import FusedPass, lean_squared_error
 
     x = find_workload("frae").fresh_input(settings, settings.batch_size, np.random.default_rng(0))
     weights, model = find_workload("frae").initial_weights(settings, {"x": x}), Frae(**settings.model_arguments())
     expected = reference.run(settings, in_precision(weights, np.float64), {"x": x.astype(np.float64)}, True)
-    neutral.write(slots := neutral.slots(model), weights)
+    layer_map.write(slots := layer_map.slots(model), weights)
     given = torch.tensor(x, requires_grad=True)
     outputs = FusedPass(model, kernels)(given)
     lean_squared_error(outputs, {"x": given.detach()}).backward()
@@ -85,8 +85,8 @@ def compile_for_hopper():
     from triton.backends.compiler import GPUTarget
 
     from models_torch import Frae
-    from models_torch.fused import cuda, cuda_kernels
-    from models_torch.fused.network import Network
+    from models_torch.twins.fused import cuda, cuda_kernels
+    from models_torch.twins.fused.network import Network
 
     sizes = cuda.constants(network := Network.of(Frae(3, (5, 9), ("elu", "relu"), history=2)))
     options = {"num_warps": sizes.pop("num_warps")}
@@ -120,8 +120,8 @@ def replayed_on_the_cpu(patch):
         undo()
         return step
 
-    patch.setattr("models_torch.capturing.capture", capture)
-    patch.setattr("models_torch.backend.check_mode", lambda mode: None)
+    patch.setattr("models_torch.runtime.cuda_graph.capture", capture)
+    patch.setattr("models_torch.runtime.backend.check_mode", lambda mode: None)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from harness.measure.observing import first_batch
+from harness.measure.observation import first_batch
 from harness.measure.parity import initial_weights
 from harness.workloads.contract import State
 from harness.workloads.job import Job

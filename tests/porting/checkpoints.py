@@ -5,7 +5,7 @@ import numpy as np
 from harness import Scaling
 from harness.data.examples import Preprocessing
 from harness.measure.parity import initial_weights
-from harness.training.checkpoint import Checkpoint, Run
+from harness.model.checkpoint import Checkpoint, Run
 from harness.workloads.contract import State
 from tests.gate import tiny_job
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import harness
-from harness.porting.architecture import architecture_name, parse_architecture
+from harness.model.architecture import architecture_name, parse_architecture
 from harness.workloads import find_workload
 from tests.frameworks import call_in, patched_python
 from tests.porting.checkpoints import checkpoint

@@ -76,10 +76,10 @@ def test_quantising_reports_its_cost(port, tmp_path, name, changes, mode, shrink
 
 def transposed_weight(patch, framework, task):
     if task.startswith("write"):
-        neutral = __import__(f"models_{framework}.neutral", fromlist=["write"])
-        honest = neutral.write
+        layer_map = __import__(f"models_{framework}.layer_map", fromlist=["write"])
+        honest = layer_map.write
         patch.setattr(
-            neutral,
+            layer_map,
             "write",
             lambda slots, tensors: honest(slots, tensors | {"encoder_1.kernel": tensors["encoder_1.kernel"].T}),
         )
@@ -87,11 +87,11 @@ def transposed_weight(patch, framework, task):
 
 def wrong_last_bias(patch, framework, task):
     if task.startswith("write"):
-        from models_tf import neutral
+        from models_tf import layer_map
 
-        honest = neutral.write
+        honest = layer_map.write
         patch.setattr(
-            neutral,
+            layer_map,
             "write",
             lambda slots, tensors: honest(slots, tensors | {"decoder_2.bias": tensors["decoder_2.bias"] + 1e-4}),
         )

@@ -117,7 +117,7 @@ def test_quantising_calibrates_on_the_users_arrays(pooled):
 
 def keras_pads_its_own_way(patch, framework, task):
     if task == "write_files":
-        from models_tf.user.ops import convolution
+        from models_tf.convert.ops import convolution
 
         honest = convolution.padded
         patch.setattr(

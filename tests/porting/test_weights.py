@@ -36,7 +36,7 @@ def test_checkpoints_load_however_they_were_saved(framework, tmp_path):
     import safetensors.torch
     import torch
 
-    from models_torch.user.weights import load_weights
+    from models_torch.convert.checkpoint_loader import load_weights
 
     trained, blank = models()
     state, path = trained.half().float().state_dict(), tmp_path / "checkpoint.bin"
@@ -65,7 +65,7 @@ def test_checkpoints_load_however_they_were_saved(framework, tmp_path):
 def test_a_checkpoint_that_does_not_fit_is_refused_and_never_run(framework, tmp_path):
     import torch
 
-    from models_torch.user.weights import load_weights
+    from models_torch.convert.checkpoint_loader import load_weights
 
     trained, blank = models()
     state, path, sprung = trained.state_dict(), tmp_path / "checkpoint.pt", tmp_path / "sprung"

@@ -45,8 +45,8 @@ TINY = "--batch-size 8 --epochs 2 --set sequences=20"
 COMMANDS = {
     "data": "data series.csv --window 4",
     "info": "info",
-    "train frae": "train frae --arm torch:eager --window 4 --batch-size 8 --epochs 2 --set sequences=20 --set channels=2 "
-    "--set hidden=3 --set latent=2 --set codebook_size=4 --out frae",
+    "train frae": "train frae --arm torch:eager --window 4 --batch-size 8 --epochs 2 --set sequences=20 "
+    "--set channels=2 --set hidden=3 --set latent=2 --set codebook_size=4 --out frae",
     "train lstm-ae": f"train lstm-ae --window 3 --set units=2 --set channels=2 {TINY} --out lstm-ae",
     "train landmarks": f"train landmarks --window 4 --set width=2 --set heads=1 --set blocks=1 {TINY} --out landmarks",
     "train siamese": "train siamese --window 4 --set embedding=2 --set filters=2 --set kernels=2 --set dense=2 "
@@ -56,7 +56,8 @@ COMMANDS = {
     "port": "port frae --to keras,tflite,torch --quantize float16 --out ported",
     "port factory": "port factories.py:in_torch --dynamic batch --quantize float16 --out ported-factory",
     "port into": "port factories.py:in_torch --into factories.py:in_keras --out filled",
-    "compare": "compare frae --window 4 --data series.csv --arms tf:graph,torch:eager --quick --target-loss 9 --out compared",
+    "compare": "compare frae --window 4 --data series.csv --arms tf:graph,torch:eager --quick "
+    "--target-loss 9 --out compared",
     "compare factory": "compare factories.py:in_torch --arms torch:eager --quick --out compared-factory",
     "doctor": "doctor factories.py:idle",
     "sweep": "sweep suite.toml --out swept",

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import harness
+from harness.model.checkpoint import load_checkpoint
 from harness.results.storage import load_results
-from harness.training.checkpoint import load_checkpoint
 from tests.frameworks import call_in
 from tests.released.interface import command_options, json_fields, package_signatures
 from tests.released.record import COMMANDS, write_inputs

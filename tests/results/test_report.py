@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.results.recommending import break_even, recommendation, total_s
+from harness.model.checkpoint import load_checkpoint
+from harness.results.recommendation import break_even, recommendation, total_s
 from harness.results.storage import load_results
-from harness.training.checkpoint import load_checkpoint
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STORED = FIXTURES / "result-1.json"
@@ -194,7 +194,7 @@ def test_no_missing_or_mistyped_field_gives_a_traceback():
             yield (*path, key)
             yield from paths(value[key], (*path, key))
 
-    from harness.results.plain_formats import csv_report, markdown_report
+    from harness.results.text_reports import csv_report, markdown_report
 
     outcomes = set()
     for path in paths(json.loads(REFERENCE.read_text())):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import harness
-from harness.training.checkpoint import load_checkpoint
+from harness.model.checkpoint import load_checkpoint
 from harness.training.codebook import codec_figures
 
 SIGNAL = 50 + 9 * np.sin(np.arange(1200)[:, None] * [0.3, 0.41])

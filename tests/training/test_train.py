@@ -9,8 +9,8 @@ import pytest
 import safetensors.numpy
 
 import harness
-from harness.measure.differences import relative_error
-from harness.training.checkpoint import load_checkpoint
+from harness.model.checkpoint import load_checkpoint
+from harness.numerics import relative_error
 from tests.frameworks import patched_python
 
 SETTINGS = {"window": 8, "batch_size": 16, "learning_rate": 0.01}

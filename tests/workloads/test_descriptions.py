@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from harness import InputError
-from harness.measure.observing import first_batch
+from harness.measure.observation import first_batch
 from harness.measure.parity import initial_weights
 from harness.workloads import find_workload
 from harness.workloads.reference import in_precision, reference_for

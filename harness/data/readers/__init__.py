@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.data.file_source import Source, suffix_of
 from harness.data.readers.rows import Findings, Rows
-from harness.data.source import Source, suffix_of
 from harness.errors import InputError
 
 _READERS = {

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from harness.data import limits
+from harness.data.file_source import Source
 from harness.data.readers import columns
 from harness.data.readers.rows import Findings, Rows, as_float32
-from harness.data.source import Source
 from harness.data.store import blocks
 from harness.errors import InputError
 

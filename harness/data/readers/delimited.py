@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 from harness.data import limits
+from harness.data.file_source import Source
 from harness.data.readers import columns, numbers
 from harness.data.readers.layout import SEPARATOR_NAMES, WHITESPACE, Line, find_layout, find_separator, split
 from harness.data.readers.lines import read_lines
 from harness.data.readers.rows import Findings, Rows
 from harness.data.readers.table import Chunk, table_rows
-from harness.data.source import Source
 from harness.errors import InputError
 
 _HEAD_LINES, _HEAD_CHARACTERS = 200, 1_000_000

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from harness.data import limits
+from harness.data.file_source import Source
 from harness.data.readers import numbers
-from harness.data.source import Source
 from harness.errors import InputError
 
 WHITESPACE = " "

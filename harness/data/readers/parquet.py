@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from harness.data import limits
+from harness.data.file_source import Source
 from harness.data.readers.rows import Findings, Rows
 from harness.data.readers.table import Chunk, table_rows
-from harness.data.source import Source
 from harness.data.store import BLOCK_BYTES
 
 

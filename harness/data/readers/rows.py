@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from harness.data.source import Source
+from harness.data.file_source import Source
 from harness.errors import InputError
 
 

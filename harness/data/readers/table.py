@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from harness.data import landmarks, limits
+from harness.data.file_source import Source
 from harness.data.readers import columns, long_form, numbers
 from harness.data.readers.rows import Findings, Rows, as_float32
-from harness.data.source import Source
 from harness.errors import InputError
 
 _JUDGED_CELLS = 100_000

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from harness.data import limits
+from harness.data.file_source import Source
 from harness.data.readers import columns
 from harness.data.readers.lines import read_lines
 from harness.data.readers.rows import Findings, Rows, as_float32
-from harness.data.source import Source
 from harness.errors import InputError
 
 _STAMPED = re.compile(r"\([^()]*,([^(),]*)\)")

@@ -8,10 +8,10 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineWorkbook
 
 from harness.data import limits
+from harness.data.file_source import Source
 from harness.data.readers.delimited import text_chunks
 from harness.data.readers.rows import Findings, Rows
 from harness.data.readers.table import Chunk, table_rows
-from harness.data.source import Source
 from harness.errors import InputError, listed, unknown_name
 
 

@@ -7,22 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.data.source import Source
+from harness.data.file_source import Source
 from harness.errors import InputError, TwinbenchError
 from harness.files import scratch_folder
+from harness.model.cases import EXAMPLE, Cases, judge, judge_quantised, load_cases, load_groups, within
+from harness.model.factory_source import UserSource, captured
+from harness.model.user_data import stage_data
 from harness.porting.delivery import Output, deliver, other_models
 from harness.porting.targets import LAYER_FILE, Target
-from harness.porting.user.cases import EXAMPLE, Cases, judge, judge_quantised, load_cases, load_groups, within
-from harness.porting.user.given import stage_data
-from harness.porting.user.source import UserSource, captured
 from harness.progress import Progress
 from harness.results.records import FORMAT
 from harness.workers.launcher import LOG_FILE, Launcher
-from harness.workers.process import WorkerFailure
+from harness.workers.worker import WorkerFailure
 from harness.workloads.description import Tensors
 
-_WRITER = "models_tf.user.tasks:write_files"
-_RUNNERS = {"keras": "models_tf.user.tasks:run_keras", "torch": "models_torch.user.tasks:run_state_dict"}
+_WRITER = "models_tf.convert.tasks:write_files"
+_RUNNERS = {"keras": "models_tf.convert.tasks:run_keras", "torch": "models_torch.convert.tasks:run_state_dict"}
 _SNIPPET = """\
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.model.cases import EXAMPLE, difference, load_cases, load_groups, save_groups
+from harness.model.inputs import attempt
 from harness.porting.contract import Opened
 from harness.porting.runtimes import open_onnx, open_tflite
 from harness.porting.tasks import latency
-from harness.porting.user.cases import EXAMPLE, difference, load_cases, load_groups, save_groups
-from harness.porting.user.samples import attempt
 from harness.porting.verifying import QUANTISED_LIMIT
-from harness.workers.serving import Context
+from harness.workers.task_loop import Context
 
 
 def run_cases(opened: Opened, work: Path, cases: Sequence[str]) -> float:

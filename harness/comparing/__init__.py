@@ -1,0 +1,1 @@
+"""`twinbench compare`: prove that the arms compute the same thing, then time them."""

@@ -1,0 +1,1 @@
+"""The rewrites that every captured graph goes through."""

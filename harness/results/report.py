@@ -1,0 +1,48 @@
+"""`twinbench report`: stored results as HTML, Markdown and CSV."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from harness.errors import InputError
+from harness.files import PathLike, check_output_folder, make_output_folder, write_atomically
+from harness.results.html_report import html_report
+from harness.results.recommendation import recommendation
+from harness.results.records import FORMAT
+from harness.results.sections import machines_warning, titles
+from harness.results.storage import HTML_FILE, load_results
+from harness.results.text_reports import csv_report, markdown_report
+
+_WRITERS = {HTML_FILE: html_report, "report.md": markdown_report, "report.csv": csv_report}
+
+
+def report(
+    results: PathLike | Sequence[PathLike],
+    *,
+    steps: int | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """One report of results, comparisons' folders or sweeps: `twinbench report`. Returns its JSON."""
+    paths = [results] if isinstance(results, str | os.PathLike) else results
+    if not paths or (steps is not None and steps < 1):
+        raise InputError("Name at least one result, and a number of --steps of at least 1.")
+    loaded = [result for path in paths for result in load_results(path)]
+    check_output_folder(out, _WRITERS, overwrite)
+    texts = {name: writer(loaded, steps) for name, writer in _WRITERS.items()}
+    folder = make_output_folder(out, "report")
+    for name, text in texts.items():
+        write_atomically(folder / name, text)
+    advice = [
+        {"title": title, "recommendation": recommendation(result, steps)}
+        for result, title in zip(loaded, titles(loaded), strict=True)
+    ]
+    files = [str(folder / name) for name in texts]
+    return {
+        "format": FORMAT,
+        "kind": "report",
+        "steps": steps,
+        "comparisons": advice,
+        "warning": machines_warning(loaded),
+        "files": files,
+    }

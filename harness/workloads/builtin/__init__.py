@@ -1,0 +1,1 @@
+"""The workloads that come with twinbench, one folder for each."""

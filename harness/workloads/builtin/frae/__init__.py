@@ -1,0 +1,1 @@
+"""The feedback recurrent autoencoder."""

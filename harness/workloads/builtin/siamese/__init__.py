@@ -1,0 +1,1 @@
+"""The siamese text model."""

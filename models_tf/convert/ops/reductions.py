@@ -1,0 +1,113 @@
+"""Reductions."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from keras import ops
+
+from models_tf.convert.node_builder import Builder, op
+from models_tf.convert.tensor import Tensor
+
+
+def _axes(x: Tensor, dim: Any) -> list[int]:
+    dims = [dim] if isinstance(dim, int) else dim or range(x.rank)
+    return [axis % x.rank for axis in dims] if x.rank else []
+
+
+def reduced(function: Callable[..., Any], x: Tensor, dim: Any = None, keepdim: bool = True) -> Tensor:
+    axes = _axes(x, dim)
+    held = [x.order.index(axis) for axis in axes if axis in x.order]
+    if held:
+        result = function(x.keras, held[0] if len(held) == 1 else tuple(sorted(held)))
+        x = Tensor(result, tuple(axis for axis in x.order if axis not in axes), x.rank)
+    return x if keepdim else x.without(*axes)
+
+
+for _name, _function in {
+    "sum": ops.sum,
+    "mean": ops.mean,
+    "prod": ops.prod,
+    "amax": ops.max,
+    "amin": ops.min,
+    "any": ops.any,
+    "all": ops.all,
+}.items():
+    op(_name)(
+        lambda b, x, dim=None, keepdim=False, function=_function: reduced(function, x.cast(b.out.dtype), dim, keepdim)
+    )
+
+
+def _position(
+    function: Callable[..., Any], b: Builder, x: Tensor, dim: int | None = None, keepdim: bool = False
+) -> Tensor:
+    x = x.cast("int32" if x.kind == "bool" else x.kind)
+    if dim is None:
+        return Tensor(function(ops.reshape(x.laid(), [-1]), 0), (), x.rank * keepdim)
+    return reduced(function, x.having(dim), dim, keepdim)
+
+
+def _extreme(
+    functions: Any, b: Builder, x: Tensor, dim: int | None = None, keepdim: bool = False, other: Any = None
+) -> Any:
+    overall, position, pairwise = functions
+    if other is not None:
+        return b.combine(pairwise, x, other)
+    values = reduced(overall, x.cast("int32" if x.kind == "bool" else x.kind), dim, keepdim)
+    return values if dim is None else [values, _position(position, b, x, dim, keepdim)]
+
+
+op("argmax")(functools.partial(_position, ops.argmax))
+op("argmin")(functools.partial(_position, ops.argmin))
+op("max")(functools.partial(_extreme, (ops.max, ops.argmax, ops.maximum)))
+op("min")(functools.partial(_extreme, (ops.min, ops.argmin, ops.minimum)))
+
+
+@op("var")
+def variance(
+    b: Builder,
+    x: Tensor,
+    dim: Any = None,
+    unbiased: bool = True,
+    correction: float | None = None,
+    keepdim: bool = False,
+) -> Tensor:
+    squares = b.combine(lambda x, mean: ops.square(x - mean), x, reduced(ops.mean, x, dim))
+    count = functools.reduce(operator.mul, (b.length(x, axis) for axis in _axes(x, dim)), 1)
+    count = count if isinstance(count, int) else ops.cast(count, "float32")
+    total = reduced(ops.sum, squares, dim, keepdim)
+    return total.holding(total.keras / (count - float(unbiased if correction is None else correction)))
+
+
+@op("std")
+def deviation(b: Builder, x: Tensor, **arguments: Any) -> Tensor:
+    return b.combine(ops.sqrt, variance(b, x, **arguments))
+
+
+@op("var_mean", "std_mean")
+def spread_and_mean(b: Builder, x: Tensor, dim: Any = None, keepdim: bool = False, **correction: Any) -> list[Tensor]:
+    spread = variance if b.node.op == "var_mean" else deviation
+    return [spread(b, x, dim=dim, keepdim=keepdim, **correction), reduced(ops.mean, x, dim, keepdim)]
+
+
+@op("logsumexp")
+def logsumexp(b: Builder, x: Tensor, dim: Any, keepdim: bool) -> Tensor:
+    largest = b.combine(ops.stop_gradient, reduced(ops.max, x, dim))
+    total = reduced(ops.sum, b.combine(lambda x, largest: ops.exp(x - largest), x, largest), dim)
+    result = b.combine(lambda total, largest: ops.log(total) + largest, total, largest)
+    return result if keepdim else result.without(*_axes(x, dim))
+
+
+@op("linalg_vector_norm", "norm")
+def norm(b: Builder, x: Tensor, ord: Any = 2, p: Any = None, dim: Any = None, keepdim: bool = False) -> Tensor:
+    power = float(ord if p is None else p)
+    if math.isinf(power):
+        return reduced(ops.max if power > 0 else ops.min, b.combine(ops.abs, x), dim, keepdim)
+    if not power:
+        return reduced(ops.sum, b.combine(ops.not_equal, x, 0).cast("float32"), dim, keepdim)
+    powers = b.combine(ops.square if power == 2 else lambda x: ops.power(ops.abs(x), power), x)
+    total = reduced(ops.sum, powers, dim, keepdim)
+    # The floor keeps the gradient at a vector of zeros finite, as torch's is.
+    return b.combine(lambda x: ops.sqrt(ops.maximum(x, 1e-36)) if power == 2 else ops.power(x, 1 / power), total)

@@ -1,0 +1,1 @@
+"""How TensorFlow runs an arm: its backend, training step and feeding."""

@@ -1,0 +1,52 @@
+"""A job's batches: the pipeline, and the augmentation that is left for the step."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from harness.workloads.contract import PER_EXAMPLE_PIPELINES, AfterStep, feed
+from harness.workloads.job import Job
+from models_tf.twins.augment import Augmenter
+from models_tf.twins.pipelines import window_dataset
+
+
+class Feeder:
+    def __init__(self, job: Job, mode: str) -> None:
+        self.job, self.mode = job, mode
+        augmenter = Augmenter(job.augmentation, job.settings.seed, job.draws()) if job.augmentation else None
+        self.in_pipeline = augmenter if mode in PER_EXAMPLE_PIPELINES else None
+        self.in_step = None if self.in_pipeline else augmenter
+
+    def batches(self, first_epoch: int) -> tf.data.Dataset:
+        job = self.job
+        return window_dataset(
+            job.windows, job.plan, first_epoch=first_epoch, epochs=None, mode=self.mode, augmenter=self.in_pipeline
+        )
+
+    def finish(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        return {**batch, "x": self.in_step(batch["x"], batch["step"])} if self.in_step else batch
+
+
+class PipelineRunner:
+    """An arm whose step is fetching one finished batch."""
+
+    def __init__(self, job: Job, mode: str) -> None:
+        self.feeder = Feeder(job, mode)
+        self.input_wait_s: float | None = 0.0
+        self.finish = tf.function(self.feeder.finish) if self.feeder.in_step else None
+        self.on_gpu = bool(tf.config.get_visible_devices("GPU"))
+
+    def run(self, after_step: AfterStep, first_epoch: int = 0) -> None:
+        feed(self, self.feeder.batches(first_epoch), self.finish or self._on_device, after_step)
+
+    def _on_device(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        return {**batch, "x": tf.identity(batch["x"])} if self.on_gpu else batch
+
+    def compilations(self) -> int:
+        return int(self.finish.experimental_get_tracing_count()) if self.finish else 0
+
+    def notes(self) -> list[str]:
+        return []
+
+    def compiler_flags(self) -> dict[str, Any]:
+        return {}

@@ -1,0 +1,1 @@
+"""How torch runs an arm: its backend, training step and feeding."""

@@ -1,0 +1,63 @@
+"""A job's batches: the pipeline, and the augmentation that is left for the step."""
+
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from harness.workloads.contract import PER_EXAMPLE_PIPELINES, AfterStep, feed
+from harness.workloads.job import Job
+from models_torch.twins.augment import Augmenter
+from models_torch.twins.pipelines import window_loader
+
+
+class Feeder:
+    def __init__(self, job: Job, mode: str, device: torch.device, compiled: bool = False) -> None:
+        self.job, self.mode, self.device, self.on_gpu = job, mode, device, device.type != "cpu"
+        augmenter = Augmenter(job.augmentation, job.settings.seed, job.draws()) if job.augmentation else None
+        self.in_pipeline = augmenter if mode in PER_EXAMPLE_PIPELINES else None
+        self.in_step = None if self.in_pipeline else augmenter
+        if self.in_step:
+            self.in_step.to(device)
+            if compiled:
+                self.in_step.transform = torch.compile(self.in_step.transform, fullgraph=True, dynamic=False)  # type: ignore[method-assign]
+
+    def batches(self, first_epoch: int) -> DataLoader[Any]:
+        job = self.job
+        return window_loader(
+            job.windows,
+            job.plan,
+            first_epoch=first_epoch,
+            epochs=None,
+            mode=self.mode,
+            augmenter=self.in_pipeline,
+            workers=job.settings.loader_workers,
+            pin_memory=self.on_gpu,
+        )
+
+    def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        if self.on_gpu:
+            batch = batch | {
+                name: batch[name].to(self.device, non_blocking=True) for name in ("x", "y") if name in batch
+            }
+        return {**batch, "x": self.in_step(batch["x"], batch["step"])} if self.in_step else batch
+
+
+class PipelineRunner:
+    """An arm whose step is fetching one finished batch."""
+
+    def __init__(self, job: Job, mode: str, device: torch.device) -> None:
+        self.feeder = Feeder(job, mode, device)
+        self.input_wait_s: float | None = 0.0
+
+    def run(self, after_step: AfterStep, first_epoch: int = 0) -> None:
+        feed(self, self.feeder.batches(first_epoch), self.feeder.finish, after_step)
+
+    def compilations(self) -> int:
+        return 0
+
+    def notes(self) -> list[str]:
+        return []
+
+    def compiler_flags(self) -> dict[str, Any]:
+        return {}

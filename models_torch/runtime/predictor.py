@@ -1,0 +1,21 @@
+"""A twin with given weights, for inference on NumPy arrays."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.workloads.description import Tensors, WindowWorkload
+from models_torch import layer_map
+from models_torch.runtime.trainer import twin_of
+
+
+class Predictor:
+    def __init__(self, workload: WindowWorkload, settings: Any, weights: Tensors) -> None:
+        self.model = twin_of(workload.module, settings, "export").model.eval()
+        layer_map.write(layer_map.slots(self.model), weights)
+
+    @torch.inference_mode()
+    def call(self, method: str, *arrays: np.ndarray) -> Any:
+        result = getattr(self.model, method)(*map(torch.tensor, arrays))
+        return {name: tensor.numpy() for name, tensor in result.items()} if isinstance(result, dict) else result.numpy()

@@ -1,0 +1,1 @@
+"""The built-in models and pipelines, written by hand in torch."""

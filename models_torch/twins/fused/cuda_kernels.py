@@ -1,0 +1,232 @@
+"""The FRAE's loops in Triton: a program for each sequence, with all weights in its registers.
+
+The sizes are constants: `OUTPUTS` of each layer, `PADDED` to powers of two, and where each `STARTS` in a frame of the
+tape. Even layers take their input along axis 1 and odd ones along axis 0, so no vector is turned between layers.
+"""
+
+import triton
+import triton.language as tl
+
+from models_torch.twins.fused import network
+
+TANH, RELU, SIGMOID = tl.constexpr(network.TANH), tl.constexpr(network.RELU), tl.constexpr(network.SIGMOID)
+SWISH, ELU = tl.constexpr(network.SWISH), tl.constexpr(network.ELU)
+SEARCHED = tl.constexpr(32)
+
+
+@triton.jit
+def _activated(a: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
+    if KIND == TANH:
+        a = 2 * tl.sigmoid(2 * a) - 1
+    elif KIND == RELU:
+        a = tl.where(a < 0, 0.0, a)
+    elif KIND == SIGMOID:
+        a = tl.sigmoid(a)
+    elif KIND == SWISH:
+        a = a * tl.sigmoid(a)
+    elif KIND == ELU:
+        a = tl.where(a > 0, a, tl.exp(tl.minimum(a, 0.0)) - 1)
+    return a
+
+
+@triton.jit
+def _slope(a: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
+    value, slope = _activated(a, KIND), tl.full(a.shape, 1.0, tl.float32)
+    if KIND == TANH:
+        slope = 1 - value * value
+    elif KIND == RELU:
+        slope = tl.where(a > 0, 1.0, 0.0)
+    elif KIND == SIGMOID:
+        slope = value * (1 - value)
+    elif KIND == SWISH:
+        slope = value + tl.sigmoid(a) * (1 - value)
+    elif KIND == ELU:
+        slope = tl.where(a > 0, 1.0, value + 1)
+    return slope
+
+
+@triton.jit
+def _matrix(
+    kernel: tl.tensor,
+    ROWS: tl.constexpr,
+    PADDED_ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    PADDED_COLUMNS: tl.constexpr,
+    STRIDE: tl.constexpr,
+    AXIS: tl.constexpr,
+) -> tl.tensor:
+    """A block of a kernel, padded with zeros, with its inputs along `AXIS`."""
+    rows, columns = (
+        tl.expand_dims(tl.arange(0, PADDED_ROWS), AXIS),
+        tl.expand_dims(tl.arange(0, PADDED_COLUMNS), 1 - AXIS),
+    )
+    return tl.load(kernel + rows * STRIDE + columns, (rows < ROWS) & (columns < COLUMNS), 0.0)
+
+
+@triton.jit
+def _matrices(kernels: tl.tuple, OUTPUTS: tl.constexpr, PADDED: tl.constexpr, STATE: tl.constexpr) -> tl.tuple:
+    """Each layer's weights on the layer before it, but the first's on the state; then the decoder's on the state."""
+    LAST: tl.constexpr = len(OUTPUTS) - 1
+    DECODER: tl.constexpr = len(OUTPUTS) // 2
+    matrices: tl.tuple = (
+        _matrix(kernels[0] + OUTPUTS[LAST], OUTPUTS[0], PADDED[0], STATE, PADDED[LAST], OUTPUTS[LAST] + STATE, 1),
+    )
+    for at in tl.static_range(1, LAST + 1):
+        matrices += (
+            _matrix(
+                kernels[at],
+                OUTPUTS[at],
+                PADDED[at],
+                OUTPUTS[at - 1],
+                PADDED[at - 1],
+                OUTPUTS[at - 1] + STATE * (at == DECODER),
+                1 - at % 2,
+            ),
+        )
+    LATENT: tl.constexpr = OUTPUTS[DECODER - 1]
+    remembered = _matrix(
+        kernels[DECODER] + LATENT, OUTPUTS[DECODER], PADDED[DECODER], STATE, PADDED[LAST], LATENT + STATE, 1
+    )
+    return matrices, remembered
+
+
+@triton.jit
+def _product(matrix: tl.tensor, values: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    return tl.sum(matrix * tl.expand_dims(values, 1 - AXIS), AXIS)
+
+
+@triton.jit
+def _load(start: tl.tensor, COUNT: tl.constexpr, PADDED: tl.constexpr) -> tl.tensor:
+    return tl.load(start + tl.arange(0, PADDED), tl.arange(0, PADDED) < COUNT, 0.0)
+
+
+@triton.jit
+def _store(start: tl.tensor, values: tl.tensor, COUNT: tl.constexpr) -> None:
+    tl.store(start + tl.arange(0, values.shape[0]), values, tl.arange(0, values.shape[0]) < COUNT)
+
+
+@triton.jit
+def _shifted(values: tl.tensor, BY: tl.constexpr, COUNT: tl.constexpr) -> tl.tensor:
+    """The first `COUNT` values moved up by `BY` places, or down, with zeros elsewhere."""
+    places = tl.arange(0, values.shape[0])
+    moved = (places[:, None] == places[None, :] + BY) & (places[:, None] < COUNT) & (places[None, :] < COUNT)
+    return tl.sum(tl.where(moved, values[None, :], 0.0), 1)
+
+
+@triton.jit
+def _nearest(latent: tl.tensor, codebook: tl.tensor, SIZE: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
+    columns = tl.arange(0, latent.shape[0])[None, :]
+    least, nearest = tl.full((), float("inf"), tl.float32), tl.zeros((), tl.int32)
+    for first in range(0, SIZE, SEARCHED):
+        rows = first + tl.arange(0, SEARCHED)
+        gaps = tl.load(codebook + rows[:, None] * WIDTH + columns, (rows[:, None] < SIZE) & (columns < WIDTH), 0.0)
+        gaps = tl.where(columns < WIDTH, gaps - latent[None, :], 0.0)
+        distances = tl.where(rows < SIZE, tl.sum(gaps * gaps, 1), float("inf"))
+        distance = tl.min(distances, 0)
+        nearest = tl.where(distance < least, first + tl.argmin(distances, 0).to(tl.int32), nearest)
+        least = tl.minimum(distance, least)
+    return _load(codebook + nearest * WIDTH, WIDTH, latent.shape[0]) + (latent - latent)  # a NaN stays one
+
+
+@triton.jit(do_not_specialize=["length"])
+def forward(
+    projected: tl.tensor,
+    kernels: tl.tuple,
+    biases: tl.tuple,
+    codebook: tl.tensor,
+    tape: tl.tensor,
+    y: tl.tensor,
+    length: tl.tensor,
+    OUTPUTS: tl.constexpr,
+    PADDED: tl.constexpr,
+    STARTS: tl.constexpr,
+    KINDS: tl.constexpr,
+    STATE: tl.constexpr,
+    CODES: tl.constexpr,
+) -> None:
+    """`projected` is the first layer on the frame alone. The tape gets each layer's sums, and then the code."""
+    LAST: tl.constexpr = len(OUTPUTS) - 1
+    DECODER: tl.constexpr = len(OUTPUTS) // 2
+    WIDTH: tl.constexpr = PADDED[LAST]
+    matrices, remembered = _matrices(kernels, OUTPUTS, PADDED, STATE)
+    offsets: tl.tuple = ()
+    for at in tl.static_range(LAST + 1):
+        offsets += (_load(biases[at], OUTPUTS[at], PADDED[at]),)
+    first = tl.program_id(0).to(tl.int64) * length
+    state = tl.zeros((WIDTH,), tl.float32)
+    coming = _load(projected + first * OUTPUTS[0], OUTPUTS[0], PADDED[0])
+    time = 0
+    while time < length:  # the interpreter of Triton 3.6 cannot take range(length) with NumPy 2.4
+        values, row = coming + _product(matrices[0], state, 1), tape + (first + time) * STARTS[LAST + 2]
+        # A frame ahead, so that the loop never waits for memory.
+        coming = _load(projected + (first + tl.minimum(time + 1, length - 1)) * OUTPUTS[0], OUTPUTS[0], PADDED[0])
+        for at in tl.static_range(LAST + 1):
+            if at == DECODER:
+                if CODES > 0:
+                    values = _nearest(values, codebook, CODES, OUTPUTS[at - 1])
+                _store(row + STARTS[LAST + 1], values, OUTPUTS[at - 1])
+            if at > 0:
+                values = offsets[at] + _product(matrices[at], values, 1 - at % 2)
+            if at == DECODER:
+                values += _product(remembered, state, 1)
+            _store(row + STARTS[at], values, OUTPUTS[at])
+            values = _activated(values, KINDS[at])
+        _store(y + (first + time) * OUTPUTS[LAST], values, OUTPUTS[LAST])
+        if OUTPUTS[LAST] < STATE:
+            values += _shifted(state, OUTPUTS[LAST], STATE)
+        state = values
+        time += 1
+
+
+@triton.jit
+def _frame_of(
+    tape: tl.tensor, d_y: tl.tensor, frame: tl.tensor, OUTPUTS: tl.constexpr, PADDED: tl.constexpr, STARTS: tl.constexpr
+) -> tl.tensor:
+    """Each layer's sums, but for the last, which is linear, the gradient of the output."""
+    LAST: tl.constexpr = len(OUTPUTS) - 1
+    loaded: tl.tuple = ()
+    for at in tl.static_range(LAST):
+        loaded += (_load(tape + frame * STARTS[LAST + 2] + STARTS[at], OUTPUTS[at], PADDED[at]),)
+    return loaded + (_load(d_y + frame * OUTPUTS[LAST], OUTPUTS[LAST], PADDED[LAST]),)  # noqa: RUF005
+
+
+@triton.jit(do_not_specialize=["length"])
+def backward(
+    d_y: tl.tensor,
+    kernels: tl.tuple,
+    tape: tl.tensor,
+    d_tape: tl.tensor,
+    length: tl.tensor,
+    OUTPUTS: tl.constexpr,
+    PADDED: tl.constexpr,
+    STARTS: tl.constexpr,
+    KINDS: tl.constexpr,
+    STATE: tl.constexpr,
+    FEEDBACK: tl.constexpr,
+) -> None:
+    """`d_tape` gets the gradient of each layer's sums."""
+    LAST: tl.constexpr = len(OUTPUTS) - 1
+    DECODER: tl.constexpr = len(OUTPUTS) // 2
+    WIDTH: tl.constexpr = PADDED[LAST]
+    matrices, remembered = _matrices(kernels, OUTPUTS, PADDED, STATE)
+    first = tl.program_id(0).to(tl.int64) * length
+    d_state = tl.zeros((WIDTH,), tl.float32)
+    coming = _frame_of(tape, d_y, first + length - 1, OUTPUTS, PADDED, STARTS)
+    back = 0
+    while back < length:
+        frame, loaded = first + length - 1 - back, coming
+        coming = _frame_of(tape, d_y, tl.maximum(frame - 1, first), OUTPUTS, PADDED, STARTS)
+        # The last layer's padded rows are zero, so the older part of the state's gradient does not pass it.
+        upstream, d_met = loaded[LAST] + d_state, tl.zeros_like(d_state)
+        if OUTPUTS[LAST] < STATE:
+            d_met = _shifted(d_state, -OUTPUTS[LAST], STATE)
+        for at in tl.static_range(LAST, -1, -1):
+            if at < LAST:
+                upstream *= _slope(loaded[at], KINDS[at])
+            _store(d_tape + frame * STARTS[LAST + 2] + STARTS[at], upstream, OUTPUTS[at])
+            if at == DECODER:
+                d_met += _product(remembered, upstream, 0)
+            upstream = _product(matrices[at], upstream, at % 2)
+        if FEEDBACK:
+            d_state = d_met + upstream
+        back += 1
