@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from harness.data.windows import Windows
     from harness.doctor.diagnose import diagnose
     from harness.errors import InputError, TwinbenchError
-    from harness.measure.environment import info
+    from harness.comparing.info import info
     from harness.porting.port import port
     from harness.results.regression import diff
     from harness.results.report import report
@@ -58,7 +58,7 @@ _HOMES = {
     "encode": "training.codec",
     "train": "training.train",
     "port": "porting.port",
-    "info": "measure.environment",
+    "info": "comparing.info",
     "read_data": "data.ingest",
     "diagnose": "doctor.diagnose",
     "diff": "results.regression",

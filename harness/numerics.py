@@ -1,38 +1,56 @@
-"""Comparing tensors, and finding the layer at which two models part."""
+"""The one measure of how far two tensors differ, and the limits that it is held to."""
 
 import math
 
 import numpy as np
 
-from harness.workloads.contract import LayerInputs
+# Parity, by precision. The last two are about 25 times the rounding of TF32 and of bfloat16.
+PARITY_TOLERANCES = {"float32": 1e-4, "tf32": 1.25e-2, "bf16": 1e-1}
+AUGMENTATION_TOLERANCE = 1e-6
+PORT_TOLERANCE = 1e-5
+DEEP_PORT_TOLERANCE = 1e-4
+# Quantising is meant to cost something. Past this root mean square error, a file no longer resembles its source.
+QUANTISED_LIMIT = 0.5
+_DEEP_PARAMETERS = 1_000_000
+_DEEP_TENSORS = 60
+
+
+def port_tolerance(parameters: int, tensors: int) -> float:
+    """Return the limit for a user's model of this size. Rounding adds up over the layers of a deep network."""
+    is_deep = parameters >= _DEEP_PARAMETERS or tensors >= _DEEP_TENSORS
+    return DEEP_PORT_TOLERANCE if is_deep else PORT_TOLERANCE
+
+
+def largest_value(values: np.ndarray) -> float:
+    """Return the largest finite magnitude, or 0 if there is none."""
+    return float(np.abs(values[np.isfinite(values)].astype(np.float64)).max(initial=0))
 
 
 def relative_error(
     found: np.ndarray | None, expected: np.ndarray, left_out: np.ndarray | None = None, scale: float | None = None
 ) -> float:
-    """The largest difference, as a share of the largest expected value. NaN matches NaN and nothing else."""
+    """Return the largest difference as a share of `scale`, which defaults to the largest expected value.
+
+    It is infinite where the two cannot be compared: another shape, or a NaN or an infinity that only one has. Whole
+    numbers are indices or labels, so any difference between them counts as 1. `left_out` masks what is not judged.
+    """
     if found is None or found.shape != expected.shape:
         return math.inf
-    kept = np.ones(expected.shape, bool) if left_out is None else ~left_out
-    present = kept & ~np.isnan(expected)
-    if (np.isnan(found) != np.isnan(expected))[kept].any() or not np.isfinite(found[present]).all():
+    scale = scale or largest_value(expected)
+    if left_out is not None:
+        found, expected = found[~left_out], expected[~left_out]
+    if expected.dtype.kind != "f":
+        return float((found != expected).any())
+    finite = np.isfinite(expected)
+    if not np.array_equal(found[~finite], expected[~finite], equal_nan=True) or not np.isfinite(found[finite]).all():
         return math.inf
-    difference = float(np.abs(found[present].astype(np.float64) - expected[present]).max(initial=0))
-    scale = scale or float(np.abs(expected[~np.isnan(expected)]).max(initial=0))
-    return difference / scale if 0 < scale < math.inf else math.inf if difference else 0.0
+    difference = float(np.abs(found[finite].astype(np.float64) - expected[finite]).max(initial=0))
+    if not scale:
+        return math.inf if difference else 0.0
+    return difference / scale
 
 
-def first_differing_layer(found: LayerInputs, expected: LayerInputs, tolerance: float) -> str | None:
-    """Layers are compared by their inputs, which do not depend on whether a framework fuses the activation.
-
-    So the first wrong input points at the layer before it. None if every input is right.
-    """
-    calls: dict[str, list[np.ndarray]] = {}
-    for layer, inputs in found:
-        calls.setdefault(layer, []).append(inputs)
-    previous = "the input stage"
-    for layer, inputs in expected:
-        if calls.get(layer) and relative_error(calls[layer].pop(0), inputs) > tolerance:
-            return previous
-        previous = layer
-    return None
+def rms_error(found: np.ndarray, expected: np.ndarray) -> float:
+    """Return the root mean square difference as a share of the expected one, over the values expected to be finite."""
+    finite = np.isfinite(expected)
+    return float(np.linalg.norm(found[finite] - expected[finite]) / (np.linalg.norm(expected[finite]) or 1))

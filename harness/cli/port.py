@@ -48,7 +48,7 @@ def port(
     json: options.Json = False,
 ) -> None:
     """Write a trained model, ours or yours, as Keras, TFLite, ONNX and torch files, each verified."""
-    from harness.results.views.port import print_port, problems
+    from harness.results.views.port import port_page, problems
     from harness.results.views.terminal import say
 
     with live_progress() as progress:
@@ -73,7 +73,7 @@ def port(
     if json:
         print(to_json(report), end="")
     else:
-        print_port(report)
+        port_page(report).print()
     for line in problems(report):
         say(line, "red", error=True)
     raise typer.Exit(int(not report["passed"]))

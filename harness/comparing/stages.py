@@ -1,27 +1,31 @@
-"""A whole comparison of one prepared job: parity, timing and verdicts."""
+"""The stages of a comparison. `prepare` finds the source and its job; `run` proves parity, times, and gives verdicts."""
 
+import contextlib
 import dataclasses
-import json
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from safetensors.numpy import save_file
 
+from harness.comparing.request import Request
 from harness.errors import InputError
 from harness.measure.arm_run import ArmRun
 from harness.measure.environment import describe_environment
-from harness.measure.parity import ADAM_ADJUSTMENT, Gate, initial_weights, parity_job
-from harness.measure.schedule import Schedule
-from harness.measure.time_to_target import check_target, race
+from harness.measure.parity import Gate, adjustments, parity_job, parity_tolerance
+from harness.measure.time_to_target import check_target, time_to_target
 from harness.measure.verdict import verdicts
-from harness.progress import Progress
+from harness.model.source import JobRequest
+from harness.model.sources import source_to_compare
+from harness.model.workspace import Workspace, open_workspace
+from harness.progress import Progress, silent
+from harness.results.descriptions import ComparisonSettings
 from harness.results.records import ArmResult, Parity, Result
-from harness.workers.launcher import LOG_FILE, Launcher
-from harness.workloads.arms import SAME_WORK_SETTINGS, Arm
-from harness.workloads.description import Tensors, TrainableWorkload
+from harness.results.statuses import ArmStatus, Role
+from harness.workloads.arms import SAME_WORK_SETTINGS, Arm, choose_arms
+from harness.workloads.description import Tensors
 from harness.workloads.job import Job
 from harness.workloads.preparation import check_memory
 from harness.workloads.reference import Reference
@@ -31,126 +35,180 @@ PROFILES_FOLDER = "profiles"
 
 @dataclass(frozen=True)
 class Comparison:
-    """Making one checks it, so that nothing runs before all is known to be possible."""
+    """A request that has been checked whole, with its data in place."""
 
+    request: Request
     job: Job
+    reference: Reference | None
     arms: Sequence[Arm]
-    launcher: Launcher
-    schedule: Schedule
-    target_loss: float | None = None
-    max_epochs: int = 50
-    profile: bool = False
-    reference: Reference | None = None
-    """In the place of the workload's own."""
+    workspace: Workspace
 
-    def __post_init__(self) -> None:
-        for arm in self.arms:
-            _job_of(arm, self.job)
-        if self.target_loss is not None:
-            check_target(self.job, self.target_loss, self.max_epochs)
-        if self.launcher.precision != "float32" and not isinstance(self.job.workload, TrainableWorkload):
-            raise InputError(f"'{self.job.workload.name}' has no model, so leave out --precision.")
 
-    def run(self, folder: Path, progress: Progress) -> Result:
-        """An arm that fails becomes a row. Ctrl-C returns what was measured, with `interrupted` set."""
-        job, launcher = self.job, dataclasses.replace(self.launcher, log=folder / LOG_FILE)
-        weights, weights_file = initial_weights(job), job.folder / "weights.safetensors"
-        save_file(weights, weights_file)
-        # Compiler caches have a short path, because it also holds the sockets of DataLoader workers.
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
-            arm_runs = []
-            for number, arm in enumerate(self.arms):
-                own, cache = _job_of(arm, job), Path(caches, str(number))
-                arm_runs.append(ArmRun(arm, own, launcher, weights_file, cache, _row(arm, own, job)))
-            result = Result(
-                workload=job.workload.describe(job.settings),
-                data=job.examples.description,
-                settings={
-                    "device": launcher.device,
-                    "threads": launcher.thread_count,
-                    "precision": launcher.precision,
-                    "timeout": launcher.timeout,
-                    **dataclasses.asdict(self.schedule),
-                },
-                arms=[arm_run.row for arm_run in arm_runs],
-                folder=str(folder),
-            )
-            try:
-                self._check_parity(arm_runs, weights, progress)
-                self._measure(arm_runs, result, progress)
-            except KeyboardInterrupt:
-                result.interrupted = True
-        _conclude(result, arm_runs, job)
-        return result
+@contextlib.contextmanager
+def prepare(request: Request, progress: Progress = silent) -> Iterator[Comparison]:
+    """Check everything and read the data, so that nothing is measured before all is known to be possible."""
+    # Capturing a model and running its reference happen on the CPU, whatever is timed.
+    launcher = dataclasses.replace(request.launcher(), device="cpu", precision="float32")
+    request.schedule()
+    with open_workspace(launcher, progress) as workspace:
+        source = source_to_compare(request.workload, request.framework, workspace)
+        arms = choose_arms(source.family, request.arms, request.device)
+        job, reference = source.job(JobRequest(request.settings, request.data, request.loss), workspace)
+        for arm in arms:
+            _job_of(arm, job)
+        if request.target_loss is not None:
+            check_target(job, request.target_loss, request.max_epochs)
+        if request.precision != "float32" and not job.trains:
+            raise InputError(f"'{job.workload.name}' has no model, so leave out --precision.")
+        yield Comparison(request, job, reference, arms, workspace)
 
-    def _check_parity(self, arm_runs: Sequence[ArmRun], weights: Tensors, progress: Progress) -> None:
-        """The limit of a lower precision would let a wrong activation pass, so an arm must first pass in float32."""
-        gates: dict[str, Gate] = {}
-        for place, arm_run in enumerate(arm_runs):
-            for precision in dict.fromkeys(["float32", self.launcher.precision]):
-                if arm_run.running:
-                    progress(f"Parity and first step: {arm_run.arm.id}", place / len(arm_runs))
-                    gate = Gate(parity_job(arm_run.job), weights, precision, self.reference)
-                    arm_run.check(gates.setdefault(json.dumps([precision, gate.job.to_dict()]), gate))
 
-    def _measure(self, arm_runs: Sequence[ArmRun], result: Result, progress: Progress) -> None:
-        started = time.monotonic()
-        self.schedule.run(arm_runs, self.job.settings.seed, progress)
-        result.measuring_s = time.monotonic() - started
-        measured = [arm_run for arm_run in arm_runs if arm_run.running]
-        if self.target_loss is not None:
-            result.settings |= {"target_loss": self.target_loss, "max_epochs": self.max_epochs}
-            for arm_run in measured:
-                progress(f"Training to the target: {arm_run.arm.id}", None)
-                arm_run.row.time_to_target = race(arm_run, self.target_loss, self.max_epochs)
-        for arm_run in measured if self.profile else ():
-            progress(f"Profiling: {arm_run.arm.id}", None)
-            arm_run.profile(Path(result.folder, PROFILES_FOLDER))
+def run(comparison: Comparison, folder: Path) -> Result:
+    """Prove parity, time the rounds, and give the verdicts.
+
+    An arm that fails becomes a row. Ctrl-C returns what was measured, with `interrupted` set.
+    """
+    weights = comparison.job.initial_weights()
+    with arm_runs(comparison, weights, folder) as runs:
+        result = _empty_result(comparison, runs, folder)
+        try:
+            _import_frameworks(runs, comparison.workspace.progress)
+            _check_parity(comparison, runs, weights)
+            _time_rounds(comparison, runs, result)
+            _measure_extras(comparison, runs, folder)
+        except KeyboardInterrupt:
+            result.interrupted = True
+    _conclude(comparison, runs, result)
+    return result
+
+
+@contextlib.contextmanager
+def arm_runs(comparison: Comparison, weights: Tensors, folder: Path) -> Iterator[list[ArmRun]]:
+    """Yield a run for each arm, all starting from these weights, each with an empty compiler cache."""
+    job = comparison.job
+    launcher = comparison.request.launcher().logging_to(folder)
+    weights_file = job.folder / "weights.safetensors"
+    save_file(weights, weights_file)
+    # The caches have a short path, because it also holds the sockets of DataLoader workers.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
+        runs = []
+        for number, arm in enumerate(comparison.arms):
+            own_job = _job_of(arm, job)
+            cache = Path(caches, str(number))
+            runs.append(ArmRun(arm, own_job, launcher, weights_file, cache, _empty_row(arm, own_job, job)))
+        yield runs
 
 
 def _job_of(arm: Arm, job: Job) -> Job:
+    """Return the job with the arm's own settings, or refuse them."""
     own = job.with_settings(**arm.changes)
-    check_memory(own.workload, own.settings, synthetic=False)
-    _ = own.plan, own.augmentation  # wrong settings of one arm are refused before anything runs
+    check_memory(own.workload, own.settings)
+    own.check()
     return own
 
 
-def _row(arm: Arm, own: Job, job: Job) -> ArmResult:
+def _empty_row(arm: Arm, own: Job, job: Job) -> ArmResult:
     changes = {name: getattr(own.settings, name) for name in arm.changes}
     differing = {name for name, value in changes.items() if value != getattr(job.settings, name)}
-    row = ArmResult(arm.id, arm.name, arm.role, settings=changes, same_work=differing <= set(SAME_WORK_SETTINGS))
-    if reason := arm.lacking(job.workload):
-        row.status, row.reason = "unavailable", reason
+    row = ArmResult(arm.id, arm.name, Role(arm.role), settings=changes, same_work=differing <= set(SAME_WORK_SETTINGS))
+    if reason := arm.why_lacking(job.workload):
+        row.status = ArmStatus.UNAVAILABLE
+        row.reason = reason
     return row
 
 
-def _conclude(result: Result, arm_runs: Sequence[ArmRun], job: Job) -> None:
-    for arm_run in arm_runs:
-        arm_run.summarise()
-        if arm_run.running and result.interrupted:
-            arm_run.row.reason = f"Stopped by the user after {len(arm_run.row.samples)} sample(s)."
-        elif arm_run.running:
-            arm_run.row.status = "ok"
-    checked = [row.parity for row in result.arms if row.parity]
-    result.parity = Parity(
-        passed=bool(checked) and all(outcome.passed for outcome in checked),
-        tolerance=Gate(job, {}, result.settings["precision"]).tolerance,
-        errors={
-            stage: max(outcome.errors[stage] for outcome in checked) for stage in (checked[0].errors if checked else ())
-        },
-        checked=[row.id for row in result.arms if row.parity],
-        adjustments=_adjustments(job)
-        + ["Each arm passed in float32 first."] * (result.settings["precision"] != "float32"),
+def _empty_result(comparison: Comparison, runs: Sequence[ArmRun], folder: Path) -> Result:
+    request, job, schedule = comparison.request, comparison.job, comparison.request.schedule()
+    settings = ComparisonSettings(
+        device=request.device,
+        threads=request.launcher().thread_count,
+        precision=request.precision,
+        timeout=request.timeout,
+        rounds=schedule.rounds,
+        budget=schedule.budget,
+        sample_s=schedule.sample_s,
     )
-    result.verdicts = verdicts(result.arms, job.workload.caveat)
-    result.environment = describe_environment({each.arm.framework: each.found for each in arm_runs if each.found})
+    if request.target_loss is not None:
+        settings["target_loss"] = request.target_loss
+        settings["max_epochs"] = request.max_epochs
+    return Result(
+        workload=job.workload.describe(job.settings),
+        data=job.data_description,
+        settings=settings,
+        arms=[run.row for run in runs],
+        folder=str(folder),
+        environment=describe_environment({}),
+        command=request.command(),
+    )
 
 
-def _adjustments(job: Job) -> list[str]:
-    adjustments = ["Augmentation takes shared draws for parity, and each framework's own when timed."] * bool(
-        job.augmentation
+def _import_frameworks(runs: Sequence[ArmRun], progress: Progress) -> None:
+    """Start the fork servers, side by side, and wait for them. This also brings the libraries into the disk's cache."""
+    progress("Importing the frameworks", None)
+    running = [run for run in runs if run.running]
+    for run in running:
+        run.launcher.preload(run.arm.framework, [run.arm.mode])
+    for framework in dict.fromkeys(run.arm.framework for run in running):
+        runs[0].launcher.finish_preloading(framework)
+
+
+def _check_parity(comparison: Comparison, runs: Sequence[ArmRun], weights: Tensors) -> None:
+    # The limit of a lower precision would let a wrong activation pass, so an arm must first pass in float32.
+    precisions = dict.fromkeys(["float32", comparison.request.precision])
+    gates: dict[tuple[str, object], Gate] = {}
+    for place, run in enumerate(runs):
+        job = parity_job(run.job)
+        for precision in precisions:
+            if run.running:
+                comparison.workspace.progress(f"Parity and first step: {run.arm.id}", place / len(runs))
+                gate = Gate(job, weights, comparison.reference, precision)
+                run.check(gates.setdefault((precision, repr(job.settings)), gate))
+    comparison.workspace.end_workers()
+
+
+def _time_rounds(comparison: Comparison, runs: Sequence[ArmRun], result: Result) -> None:
+    started = time.monotonic()
+    comparison.request.schedule().run(runs, comparison.job.settings.seed, comparison.workspace.progress)
+    result.measuring_s = time.monotonic() - started
+
+
+def _measure_extras(comparison: Comparison, runs: Sequence[ArmRun], folder: Path) -> None:
+    """Train to the target loss, and profile, if that was asked for."""
+    request, progress = comparison.request, comparison.workspace.progress
+    timed = [run for run in runs if run.running]
+    if request.target_loss is not None:
+        for run in timed:
+            progress(f"Training to the target: {run.arm.id}", None)
+            run.row.time_to_target = time_to_target(run, request.target_loss, request.max_epochs)
+    if request.profile:
+        for run in timed:
+            progress(f"Profiling: {run.arm.id}", None)
+            run.profile(folder / PROFILES_FOLDER)
+
+
+def _conclude(comparison: Comparison, runs: Sequence[ArmRun], result: Result) -> None:
+    for run in runs:
+        run.summarise()
+        if run.running and result.interrupted:
+            run.row.reason = f"Stopped by the user after {len(run.row.samples)} sample(s)."
+        elif run.running:
+            run.row.status = ArmStatus.OK
+    result.parity = _overall_parity(result.arms, comparison.job, comparison.request.precision)
+    result.verdicts = verdicts(result.arms, comparison.job.workload.caveat)
+    found = {run.arm.framework: run.framework_info for run in runs if run.framework_info}
+    result.environment = describe_environment(found)
+
+
+def _overall_parity(rows: Sequence[ArmResult], job: Job, precision: str) -> Parity:
+    checked = {row.id: row.parity for row in rows if row.parity}
+    errors: dict[str, float] = {}
+    for outcome in checked.values():
+        for stage, error in outcome.errors.items():
+            errors[stage] = max(error, errors.get(stage, 0.0))
+    return Parity(
+        passed=bool(checked) and all(outcome.passed for outcome in checked.values()),
+        tolerance=parity_tolerance(job, precision),
+        errors=errors,
+        checked=list(checked),
+        adjustments=adjustments(job, precision),
     )
-    if isinstance(job.workload, TrainableWorkload):
-        changes = [f"Parity is checked with {name}={value}." for name, value in job.workload.parity_changes.items()]
-        adjustments += ["All arms start from the same weights.", ADAM_ADJUSTMENT, *job.workload.adjustments, *changes]
-    return adjustments

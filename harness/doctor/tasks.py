@@ -1,49 +1,83 @@
-"""Inside a worker: examine what one factory returns."""
+"""Inside a worker: examine what one factory makes, or set it against another model."""
 
-import dataclasses
-import importlib
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
 from harness.doctor import mismatch
 from harness.doctor.findings import Examination
 from harness.doctor.trial_sizes import Sizes
 from harness.errors import InputError
-from harness.model.factory import Factory
-from harness.model.factory_source import UserSource
-from harness.model.transfer_tasks import inspected
-from harness.workers.task_loop import Context
+from harness.frameworks import framework_module
+from harness.model.factory_source import FactorySource
+from harness.model.layer_matching import Inspected
+from harness.results.documents import DoctorFinding, DoctorSubject
+from harness.workers.task import Context, Task
 
 
-def examine(context: Context, factory: str, timeout: float | None) -> dict[str, Any]:
-    """Each framework's `doctor.examining` has `examine(examination)`, which returns what kind of thing it was."""
-    examination = Examination(Factory.parse(factory), context.emit, timeout)
-    kind = importlib.import_module(f"models_{context.framework}.doctor.examine").examine(examination)
-    return _report(examination, kind)
+@dataclass(frozen=True)
+class Diagnosis:
+    subject: DoctorSubject
+    findings: list[DoctorFinding]
 
 
-def align(context: Context, factory: str, timeout: float | None, work: str, first: bool) -> dict[str, Any]:
-    examination = Examination(Factory.parse(factory), context.emit, timeout)
-    with examination.stage("Loading the model"):
-        model = inspected(context.framework, UserSource(factory))
-    sizes = Sizes.of(model.run, model.example, examination)
-    with examination.stage("Aligning the layers"):
-        if first:
-            mismatch.survey_first(model, sizes, Path(work))
-        else:
-            mismatch.judge_second(examination, model, sizes, Path(work))
-            examination.checked.append("model-mismatch")
-    return _report(examination, "model")
+@dataclass(frozen=True)
+class _DoctorTask:
+    source: FactorySource
+    timeout: float | None
+
+    def _begin(self, context: Context) -> Examination:
+        return Examination(self.source.factory, context.emit, self.timeout)
+
+    def _inspect(self, context: Context, examination: Examination) -> tuple[Inspected, Sizes]:
+        with examination.stage("Loading the model"):
+            model = self.source.inspect(context)
+        return model, Sizes.of(model.run, model.example, examination)
+
+    def _conclude(self, examination: Examination, kind: str) -> Diagnosis:
+        if examination.skipped and not examination.checked:
+            raise InputError(f"{self.source} could not be examined. {next(iter(examination.skipped.values()))}")
+        subject = DoctorSubject(
+            factory=str(self.source),
+            framework=self.source.framework,
+            type=kind,
+            checked=examination.checked,
+            skipped=examination.skipped,
+            notes=examination.notes,
+        )
+        return Diagnosis(subject, examination.findings)
 
 
-def _report(examination: Examination, kind: str) -> dict[str, Any]:
-    if not examination.checked and examination.skipped:
-        raise InputError(f"{examination.factory} could not be examined. {next(iter(examination.skipped.values()))}")
-    findings = [dataclasses.asdict(finding) for finding in examination.findings]
-    return {
-        "type": kind,
-        "findings": findings,
-        "checked": examination.checked,
-        "skipped": examination.skipped,
-        "notes": examination.notes,
-    }
+@dataclass(frozen=True)
+class Examine(_DoctorTask, Task[Diagnosis]):
+    """Run every check that fits a model or a pipeline, whichever the factory makes."""
+
+    def run(self, context: Context) -> Diagnosis:
+        examination = self._begin(context)
+        kind = framework_module(context.framework, "doctor.examine").examine(examination)
+        return self._conclude(examination, kind)
+
+
+@dataclass(frozen=True)
+class SurveyFirst(_DoctorTask, Task[tuple[Diagnosis, mismatch.Survey]]):
+    """Record the first of two models that are meant to be the same."""
+
+    def run(self, context: Context) -> tuple[Diagnosis, mismatch.Survey]:
+        examination = self._begin(context)
+        model, sizes = self._inspect(context, examination)
+        with examination.stage("Aligning the layers"):
+            survey = mismatch.survey_model(model, sizes)
+        return self._conclude(examination, "model"), survey
+
+
+@dataclass(frozen=True)
+class CheckSecond(_DoctorTask, Task[Diagnosis]):
+    """Find where the second model differs from the first."""
+
+    first: mismatch.Survey
+
+    def run(self, context: Context) -> Diagnosis:
+        examination = self._begin(context)
+        model, sizes = self._inspect(context, examination)
+        with examination.stage("Aligning the layers"):
+            mismatch.check_against(self.first, model, sizes, examination)
+        examination.checked.append(mismatch.CHECK)
+        return self._conclude(examination, "model")

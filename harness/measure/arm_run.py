@@ -1,28 +1,43 @@
-"""One arm on its way through a comparison: its processes, and the row that they add up to."""
+"""One arm on its way through a comparison: its processes, and the row that they add up to.
+
+One of its processes is a true cold start, with its own import and empty compiler caches. The row's start-up and memory
+come from that one. All others are forked, which saves their imports.
+"""
 
 import contextlib
 import dataclasses
-import functools
 import re
 import shutil
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file
 
 from harness.files import replace_folder
-from harness.measure.parity import Gate, Observation
+from harness.measure.observation import Observation, Observe, StartUp, TraceArm
+from harness.measure.parity import Gate
+from harness.measure.timing import ProfileArm, TimeArm, Timing
 from harness.results.records import ArmResult, Interval, Sample
 from harness.results.statistics import interval
+from harness.results.statuses import ArmStatus
 from harness.workers.launcher import Launcher
-from harness.workers.worker import Worker, WorkerFailure
+from harness.workers.messages import Cause, WorkerFailure
+from harness.workers.worker import Worker
 from harness.workloads.arms import Arm
-from harness.workloads.description import TrainableWorkload
+from harness.workloads.contract import FrameworkInfo, Trace
 from harness.workloads.job import Job
+
+_STATUSES = {Cause.UNAVAILABLE: ArmStatus.UNAVAILABLE, Cause.TIMEOUT: ArmStatus.TIMEOUT}
+
+
+@dataclass(frozen=True)
+class OwnStart:
+    """The start of a process that imported its framework itself."""
+
+    import_s: float
+    start_up: StartUp
 
 
 @dataclass(eq=False)
@@ -32,52 +47,82 @@ class ArmRun:
     launcher: Launcher
     weights: Path
     cache: Path
-    """Its compilers' cache: empty for its first process, reused by the later ones."""
+    """Its compilers' cache: empty for its cold start, and reused by the later processes."""
     row: ArmResult
-    found: dict[str, Any] | None = None
+    framework_info: FrameworkInfo | None = None
     parity_host_bytes: int = 0
+    own_starts: list[OwnStart] = field(default_factory=list)
+    """The first is the cold start. There are more only where workers cannot be forked."""
+    warm_first_steps: list[float] = field(default_factory=list)
 
     @property
     def running(self) -> bool:
         """A row reads `interrupted` until its arm has failed or finished, which is true whenever Ctrl-C comes."""
-        return self.row.status == "interrupted"
+        return self.row.status == ArmStatus.INTERRUPTED
 
-    def stop(self, status: str, reason: str) -> None:
-        self.row.status, self.row.reason = status, reason
+    def stop(self, status: ArmStatus, reason: str) -> None:
+        self.row.status = status
+        self.row.reason = reason
+
+    @contextlib.contextmanager
+    def failure_as_row(self) -> Iterator[None]:
+        """End the arm with the reason of any worker that fails in the block, and let the comparison go on."""
+        try:
+            yield
+        except WorkerFailure as failure:
+            self.stop(_STATUSES.get(failure.cause, ArmStatus.FAILED), str(failure))
 
     def check(self, gate: Gate) -> None:
         with self.failure_as_row():
-            self.row.parity = gate.check(functools.partial(self._observe, gate.precision))
+            self.row.parity = gate.check(_Observer(self, gate.precision))
             if not self.row.parity.passed:
-                self.stop("mismatch", self.row.parity.message or "")
+                self.stop(ArmStatus.MISMATCH, self.row.parity.message or "")
 
-    def _observe(self, precision: str, job: Job) -> Observation:
-        out = self.weights.with_name("observed.safetensors")
-        timed_job = job.to_dict() == self.job.to_dict() and precision == self.launcher.precision
-        # Another job, such as one without dropout, must not warm the cache of the timed one.
-        cache = self.cache if timed_job else self.cache.with_name(f"{self.cache.name}p")
-        arguments = {**self.arguments(job), "out": str(out)}
-        launcher = dataclasses.replace(self.launcher, precision=precision)
-        reply = launcher.call(self.arm.framework, "harness.measure.observation:observe", arguments, cache)
-        self.found, facts = reply.found, reply.answer
-        self.row.device, self.row.device_name = self.found["device"], self.found["device_name"]
-        self.row.parameters = facts.get("parameters")
-        self.parity_host_bytes = max(self.parity_host_bytes, facts["peak_host_bytes"])
-        if timed_job:
-            self.row.import_s, self.row.setup_s = self.found["import_s"], facts["setup_s"]
-            self.row.first_step_s = facts["first_step_s"]
-        return Observation(load_file(out), facts)
+    def other_cache(self, purpose: str) -> Path:
+        """Return a cache for work that must not warm that of the timed job, nor be helped by it."""
+        return self.cache.with_name(f"{self.cache.name}-{purpose}")
 
-    def start_timing(self, task: str = "harness.measure.timing:sample") -> Worker:
-        return self.launcher.start(self.arm.framework, task, self.arguments(self.job), self.cache)
+    def timing_task(self) -> TimeArm:
+        return TimeArm(self.job, self.arm.mode, self.weights)
+
+    def start_timing(self) -> Worker:
+        """Start a process for one sample. It is the cold start, unless parity has run on the very same job."""
+        worker = self.launcher.start(self.arm.framework, self.cache, cold=not self.own_starts)
+        worker.submit(self.timing_task())
+        return worker
+
+    def add_sample(self, round_number: int, step_s: float, timing: Timing, worker: Worker) -> None:
+        if self.own_starts:
+            self.warm_first_steps.append(timing.start_up.first_step_s)
+        if not worker.is_forked:
+            self.own_starts.append(OwnStart(worker.started.import_s, timing.start_up))
+        self.row.compiler_flags = timing.compiler_flags
+        self.row.losses = max(self.row.losses, timing.losses, key=len)
+        self.row.notes = list(dict.fromkeys([*self.row.notes, *timing.notes]))
+        sample = Sample(
+            round=round_number,
+            import_s=self.own_starts[-1].import_s,
+            setup_s=timing.start_up.setup_s,
+            first_step_s=timing.start_up.first_step_s,
+            warm_up_steps=timing.warm_up_steps,
+            turn_step_s=timing.turn_step_s,
+            step_s=step_s,
+            input_wait_share=timing.input_wait_share,
+            recompilations=timing.recompilations,
+            peak_host_bytes=timing.start_up.peak_host_bytes,
+            peak_device_bytes=timing.peak_device_bytes,
+            forked=worker.is_forked,
+        )
+        self.row.samples.append(sample)
 
     def profile(self, folder: Path) -> None:
-        """In a process of its own, since a profiler slows what it watches."""
-        name, traced = re.sub(r"[^\w.=]+", "-", self.arm.id), self.weights.with_name("trace")
+        """Save a trace into the folder. It takes a process of its own, since a profiler slows what it watches."""
+        name = re.sub(r"[^\w.=]+", "-", self.arm.id)
+        traced = self.weights.with_name("trace")
         traced.mkdir()
         try:
-            arguments = {**self.arguments(self.job), "folder": str(traced)}
-            self.launcher.call(self.arm.framework, "harness.measure.timing:profile", arguments, self.cache)
+            task = ProfileArm(self.job, self.arm.mode, self.weights, traced)
+            self.launcher.call(self.arm.framework, task, cache=self.cache)
             replace_folder(traced, folder / name)
             self.row.profile = f"{folder.name}/{name}"
         except WorkerFailure as failure:
@@ -85,41 +130,35 @@ class ArmRun:
         finally:
             shutil.rmtree(traced, ignore_errors=True)
 
-    def add_sample(self, figures: dict[str, Any], found: dict[str, Any]) -> None:
-        losses, notes = figures.pop("losses"), figures.pop("notes")
-        self.row.compiler_flags = figures.pop("compiler_flags")
-        self.row.losses = max(self.row.losses, losses, key=len)
-        self.row.notes = list(dict.fromkeys([*self.row.notes, *notes]))
-        self.row.samples.append(Sample(import_s=found["import_s"], **figures))
-
-    def arguments(self, job: Job) -> dict[str, Any]:
-        return {"job": job.to_dict(), "mode": self.arm.mode, "weights": str(self.weights)}
-
-    @contextlib.contextmanager
-    def failure_as_row(self) -> Iterator[None]:
-        try:
-            yield
-        except WorkerFailure as failure:
-            self.stop(failure.status, str(failure))
-
     def summarise(self) -> None:
-        row, samples = self.row, self.row.samples
-        if not samples:
-            return
-        medians = [sample.step_s for sample in samples]
-        seen = [medians[0], *samples[0].turn_step_s]
-        row.step_s = interval(medians) if len(samples) > 1 else Interval(medians[0], min(seen), max(seen))
-        row.examples_per_s = self.job.plan.epoch_examples / self.job.plan.steps / row.step_s.median
-        if isinstance(self.job.workload, TrainableWorkload):
-            # Two operations for each, and the backward pass has twice as many as the forward one.
-            row.flops_per_s = 6 * self.job.workload.multiply_adds(self.job.settings) * row.examples_per_s or None
-        row.import_s = statistics.median(sample.import_s for sample in samples)
-        row.setup_s = statistics.median(sample.setup_s for sample in samples)
-        first_steps = [sample.first_step_s for sample in samples]
-        if row.first_step_s is None:
-            row.first_step_s = first_steps.pop(0)
-        row.warm_first_step_s = statistics.median(first_steps) if first_steps else None
-        row.peak_host_bytes = max(sample.peak_host_bytes for sample in samples)
+        """Fill the row from what its processes have measured."""
+        if self.own_starts:
+            self._summarise_start()
+        if self.row.samples:
+            self._summarise_steps()
+
+    def _summarise_start(self) -> None:
+        row, starts = self.row, self.own_starts
+        row.import_s = statistics.median(start.import_s for start in starts)
+        row.setup_s = statistics.median(start.start_up.setup_s for start in starts)
+        row.first_step_s = starts[0].start_up.first_step_s
+        row.warm_first_step_s = statistics.median(self.warm_first_steps) if self.warm_first_steps else None
+        # A forked process counts only those pages of the framework's libraries that it touches again, so it shows
+        # less than a process of its own. It shows more only if the arm's memory grows as it runs.
+        peaks = [start.start_up.peak_host_bytes for start in starts]
+        row.peak_host_bytes = max(peaks + [sample.peak_host_bytes for sample in row.samples])
+
+    def _summarise_steps(self) -> None:
+        row, samples, job = self.row, self.row.samples, self.job
+        if len(samples) > 1:
+            row.step_s = interval([sample.step_s for sample in samples])
+        else:
+            seen = [samples[0].step_s, *samples[0].turn_step_s]
+            row.step_s = Interval(samples[0].step_s, min(seen), max(seen))
+        row.examples_per_s = job.plan.epoch_examples / job.plan.steps / row.step_s.median
+        if job.trains and (multiply_adds := job.model.multiply_adds(job.settings)):
+            # Each is two operations, and the backward pass has twice as many as the forward one.
+            row.flops_per_s = 6 * multiply_adds * row.examples_per_s
         row.peak_device_bytes = max(sample.peak_device_bytes or 0 for sample in samples) or None
         shares = [sample.input_wait_share for sample in samples if sample.input_wait_share is not None]
         row.input_wait_share = statistics.median(shares) if shares else None
@@ -127,3 +166,39 @@ class ArmRun:
             row.notes.append(f"It was retraced or recompiled {recompilations} time(s) inside the timed region.")
         if not np.isfinite(row.losses).all():
             row.notes.append("Its loss stopped being finite while it was timed, which can change its speed.")
+
+
+@dataclass(frozen=True)
+class _Observer:
+    """Runs an arm for the parity gate."""
+
+    run: ArmRun
+    precision: str
+
+    @property
+    def _launcher(self) -> Launcher:
+        return dataclasses.replace(self.run.launcher, precision=self.precision)
+
+    def observe(self, job: Job) -> Observation:
+        run = self.run
+        # Parity on the timed job itself doubles as the cold start. Another job, such as one without dropout, cannot.
+        is_cold_start = job == run.job and self.precision == run.launcher.precision and not run.own_starts
+        cache = run.cache if is_cold_start else run.other_cache("parity")
+        with self._launcher.start(run.arm.framework, cache, cold=is_cold_start) as worker:
+            observation, start_up = worker.call(Observe(job, run.arm.mode, run.weights))
+        run.framework_info = info = worker.started.framework
+        assert info is not None
+        run.row.device = info.device
+        run.row.device_name = info.device_name
+        run.row.parameters = observation.parameters
+        run.parity_host_bytes = max(run.parity_host_bytes, start_up.peak_host_bytes)
+        if is_cold_start:
+            run.own_starts.append(OwnStart(worker.started.import_s, start_up))
+        return observation
+
+    def trace(self, job: Job) -> Trace:
+        task = TraceArm(job, self.run.arm.mode, self.run.weights)
+        try:
+            return self._launcher.call(self.run.arm.framework, task, cache=self.run.other_cache("parity"))
+        except WorkerFailure:  # the mismatch is what matters, with or without its layer
+            return []

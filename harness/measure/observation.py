@@ -1,40 +1,82 @@
 """Inside a worker: record what an arm computes, for the parity gate to judge."""
 
 import time
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, cast
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
-from harness.data.windows import Batch
 from harness.machine import peak_host_bytes
-from harness.workers.task_loop import Context
-from harness.workloads.contract import Backend, State, Trainer
-from harness.workloads.description import Tensors, TrainableWorkload
+from harness.measure.arm_task import ArmTask
+from harness.workers.task import Context, Task
+from harness.workloads.contract import Backend, Runner, State, Trace, Trainer
+from harness.workloads.description import Tensors
 from harness.workloads.job import PARITY_STEPS, Job
 
 OPTIMISER_STEPS = 3
 
 
-def observe(context: Context, job: dict[str, Any], mode: str, weights: str, out: str) -> dict[str, Any]:
-    """Write the observed tensors to `out`, as `stage/name`. The first step is timed, as the caches are still empty."""
-    context.backend.check_mode(mode)
-    case = Job.from_dict(job)
-    if isinstance(case.workload, TrainableWorkload):
-        tensors, facts = _observe_training(context.backend, case, mode, load_file(weights))
-    else:
-        tensors, facts = _observe_pipeline(context.backend, case, mode)
-    save_file({name: np.array(value, order="C") for name, value in tensors.items()}, Path(out))
-    return {**facts, "peak_host_bytes": peak_host_bytes()}
+class Stage(StrEnum):
+    """What parity compares, in the order in which it is judged."""
+
+    COUNTS = "counts"
+    OUTPUTS = "outputs"
+    GRADIENTS = "gradients"
+    OPTIMISER = "optimiser"
+    WEIGHTS = "weights"
+    LOSSES = "losses"
+    BATCHES = "batches"
+    """The only tensors of a job without a model."""
 
 
-def first_batch(job: Job) -> Batch:
-    return job.windows.take(next(job.plan.batches(0)))
+@dataclass(frozen=True)
+class StartUp:
+    """What an arm's start cost, once its framework had been imported."""
+
+    setup_s: float
+    first_step_s: float
+    peak_host_bytes: int
+
+
+@dataclass(frozen=True)
+class Observation:
+    stages: dict[Stage, Tensors]
+    parameters: int | None = None
+    updates: int | None = None
+    """How many the optimiser counted in the first steps."""
+    epochs: list[int] = field(default_factory=list)
+    """The epoch number that each of a pipeline's batches carried."""
+
+
+@dataclass(frozen=True)
+class Observe(ArmTask, Task[tuple[Observation, StartUp]]):
+    """Take the arm's first steps as they are later timed, and only then copy out what it computes.
+
+    In that order, the start-up of a cold worker is the arm's own, in time and in memory.
+    """
+
+    def run(self, context: Context) -> tuple[Observation, StartUp]:
+        context.backend.check_mode(self.mode)
+        started = time.perf_counter()
+        runner = self.runner(context)
+        losses, start_up = _first_steps(context.backend, runner, self.job, time.perf_counter() - started)
+        if not self.job.trains:
+            return _observe_batches(context.backend, runner), start_up
+        return _observe_training(cast(Trainer, runner), self.job, load_file(self.weights), losses), start_up
+
+
+@dataclass(frozen=True)
+class TraceArm(ArmTask, Task[Trace]):
+    """Follow a part of the first batch through the arm's layers."""
+
+    def run(self, context: Context) -> Trace:
+        return self.trainer(context).trace(self.job.model.traced_batch(self.job.first_batch()))
 
 
 def shared_gradients(job: Job, step: int) -> Tensors:
-    """Sizes from far below epsilon up to 1, so that any other place or value of epsilon shows."""
+    """Return seeded gradients from far below epsilon up to 1, so that any other place or value of epsilon shows."""
     generator = np.random.default_rng([job.settings.seed, step])
     lowest = np.log10(job.settings.epsilon) - 2
     return {
@@ -43,55 +85,52 @@ def shared_gradients(job: Job, step: int) -> Tensors:
     }
 
 
-def _observe_training(backend: Backend, job: Job, mode: str, weights: Tensors) -> tuple[Tensors, dict[str, Any]]:
+def _first_steps(backend: Backend, runner: Runner, job: Job, setup_s: float) -> tuple[list[float], StartUp]:
+    losses: list[float] = []
+    step_ends: list[float] = []
+
+    def after_step(result: Any) -> bool:
+        backend.synchronise()
+        step_ends.append(time.perf_counter())
+        if job.trains:
+            losses.append(float(backend.to_numpy(result)))
+        return len(step_ends) < PARITY_STEPS
+
     started = time.perf_counter()
-    trainer = backend.trainer(job, mode)
-    trainer.load(State(weights))
-    facts: dict[str, Any] = {"setup_s": time.perf_counter() - started, "losses": []}
-    stages: dict[str, Tensors] = {}
+    runner.run(after_step)
+    return losses, StartUp(setup_s, step_ends[0] - started, peak_host_bytes())
 
-    def after_step(loss: Any) -> bool:
-        facts["losses"].append(float(backend.to_numpy(loss)))
-        if len(facts["losses"]) == 1:
-            backend.synchronise()
-            facts["first_step_s"] = time.perf_counter() - started - facts["setup_s"]
-            # Adam's first moment holds the gradient that the timed step itself used.
-            moments = trainer.state().first_moment
-            stages["gradients"] = {name: moment / (1 - job.settings.beta1) for name, moment in moments.items()}
-        return len(facts["losses"]) < PARITY_STEPS
 
-    trainer.run(after_step)
+def _observe_training(trainer: Trainer, job: Job, first_weights: Tensors, losses: list[float]) -> Observation:
     final = trainer.state()
-    facts |= {"updates": final.step, "parameters": trainer.parameter_count()}
-    stages |= {"weights": final.weights, "optimiser": _optimised(trainer, job, weights)}
-    trainer.load(State(weights))
-    batch = first_batch(job)
-    stages["outputs"] = {"outputs": trainer.evaluate(batch)[1]}
-    traced = trainer.layer_inputs(job.model.traced_input(batch["x"]))
-    stages["layers"] = {f"{index}/{layer}": inputs for index, (layer, inputs) in enumerate(traced)}
-    return {f"{stage}/{name}": value for stage, tensors in stages.items() for name, value in tensors.items()}, facts
+    stages = {Stage.WEIGHTS: final.weights, Stage.LOSSES: {"losses": np.array(losses)}}
 
+    # After one step, Adam's first moment holds the gradient that the timed step itself has used.
+    trainer.load(State(first_weights))
+    trainer.run(lambda loss: False)
+    moments = trainer.state().first_moment
+    stages[Stage.GRADIENTS] = {name: moment / (1 - job.settings.beta1) for name, moment in moments.items()}
 
-def _optimised(trainer: Trainer, job: Job, weights: Tensors) -> Tensors:
-    """From zero weights, so that the updates are not lost in the rounding of what they are added to."""
-    trainer.load(State({name: np.zeros_like(value) for name, value in weights.items()}))
+    # From zero weights, the updates are not lost in the rounding of what they are added to.
+    trainer.load(State({name: np.zeros_like(value) for name, value in first_weights.items()}))
     for step in range(OPTIMISER_STEPS):
         trainer.apply(shared_gradients(job, step))
     updated = trainer.state().weights
-    return {name: updated[name] for name in job.model.trained_shapes(job.settings)}
+    stages[Stage.OPTIMISER] = {name: updated[name] for name in job.model.trained_shapes(job.settings)}
+
+    trainer.load(State(first_weights))
+    stages[Stage.OUTPUTS] = {"outputs": trainer.evaluate(job.first_batch())[1]}
+    return Observation(stages, trainer.parameter_count(), final.step)
 
 
-def _observe_pipeline(backend: Backend, job: Job, mode: str) -> tuple[Tensors, dict[str, Any]]:
-    started = time.perf_counter()
-    runner = backend.pipeline(job, mode)
-    facts: dict[str, Any] = {"setup_s": time.perf_counter() - started, "epochs": []}
-    tensors: Tensors = {}
+def _observe_batches(backend: Backend, runner: Runner) -> Observation:
+    batches: Tensors = {}
+    epochs: list[int] = []
 
     def after_step(batch: dict[str, Any]) -> bool:
-        tensors[f"batches/batch {len(tensors)}"] = np.array(backend.to_numpy(batch["x"]))
-        facts.setdefault("first_step_s", time.perf_counter() - started - facts["setup_s"])
-        facts["epochs"].append(int(batch["epoch"]))
-        return len(tensors) < PARITY_STEPS
+        batches[f"batch {len(batches)}"] = np.array(backend.to_numpy(batch["x"]))
+        epochs.append(int(batch["epoch"]))
+        return len(batches) < PARITY_STEPS
 
     runner.run(after_step)
-    return tensors, facts
+    return Observation({Stage.BATCHES: batches}, epochs=epochs)

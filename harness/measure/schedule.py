@@ -1,4 +1,4 @@
-"""Who is timed when.
+"""Which arm is timed when.
 
 Each round starts a fresh process for every arm. They then take short turns in shuffled order, one running and the
 rest paused. A shared machine can halve its speed from one second to the next; turns let that hit all arms alike.
@@ -16,6 +16,7 @@ from harness.errors import InputError
 from harness.machine import available_memory_bytes
 from harness.measure.arm_run import ArmRun
 from harness.measure.stopwatch import BLOCK_S
+from harness.measure.timing import AwaitingTurn, Timing, Turn
 from harness.progress import Progress
 from harness.results.statistics import MIN_SAMPLES, steadied_medians
 from harness.workers.worker import Worker
@@ -39,33 +40,42 @@ class Schedule:
         if self.budget is not None and not 0 < self.budget < math.inf:
             raise InputError("--budget must be a number of seconds above 0.")
 
-    def run(self, arm_runs: Sequence[ArmRun], seed: int, progress: Progress) -> None:
-        """How many rounds are run never depends on their results: stopping at significance would fake it."""
-        shuffler, deadline = random.Random(seed), time.monotonic() + (self.budget or math.inf)
+    def run(self, runs: Sequence[ArmRun], seed: int, progress: Progress) -> None:
+        """Add a sample to each arm in each round.
+
+        How many rounds are run never depends on their results: stopping at significance would fake it.
+        """
+        shuffler = random.Random(seed)
+        deadline = time.monotonic() + (self.budget or math.inf)
         overhead_s = 0.0
         for number in range(self.rounds):
-            order = [arm_run for arm_run in arm_runs if arm_run.running]
+            order = [run for run in runs if run.running]
             shuffler.shuffle(order)
             started = time.monotonic()
-            if not order or (number and deadline - started < overhead_s + SHORTEST_SAMPLE_S * len(order)):
+            is_out_of_time = number > 0 and deadline - started < overhead_s + SHORTEST_SAMPLE_S * len(order)
+            if not order or is_out_of_time:
                 return
             # What starting the processes leaves of the budget is shared out; until that is known, a tenth is.
             each_round = (deadline - started) / (self.rounds - number)
             spare = each_round - overhead_s if number else each_round / 10
             seconds = min(self.sample_s, max(SHORTEST_SAMPLE_S, 0.9 * spare / len(order)))
             this_round = _Round(number, self.rounds, seconds, deadline if number else math.inf, shuffler, progress)
+            groups = [order] if _fit_together(order) else [[run] for run in order]
             try:
-                for group in [order] if _fit_together(order) else [[arm_run] for arm_run in order]:
+                for group in groups:
                     this_round.sample(group)
             except TimeoutError:
                 return
             overhead_s = time.monotonic() - started - seconds * len(order)
 
 
-def _fit_together(arm_runs: Sequence[ArmRun]) -> bool:
-    """A paused process keeps its memory. A GPU's is too scarce for that, and some admit only one process."""
-    on_cpu = all(arm_run.launcher.device == "cpu" for arm_run in arm_runs)
-    return on_cpu and sum(arm_run.parity_host_bytes for arm_run in arm_runs) < 0.7 * available_memory_bytes()
+def _fit_together(runs: Sequence[ArmRun]) -> bool:
+    """Return whether all arms can be alive at once.
+
+    A paused process keeps its memory. A GPU's is too scarce for that, and some admit only one process.
+    """
+    on_cpu = all(run.launcher.device == "cpu" for run in runs)
+    return on_cpu and sum(run.parity_host_bytes for run in runs) < 0.7 * available_memory_bytes()
 
 
 @dataclass
@@ -73,43 +83,54 @@ class _Round:
     number: int
     rounds: int
     seconds: float
+    """How long each arm is timed."""
     deadline: float
     shuffler: random.Random
     progress: Progress
 
     def sample(self, group: Sequence[ArmRun]) -> None:
         with contextlib.ExitStack() as stack:
-            workers: dict[ArmRun, Worker] = {}
-            slowest_s = 0.0
-            for place, arm_run in enumerate(group):
-                self._report(f"starting {arm_run.arm.id}", place / (len(group) + 1))
-                with arm_run.failure_as_row():
-                    worker = stack.enter_context(arm_run.start_timing())
-                    try:
-                        slowest_s = max(slowest_s, worker.receive(self.deadline)["step_s"])
-                    finally:
-                        worker.pause()
-                    workers[arm_run] = worker
+            workers, slowest_step_s = self._start(group, stack)
             self._report("timing", len(group) / (len(group) + 1))
-            turns, until = 0, time.monotonic() + self.seconds * len(workers)
+            turn = Turn(min(max(BLOCK_S, slowest_step_s / 2), _LONGEST_TURN_S))
+            turns = 0
+            until = time.monotonic() + self.seconds * len(workers)
             while workers and (turns < MIN_TURNS or time.monotonic() < until):
-                self._ask_each(workers, min(max(BLOCK_S, slowest_s / 2), _LONGEST_TURN_S))
+                self._give_each(workers, turn)
                 turns += 1
-            answers = {arm_run: event["answer"] for arm_run, event in self._ask_each(workers, 0).items()}
-            medians = steadied_medians([answer["turn_step_s"] for answer in answers.values()]) if answers else []
-            for (arm_run, answer), median in zip(answers.items(), medians, strict=True):
-                arm_run.add_sample({**answer, "round": self.number, "step_s": median}, workers[arm_run].found)
+            timings: dict[ArmRun, Timing] = {run: end.reply for run, end in self._give_each(workers, Turn(0)).items()}
+            if not timings:
+                return
+            medians = steadied_medians([timing.turn_step_s for timing in timings.values()])
+            for (run, timing), median in zip(timings.items(), medians, strict=True):
+                run.add_sample(self.number, median, timing, workers[run])
 
-    def _ask_each(self, workers: dict[ArmRun, Worker], seconds: float) -> dict[ArmRun, dict[str, Any]]:
-        """Give each a turn. One that fails leaves `workers`."""
+    def _start(self, group: Sequence[ArmRun], stack: contextlib.ExitStack) -> tuple[dict[ArmRun, Worker], float]:
+        """Start and warm up the arms one by one. Return their paused workers, and the slowest one's step time."""
+        workers = {}
+        slowest_step_s = 0.0
+        for place, run in enumerate(group):
+            self._report(f"starting {run.arm.id}", place / (len(group) + 1))
+            with run.failure_as_row():
+                worker = stack.enter_context(run.start_timing())
+                try:
+                    ready: AwaitingTurn = worker.receive(self.deadline)
+                finally:
+                    worker.pause()
+                slowest_step_s = max(slowest_step_s, ready.step_s)
+                workers[run] = worker
+        return workers, slowest_step_s
+
+    def _give_each(self, workers: dict[ArmRun, Worker], turn: Turn) -> dict[ArmRun, Any]:
+        """Give each arm the turn, and return what each says after it. One that fails leaves `workers`."""
         events = {}
-        for arm_run, worker in self.shuffler.sample(list(workers.items()), len(workers)):
-            with arm_run.failure_as_row():
-                worker.send({"seconds": seconds})
-                events[arm_run] = worker.receive(self.deadline)
+        for run, worker in self.shuffler.sample(list(workers.items()), len(workers)):
+            with run.failure_as_row():
+                worker.send(turn)
+                events[run] = worker.receive(self.deadline)
             worker.pause()
-            if not arm_run.running:
-                del workers[arm_run]
+            if not run.running:
+                del workers[run]
         return events
 
     def _report(self, activity: str, share: float) -> None:

@@ -1,82 +1,118 @@
-"""Inside a worker: take one sample of an arm, or train it to a target."""
+"""Inside a worker: take one sample of an arm, profile it, or train it to a target."""
 
 import contextlib
-import itertools
 import math
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors.numpy import load_file
-
 from harness.machine import peak_host_bytes
+from harness.measure.arm_task import ArmTask
+from harness.measure.observation import StartUp
 from harness.measure.stopwatch import KEPT_LOSSES, Stopwatch
-from harness.workers.task_loop import Context
-from harness.workloads.contract import Runner, State
-from harness.workloads.description import TrainableWorkload
+from harness.workers.task import Context, Task
 from harness.workloads.epochs import Epoch, run_epochs
-from harness.workloads.job import Job
 
 _PROFILED_S, _PROFILED_STEPS = 0.2, 10
 
 
-def _runner(context: Context, job: Job, mode: str, weights: str) -> Runner:
-    if not isinstance(job.workload, TrainableWorkload):
-        return context.backend.pipeline(job, mode)
-    trainer = context.backend.trainer(job, mode)
-    trainer.load(State(load_file(weights)))
-    return trainer
+@dataclass(frozen=True)
+class AwaitingTurn:
+    """The event with which a warm arm asks for its next `Turn`."""
+
+    step_s: float
 
 
-def sample(context: Context, job: dict[str, Any], mode: str, weights: str) -> dict[str, Any]:
-    backend, case = context.backend, Job.from_dict(job)
-    trains = isinstance(case.workload, TrainableWorkload)
-    started = time.perf_counter()
-    runner = _runner(context, case, mode, weights)
-    setup_s = time.perf_counter() - started
-
-    def next_turn(step_s: float) -> float:
-        context.emit({"step_s": step_s})
-        return float(context.receive()["seconds"])
-
-    stopwatch = Stopwatch(runner, backend.synchronise, next_turn, KEPT_LOSSES if trains else 0)
-    runner.run(stopwatch)
-    return {
-        **stopwatch.figures,
-        **({} if trains else {"input_wait_share": None}),
-        "setup_s": setup_s,
-        "peak_host_bytes": peak_host_bytes(),
-        "peak_device_bytes": backend.peak_device_bytes(),
-        "losses": [float(backend.to_numpy(loss)) for loss in stopwatch.losses],
-        "notes": runner.notes(),
-        "compiler_flags": runner.compiler_flags(),
-    }
+@dataclass(frozen=True)
+class Turn:
+    seconds: float
+    """How long the arm may run. With 0 it ends, and replies."""
 
 
-def profile(context: Context, job: dict[str, Any], mode: str, weights: str, folder: str) -> None:
-    """Trace a few steps, after those that compile."""
-    steps, until = itertools.count(-1), math.inf
-    with contextlib.ExitStack() as stack:
+@dataclass(frozen=True)
+class Timing:
+    """All that one timed process has measured."""
 
-        def after_step(_: Any) -> bool:
-            nonlocal until
-            context.backend.synchronise()
-            if not (traced := next(steps)):
-                stack.enter_context(context.backend.profiler(Path(folder)))
-                until = time.perf_counter() + _PROFILED_S
-            return traced < _PROFILED_STEPS and time.perf_counter() < until
+    start_up: StartUp
+    warm_up_steps: int
+    turn_step_s: list[float]
+    input_wait_share: float | None
+    recompilations: int
+    peak_device_bytes: int | None
+    losses: list[float]
+    notes: list[str]
+    compiler_flags: dict[str, Any]
 
-        _runner(context, Job.from_dict(job), mode, weights).run(after_step)
+
+@dataclass(frozen=True)
+class TimeArm(ArmTask, Task[Timing]):
+    """Warm up, and then take steps in the turns that the parent gives."""
+
+    stopwatch = Stopwatch
+
+    def run(self, context: Context) -> Timing:
+        backend, trains = context.backend, self.job.trains
+        started = time.perf_counter()
+        runner = self.runner(context)
+        setup_s = time.perf_counter() - started
+
+        def next_turn(step_s: float) -> float:
+            context.emit(AwaitingTurn(step_s))
+            turn: Turn = context.receive()
+            return turn.seconds
+
+        stopwatch = self.stopwatch(runner, backend.synchronise, next_turn, KEPT_LOSSES if trains else 0)
+        runner.run(stopwatch)
+        figures = stopwatch.figures
+        return Timing(
+            start_up=StartUp(setup_s, figures["first_step_s"], peak_host_bytes()),
+            warm_up_steps=figures["warm_up_steps"],
+            turn_step_s=figures["turn_step_s"],
+            input_wait_share=figures["input_wait_share"] if trains else None,
+            recompilations=figures["recompilations"],
+            peak_device_bytes=backend.peak_device_bytes(),
+            losses=[float(backend.to_numpy(loss)) for loss in stopwatch.losses],
+            notes=runner.notes(),
+            compiler_flags=runner.compiler_flags(),
+        )
 
 
-def train_to(context: Context, job: dict[str, Any], mode: str, weights: str, target: float, max_epochs: int) -> None:
-    """Train until the validation loss is down to `target`. The parent holds the clock, so that start-up counts."""
-    case = Job.from_dict(job)
-    trainer = context.backend.trainer(case, mode)
-    trainer.load(State(load_file(weights)))
+@dataclass(frozen=True)
+class ProfileArm(ArmTask, Task[None]):
+    """Write the framework's own trace of a few steps into the folder, after two steps that may compile."""
 
-    def after_epoch(epoch: Epoch) -> bool:
-        context.emit({"validation_loss": epoch.score})
-        return epoch.score > target and epoch.epoch < max_epochs
+    folder: Path
 
-    run_epochs(context.backend, trainer, case, 0, after_epoch)
+    def run(self, context: Context) -> None:
+        steps, until = 0, math.inf
+        with contextlib.ExitStack() as stack:
+
+            def after_step(_: Any) -> bool:
+                nonlocal steps, until
+                context.backend.synchronise()
+                steps += 1
+                if steps == 2:
+                    stack.enter_context(context.backend.profiler(self.folder))
+                    until = time.perf_counter() + _PROFILED_S
+                return steps < 2 + _PROFILED_STEPS and time.perf_counter() < until
+
+            self.runner(context).run(after_step)
+
+
+@dataclass(frozen=True)
+class TrainToTarget(ArmTask, Task[None]):
+    """Train until the validation loss is down to `target`, and emit each `Epoch`.
+
+    The parent holds the clock, so that the start of the process counts too.
+    """
+
+    target: float
+    max_epochs: int
+
+    def run(self, context: Context) -> None:
+        def after_epoch(epoch: Epoch) -> bool:
+            context.emit(epoch)
+            return epoch.score > self.target and epoch.epoch < self.max_epochs
+
+        run_epochs(context.backend, self.trainer(context), self.job, 0, after_epoch)

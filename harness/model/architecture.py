@@ -8,35 +8,37 @@ import dataclasses
 from typing import Any
 
 from harness.errors import InputError
-from harness.workloads import WORKLOADS, find_workload
 from harness.workloads.description import ModelWorkload
+from harness.workloads.registry import find_workload, workload_names
 from harness.workloads.settings import TrainingSettings
 
 
 def architecture_name(workload: ModelWorkload, settings: Any) -> str:
     shared = {field.name for field in dataclasses.fields(TrainingSettings)} - {"window"}
-    own = {name: value for name, value in dataclasses.asdict(settings).items() if name not in shared}
-    texts = (
-        f"{name}.{'.'.join(map(str, value)) if isinstance(value, tuple) else value}" for name, value in own.items()
-    )
-    return "--".join([workload.name, *texts])
+    parts = [workload.name]
+    for name, value in dataclasses.asdict(settings).items():
+        if name not in shared:
+            text = ".".join(map(str, value)) if isinstance(value, tuple) else value
+            parts.append(f"{name}.{text}")
+    return "--".join(parts)
 
 
 def parse_architecture(name: str, file: object) -> tuple[ModelWorkload, Any]:
-    title, *items = name.split("--")
-    workload = find_workload(title) if title in WORKLOADS and items else None
+    """Return the workload and the settings that a name stands for. `file` is where it was found."""
+    title, *parts = name.split("--")
+    workload = find_workload(title) if parts and title in workload_names() else None
     if not isinstance(workload, ModelWorkload):
         raise not_ours(file)
-    texts = {key: text for key, _, text in (item.partition(".") for item in items)}
-    lists = {
-        key: text.replace(".", ",")
-        for key, text in texts.items()
-        if isinstance(getattr(workload.defaults, key, 0), tuple)
-    }
-    return workload, workload.defaults.changed(texts | lists)
+    changes = {}
+    for part in parts:
+        key, _, text = part.partition(".")
+        is_list = isinstance(getattr(workload.defaults, key, None), tuple)
+        changes[key] = text.replace(".", ",") if is_list else text
+    return workload, workload.defaults.changed(changes)
 
 
 def not_ours(file: object) -> InputError:
+    """Return the error for a model file that no port of ours has written."""
     return InputError(
         f"{file} is no model of 'twinbench port'. It takes a checkpoint, or a model.keras or model.pt that it wrote, "
         "trained further if you like, but saved with its name and layers unchanged. For a torch model of your own, "

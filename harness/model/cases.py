@@ -1,161 +1,125 @@
-"""The inputs on which a user's ported model is run, with the source's outputs, and judging a file by them."""
+"""Cases: test inputs with the outputs that the source gives for them, and judging a file's outputs by those."""
 
-import json
+import dataclasses
 import math
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from harness.errors import InputError, listed
-from harness.model.inputs import Axes, Run, attempt, fresh, resized, size_of
-from harness.porting.verifying import QUANTISED_LIMIT, TOLERANCE, Judgement
-from harness.workloads.description import Tensors
+from harness.data.scaling import Scaling
+from harness.errors import listed
+from harness.numerics import PORT_TOLERANCE, QUANTISED_LIMIT, largest_value, relative_error, rms_error
+from harness.workloads.signatures import Tensors
 
-EXAMPLE, REPEATED, GIVEN = "the example", "the example again", "your data"
-DEEP_TOLERANCE, DEEP_PARAMETERS, DEEP_TENSORS = 1e-4, 1_000_000, 60
-Sizes = dict[str, list[int]]
-"""By axis."""
+EXAMPLE = "the example"
+REPEATED = "the example again"
+
 Outputs = dict[str, Tensors]
-"""By case."""
+"""By the title of their case."""
 
 
 @dataclass(frozen=True)
 class Case:
     inputs: Tensors
     outputs: Tensors
-    changed: list[str]
+    changed: tuple[str, ...] = ()
     """The axes whose size is not the example's."""
+    is_users: bool = False
+    """Whether its inputs are the user's data."""
+    left_out: np.ndarray | None = None
+    """A mask, over the leading axes of each output, of what is not judged."""
 
 
-Cases = dict[str, Case]
+@dataclass(frozen=True)
+class Judgement:
+    error: float
+    problem: str | None = None
 
 
-def tolerance_for(parameters: int, tensors: int) -> float:
-    """Rounding adds up over the layers of a deep network."""
-    return DEEP_TOLERANCE if parameters >= DEEP_PARAMETERS or tensors >= DEEP_TENSORS else TOLERANCE
+@dataclass(frozen=True)
+class CaseSet:
+    cases: dict[str, Case]
+    """By title, in the order in which they are run. `EXAMPLE` is the first."""
+    tolerance: float
+    scaling: Mapping[str, Scaling] = field(default_factory=dict)
+    """Outputs that have one are judged in standardised units, so that a large channel cannot hide the others."""
+
+    @property
+    def example(self) -> Case:
+        return self.cases[EXAMPLE]
+
+    def with_cases(self, cases: dict[str, Case]) -> "CaseSet":
+        return dataclasses.replace(self, cases=cases)
+
+    def within(self, free: Collection[str]) -> "CaseSet":
+        """Return the cases that a file with these free axes must take."""
+        return self.with_cases({title: case for title, case in self.cases.items() if set(case.changed) <= set(free)})
+
+    def scale(self, name: str) -> float:
+        """Return an output's largest value in any case. Each has its own, so that a large one cannot hide the rest."""
+        return max(largest_value(self._standardised(name, case.outputs[name])) for case in self.cases.values()) or 1.0
+
+    def judge(self, found: Outputs) -> Judgement:
+        """Return the largest error of these outputs, and the first that is too large."""
+        scales = {name: self.scale(name) for name in found[EXAMPLE]}
+        worst, problem = 0.0, None
+        for title, case in self.cases.items():
+            for name, scale in scales.items():
+                output, expected = found[title][name], case.outputs[name]
+                if output.shape != expected.shape:
+                    wrong = f"On {title}, {name} has the shape {output.shape}, not {expected.shape}."
+                    return Judgement(math.inf, wrong + _cure(case))
+                if name in self.scaling:
+                    output, expected = standardised_pair(output, expected, self.scaling[name])
+                error = relative_error(output, expected, case.left_out, scale)
+                worst = max(worst, error)
+                if problem is None and error > self.tolerance:
+                    size = f"by {error:.2g} (the limit is {self.tolerance:g})"
+                    problem = f"On {title}, {name} differs from the source {size}.{_cure(case)}"
+        return Judgement(worst, problem)
+
+    def judge_quantised(self, found: Outputs) -> Judgement:
+        """Return the worst output's root mean square error.
+
+        It is measured on the user's data if there is any, since int8 rightly saturates outside its calibration.
+        """
+        measured = [title for title, case in self.cases.items() if case.is_users] or list(self.cases)
+        worst = 0.0
+        for name in found[EXAMPLE]:
+            if not all(_is_sound(found[title][name], case.outputs[name]) for title, case in self.cases.items()):
+                return Judgement(math.inf, "Once quantised, its outputs have the wrong shape or are not finite.")
+            if relative_error(found[REPEATED][name], found[EXAMPLE][name]) > PORT_TOLERANCE:
+                return Judgement(math.inf, "Once quantised, it gives other outputs for the same input on a later call.")
+            if self.example.outputs[name].dtype.kind == "f":
+                ours = self._joined(name, [found[title] for title in measured])
+                theirs = self._joined(name, [self.cases[title].outputs for title in measured])
+                worst = max(worst, rms_error(ours, theirs))
+        if worst > QUANTISED_LIMIT:
+            problem = f"Quantising changes its output by {worst:.0%}. Choose a gentler --quantize, or none."
+            return Judgement(worst, problem)
+        return Judgement(worst)
+
+    def _standardised(self, name: str, values: np.ndarray) -> np.ndarray:
+        return self.scaling[name].apply(values.astype(np.float64)) if name in self.scaling else values
+
+    def _joined(self, name: str, outputs: list[Tensors]) -> np.ndarray:
+        return np.concatenate([self._standardised(name, each[name]).ravel() for each in outputs])
 
 
-def make_cases(run: Run, example: Tensors, axes: Axes, given: list[Tensors], sizes: Sizes | None = None) -> Cases:
-    """`sizes` are tried besides the usual ones. Inputs that the source refuses, or makes NaN of, are left out."""
-    expected = run(example)
-    if not all(np.isfinite(output).any() for output in expected.values() if output.size):
-        raise InputError("The model gives only NaN or infinity on its example. Check its weights and the example.")
-    again = run(example)
-    if not all(np.allclose(again[name], output, 1e-4, 1e-6, equal_nan=True) for name, output in expected.items()):
-        raise InputError(
-            "In inference mode the model gives other outputs on each call, so no port of it can be verified. "
-            "It draws random numbers (F.dropout needs training=self.training), or keeps state between calls."
-        )
-    cases, finite = {EXAMPLE: Case(example, expected, [])}, _finite(expected)
-    trials = {f"{GIVEN}, part {at}": inputs for at, inputs in enumerate(given, 1)}
-    trials.update(_drawn(example, axes, sizes or {}))
-    for name, inputs in trials.items():
-        outputs = attempt(run, inputs)
-        if outputs is not None and outputs.keys() == expected.keys() and _finite(outputs) >= finite:
-            changed = [axis for axis, places in axes.items() if size_of(inputs, places) != size_of(example, places)]
-            cases[name] = Case(inputs, outputs, changed)
-    return cases | {REPEATED: cases[EXAMPLE]}
+def standardised_pair(found: np.ndarray, expected: np.ndarray, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
+    """Return both in standardised units, less the last two bits of the raw float32, which a large offset makes coarse."""
+    rounding = 2 * np.spacing(np.abs(expected))
+    nearer = found + np.clip(expected - found.astype(np.float64), -rounding, rounding)
+    return scaling.apply(nearer), scaling.apply(expected.astype(np.float64))
 
 
-def _drawn(example: Tensors, axes: Axes, sizes: Sizes) -> Iterator[tuple[str, Tensors]]:
-    generator = np.random.default_rng(6)
-    yield from ((f"random input {number}", fresh(example, generator, number > 1)) for number in (1, 2, 3))
-    together = {}
-    for axis, places in axes.items():
-        size = size_of(example, places)
-        others = (1, 2, 7) if axis == "batch" else (2 * size, size + 1, size // 2 + 1, size // 2, 1)
-        for other in dict.fromkeys(other for other in (*others, *sizes.get(axis, ())) if other not in (0, size)):
-            yield f"{axis} {other}", fresh(resized(example, axes, {axis: other}), generator)
-        together[axis] = size + 2 if axis == "batch" else size + size // 2
-    if len(axes) > 1:
-        yield "all free axes changed", fresh(resized(example, axes, together), generator, bold=True)
-
-
-def _finite(outputs: Tensors) -> bool:
-    return all(np.isfinite(output).all() for output in outputs.values())
-
-
-def within(cases: Cases, free: Collection[str]) -> Cases:
-    return {name: case for name, case in cases.items() if set(case.changed) <= set(free)}
-
-
-def save_groups(path: Path, groups: dict[str, Tensors]) -> None:
-    names = json.dumps({group: list(tensors) for group, tensors in groups.items()})
-    np.savez(path, np.array(names), *(array for tensors in groups.values() for array in tensors.values()))
-
-
-def load_groups(path: Path) -> dict[str, Tensors]:
-    with np.load(path) as stored:
-        arrays = (stored[f"arr_{number}"] for number in range(len(stored)))
-        return {group: {name: next(arrays) for name in names} for group, names in json.loads(str(next(arrays))).items()}
-
-
-def save_cases(folder: Path, cases: Cases) -> None:
-    save_groups(folder / "inputs.npz", {name: case.inputs for name, case in cases.items()})
-    save_groups(folder / "expected.npz", {name: case.outputs for name, case in cases.items()})
-    (folder / "changed.json").write_text(json.dumps({name: case.changed for name, case in cases.items()}))
-
-
-def load_cases(folder: Path) -> Cases:
-    inputs, outputs = load_groups(folder / "inputs.npz"), load_groups(folder / "expected.npz")
-    changed = json.loads((folder / "changed.json").read_text())
-    return {name: Case(inputs[name], outputs[name], changed[name]) for name in inputs}
-
-
-def difference(found: np.ndarray, expected: np.ndarray, scale: float | None = None) -> float:
-    """As a share of the largest finite value. Infinities and NaN must match; whole numbers must be equal."""
-    if found.shape != expected.shape:
-        return math.inf
-    if expected.dtype.kind != "f":
-        return float((found != expected).any())
-    finite = np.isfinite(expected)
-    if not (np.array_equal(found[~finite], expected[~finite], equal_nan=True) and np.isfinite(found[finite]).all()):
-        return math.inf
-    largest = float(np.abs(found[finite].astype(np.float64) - expected[finite]).max(initial=0))
-    return largest / (scale or _scale(expected) or 1)
-
-
-def _scale(values: np.ndarray) -> float:
-    return float(np.abs(values[np.isfinite(values)].astype(np.float64)).max(initial=0))
-
-
-def judge(cases: Cases, found: Outputs, tolerance: float) -> Judgement:
-    """Each output against its own scale, so that a large one cannot hide the others."""
-    scales = {name: max(_scale(case.outputs[name]) for case in cases.values()) for name in cases[EXAMPLE].outputs}
-    worst, problem = 0.0, None
-    for title, case in cases.items():
-        for name, expected in case.outputs.items():
-            output = found[title][name]
-            if output.shape != expected.shape:
-                return Judgement(
-                    math.inf, f"On {title}, {name} has the shape {output.shape}, not {expected.shape}.{_cure(case)}"
-                )
-            worst = max(worst, error := difference(output, expected, scales[name]))
-            if problem is None and error > tolerance:
-                problem = f"On {title}, {name} differs from the source by {error:.2g} (the limit is {tolerance:g})."
-                problem += _cure(case)
-    return Judgement(worst, problem)
+def _is_sound(found: np.ndarray, expected: np.ndarray) -> bool:
+    return found.shape == expected.shape and bool(np.isfinite(found[np.isfinite(expected)]).all())
 
 
 def _cure(case: Case) -> str:
-    """The example's own sizes come first, and have passed."""
+    """Return advice for a failure at another size. The example's own sizes come first, so those have passed."""
     if not case.changed:
         return ""
     return f" If the model branches on the size of {listed(case.changed)}, remove the branch, or do not free that axis."
-
-
-def judge_quantised(cases: Cases, found: Outputs) -> Judgement:
-    """The worst output's root mean square error, as a share of its root mean square."""
-    errors = [0.0]
-    for name in (name for name, output in cases[EXAMPLE].outputs.items() if output.dtype.kind == "f"):
-        ours = np.concatenate([found[title][name].ravel() for title in cases])
-        theirs = np.concatenate([case.outputs[name].ravel() for case in cases.values()])
-        if ours.shape != theirs.shape or difference(found[REPEATED][name], found[EXAMPLE][name]) > TOLERANCE:
-            return Judgement(math.inf, "Once quantised, it gives the wrong shape, or other outputs on a later call.")
-        kept = np.isfinite(theirs)
-        errors.append(float(np.linalg.norm(ours[kept] - theirs[kept]) / (np.linalg.norm(theirs[kept]) or 1)))
-    error = float(np.max(errors))
-    problem = f"Quantising changes its output by {error:.0%}. Choose a gentler --quantize, or none."
-    return Judgement(error, None if error <= QUANTISED_LIMIT else problem)

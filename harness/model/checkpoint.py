@@ -5,7 +5,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import safetensors
@@ -14,7 +14,8 @@ import safetensors.numpy
 from harness.data.examples import Preprocessing
 from harness.errors import InputError
 from harness.files import PathLike, write_atomically
-from harness.workloads import find_workload
+from harness.workloads.registry import find_workload
+from harness.data.file_source import Source
 from harness.workloads.contract import State
 from harness.workloads.description import ModelWorkload, Tensors
 from harness.workloads.epochs import Epoch
@@ -23,6 +24,16 @@ FORMAT = 1
 KIND = "twinbench-checkpoint"
 LAST_FILE, BEST_FILE = "checkpoint.safetensors", "best.safetensors"
 _GROUPS = ("weights", "first_moment", "second_moment")
+
+
+class CodecPlan(TypedDict, total=False):
+    """The codebook that a run is to get, and once it has been fitted, what that cost."""
+
+    codebook_size: int
+    train_encoder: bool
+    after_epoch: int
+    loss_unquantised: float
+    loss_when_fitted: float | None
 
 
 @dataclass(frozen=True)
@@ -36,12 +47,13 @@ class Run:
     history: list[Epoch] = field(default_factory=list)
     best_epoch: int = 0
     best_score: float | None = None
-    codec: dict[str, Any] | None = None
-    """The size of codebook wanted and the epoch after which it is fitted; once it is, the loss before and after."""
+    codec: CodecPlan | None = None
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A model with all that is needed to go on training it, or to use it on raw data."""
+
     workload: ModelWorkload
     settings: Any
     preprocessing: Preprocessing
@@ -56,43 +68,68 @@ class Checkpoint:
     def epochs(self) -> int:
         return len(self.run.history)
 
+    @property
+    def has_codebook(self) -> bool:
+        return bool(getattr(self.settings, "codebook_size", 0))
+
     def with_run(self, **changes: Any) -> "Checkpoint":
         return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
+
+    def without_optimiser(self) -> "Checkpoint":
+        return dataclasses.replace(self, state=State(self.state.weights))
+
+    def training_source(self) -> Source | None:
+        """Return the files that it was trained on, or None for synthetic data."""
+        return Source(**self.run.source) if self.run.source else None
+
+    def has_training_data(self) -> bool:
+        """Return whether its training data can be had again. A ported file does not say what that was."""
+        source = self.training_source()
+        try:
+            if source:
+                source.files()
+        except InputError:
+            return False
+        return bool(self.run.data_sha256)
 
     def weights_sha256(self) -> str:
         return _digest(self.state.weights, {})
 
     def save(self, path: Path) -> None:
-        tensors = {f"{group}/{name}": value for group in _GROUPS for name, value in getattr(self.state, group).items()}
-        tensors = {name: np.ascontiguousarray(value, np.float32) for name, value in tensors.items()}
+        tensors = {}
+        for group in _GROUPS:
+            for name, value in getattr(self.state, group).items():
+                tensors[f"{group}/{name}"] = np.ascontiguousarray(value, np.float32)
         metadata = {"kind": KIND, "format": str(FORMAT), "workload": self.workload.name, "step": str(self.state.step)}
-        metadata |= {
-            name: json.dumps(dataclasses.asdict(getattr(self, name))) for name in ("settings", "preprocessing", "run")
-        }
+        for name in ("settings", "preprocessing", "run"):
+            metadata[name] = json.dumps(dataclasses.asdict(getattr(self, name)))
         write_atomically(path, safetensors.numpy.save(tensors, {**metadata, "sha256": _digest(tensors, metadata)}))
 
 
 def load_checkpoint(path: PathLike) -> Checkpoint:
-    """A checkpoint file, or the last one in a training run's folder."""
+    """Read a checkpoint file, or the last one in a training run's folder."""
     path = Path(path, LAST_FILE) if Path(path).is_dir() else Path(path)
     tensors, metadata = _read(path)
     workload = find_workload(metadata["workload"])
     assert isinstance(workload, ModelWorkload)
-    settings, run = workload.defaults.changed(json.loads(metadata["settings"])), json.loads(metadata["run"])
-    groups = [
-        {name.partition("/")[2]: value for name, value in tensors.items() if name.startswith(f"{group}/")}
-        for group in _GROUPS
-    ]
-    shapes, trained = workload.shapes(settings), workload.trained_shapes(settings)
-    if _shapes(groups[0]) != shapes or any(moments and _shapes(moments) != trained for moments in groups[1:]):
+    settings = workload.defaults.changed(json.loads(metadata["settings"]))
+    weights, first_moment, second_moment = (_group(tensors, group) for group in _GROUPS)
+    trained = workload.trained_shapes(settings)
+    moments_fit = all(not moments or _shapes(moments) == trained for moments in (first_moment, second_moment))
+    if _shapes(weights) != workload.shapes(settings) or not moments_fit:
         raise InputError(f"The tensors in {path} do not fit its own settings. Use another checkpoint of the run.")
+    run = json.loads(metadata["run"])
     return Checkpoint(
         workload,
         settings,
         Preprocessing.from_dict(json.loads(metadata["preprocessing"])),
-        State(groups[0], groups[1], groups[2], int(metadata["step"])),
+        State(weights, first_moment, second_moment, int(metadata["step"])),
         Run(**{**run, "history": [Epoch(**epoch) for epoch in run["history"]]}),
     )
+
+
+def _group(tensors: Tensors, group: str) -> Tensors:
+    return {name.partition("/")[2]: value for name, value in tensors.items() if name.startswith(f"{group}/")}
 
 
 def _read(path: Path) -> tuple[Tensors, dict[str, str]]:

@@ -1,8 +1,8 @@
 """Which framework a user's function needs, read from its file without running it."""
 
 import ast
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
 
 from harness.errors import InputError
 
@@ -12,18 +12,23 @@ _PACKAGES = {
 }
 
 
+def frameworks_among(packages: Collection[str]) -> list[str]:
+    """Return the frameworks that these top-level packages belong to."""
+    return [framework for framework, own in _PACKAGES.items() if not own.isdisjoint(packages)]
+
+
 def imported_frameworks(file: Path, function: str) -> list[str]:
-    """By the imports in the function and what it calls, else in its file, else in the neighbours that it names."""
-    tree = parsed(file)
-    beside = [file.with_name(f"{name}.py") for name in _imported([tree])]
-    scopes = _reached(tree, function), [tree], (parsed(path) for path in beside if path.is_file())
-    for imported in map(_imported, scopes):
-        if found := [name for name, packages in _PACKAGES.items() if packages & imported]:
-            return found
-    return []
+    """Return the frameworks that the function and what it calls import; else its file; else the file's neighbours."""
+    tree = parse_file(file)
+    in_file = _imported_packages([tree])
+    found = frameworks_among(_imported_packages(_reached(tree, function))) or frameworks_among(in_file)
+    if found:
+        return found
+    neighbours = [file.with_name(f"{name}.py") for name in in_file]
+    return frameworks_among(_imported_packages(parse_file(path) for path in neighbours if path.is_file()))
 
 
-def parsed(path: Path) -> ast.Module:
+def parse_file(path: Path) -> ast.Module:
     try:
         return ast.parse(path.read_bytes(), str(path))
     except (SyntaxError, ValueError) as error:
@@ -32,6 +37,7 @@ def parsed(path: Path) -> ast.Module:
 
 
 def _reached(tree: ast.Module, function: str) -> list[ast.AST]:
+    """Return the function, and the file's other functions and classes that it names, directly or not."""
     defined = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     reached: list[ast.AST] = [defined.pop(function)] if function in defined else []
     for scope in reached:
@@ -40,8 +46,12 @@ def _reached(tree: ast.Module, function: str) -> list[ast.AST]:
     return reached
 
 
-def _imported(scopes: Any) -> set[str]:
-    nodes = [node for scope in scopes for node in ast.walk(scope)]
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    return {name.partition(".")[0] for name in names}
+def _imported_packages(scopes: Iterable[ast.AST]) -> set[str]:
+    modules = []
+    for scope in scopes:
+        for node in ast.walk(scope):
+            if isinstance(node, ast.Import):
+                modules += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                modules.append(node.module or "")
+    return {module.partition(".")[0] for module in modules}

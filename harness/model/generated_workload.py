@@ -1,10 +1,6 @@
-"""A user's torch model and the Keras twin generated from it, as a workload.
-
-An example's inputs lie flat in one window, so that the plan, the pipelines and the clock are those of any workload.
-"""
+"""A user's torch model and the Keras twin generated from it, described as a workload."""
 
 import functools
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,29 +10,31 @@ from safetensors.numpy import load_file
 
 from harness.data.windows import Batch
 from harness.errors import InputError
+from harness.frameworks import framework_module
+from harness.model.factory import Factory
+from harness.workloads.contract import Twin
 from harness.workloads.description import Tensors, TrainableWorkload
 from harness.workloads.settings import TrainingSettings, setting
 
 LOSSES = ("mse", "l1", "cross-entropy", "bce")
-LAYOUT_FILE, WEIGHTS_FILE, PLACES_FILE = "twin.json", "initial.safetensors", "places.safetensors"
-ROW = 64
+WEIGHTS_FILE = "initial.safetensors"
+PLACES_FILE = "places.safetensors"
 
 
-class Packed(NamedTuple):
-    """One input of the model, within an example's flat values."""
+class ModelInput(NamedTuple):
+    """One input of the model. A batch holds it under `key`, with the example's number first."""
 
-    start: int
-    shape: list[int]
-    """Without the batch."""
-    dtype: str
+    key: str
     batch_axis: int | None
-    """None if all examples share it."""
+    """Where the model wants the batch. With None, it takes the first example's array alone."""
+    values: int
+    """How many numbers one example has."""
 
 
 class Variable(NamedTuple):
     """A weight in the Keras twin's layout. `PLACES_FILE` says where its elements lie in the torch tensor."""
 
-    shape: list[int]
+    shape: tuple[int, ...]
     tensor: str
     trained: bool
     folded: str | None
@@ -44,27 +42,26 @@ class Variable(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
-    inputs: list[Packed]
-    variables: dict[str, Variable]
-
-
-@dataclass(frozen=True)
-class UserSettings(TrainingSettings):
+class GeneratedSettings(TrainingSettings):
     batch_size: int = 32
     last_batch: str = "drop"
     # At 1e-8, Adam makes full steps of the rounding noise that is the gradient of a bias before batch norm.
     epsilon: float = 1e-5
     loss: str = setting("mse", "against fixed targets; classes lie along the last axis", choices=LOSSES)
     dropout: bool = setting(True, "false turns all dropout off")
-    factory: str = setting("", "FILE.py:FACTORY")
-    folder: str = setting("", "where its graph and layout lie")
 
 
+@dataclass(frozen=True, eq=False)
 class GeneratedWorkload(TrainableWorkload):
+    factory: Factory
+    folder: Path
+    """Where its graph, its first weights and their places lie."""
+    inputs: list[ModelInput]
+    variables: dict[str, Variable]
+
     name = "model"
     summary = "your torch model, and a Keras twin generated from it"
-    defaults = UserSettings()
+    defaults = GeneratedSettings()
     caveat = "The Keras twin was generated from your torch model; one written by hand may be faster or slower."
     parity_changes = {"dropout": False}  # noqa: RUF012
     adjustments = (
@@ -73,51 +70,47 @@ class GeneratedWorkload(TrainableWorkload):
         "Keras's batch norm keeps an unbiased moving variance, as torch's does.",
     )
 
-    @property
-    def module(self) -> str:
-        return "convert.generated_twin"
+    def describe(self, settings: GeneratedSettings) -> dict[str, Any]:
+        return {**super().describe(settings), "factory": str(self.factory)}
 
-    def describe(self, settings: UserSettings) -> dict[str, Any]:
-        return {name: value for name, value in super().describe(settings).items() if name != "folder"}
+    def twin(self, framework: str, settings: GeneratedSettings, mode: str) -> Twin:
+        twin: Twin = framework_module(framework, "convert.generated_twin").twin(self, settings, mode)
+        return twin
 
-    def step_values(self, settings: UserSettings) -> int:
-        return settings.batch_size * settings.window * ROW
+    def model_input(self, batch: dict[str, Any]) -> list[Any]:
+        return [batch[each.key] for each in self.inputs]
 
-    def shapes(self, settings: UserSettings) -> dict[str, tuple[int, ...]]:
-        return {name: tuple(variable.shape) for name, variable in layout_of(settings).variables.items()}
+    def step_values(self, settings: GeneratedSettings) -> int:
+        return settings.batch_size * sum(each.values for each in self.inputs)
 
-    def trained_shapes(self, settings: UserSettings) -> dict[str, tuple[int, ...]]:
-        variables = layout_of(settings).variables
-        return {name: shape for name, shape in self.shapes(settings).items() if variables[name].trained}
+    def shapes(self, settings: GeneratedSettings) -> dict[str, tuple[int, ...]]:
+        return {name: variable.shape for name, variable in self.variables.items()}
 
-    def initial_weights(self, settings: UserSettings, sample: Batch) -> Tensors:
-        return load_file(Path(settings.folder, WEIGHTS_FILE))
+    def trained_shapes(self, settings: GeneratedSettings) -> dict[str, tuple[int, ...]]:
+        return {name: variable.shape for name, variable in self.variables.items() if variable.trained}
 
-    def smaller(self, settings: UserSettings) -> UserSettings:
-        changes = {"batch_size": max(min(2, settings.batch_size), settings.batch_size // 4)}
-        return settings.changed(changes | {"learning_rate": settings.learning_rate / 10})
+    def initial_weights(self, settings: GeneratedSettings, sample: Batch) -> Tensors:
+        return load_file(self.folder / WEIGHTS_FILE)
 
-    def multiply_adds(self, settings: UserSettings) -> int:
-        return 0
+    def smaller(self, settings: GeneratedSettings) -> GeneratedSettings:
+        batch_size = max(min(2, settings.batch_size), settings.batch_size // 4)
+        return settings.changed({"batch_size": batch_size, "learning_rate": settings.learning_rate / 10})
 
-
-def layout_of(settings: UserSettings) -> Layout:
-    fields = json.loads(Path(settings.folder, LAYOUT_FILE).read_text())
-    variables = {name: Variable(*variable) for name, variable in fields["variables"].items()}
-    return Layout([Packed(*packed) for packed in fields["inputs"]], variables)
+    def multiply_adds(self, settings: GeneratedSettings) -> int:
+        return 0  # not known, so no FLOP rate is reported
 
 
 @functools.cache
-def targets(loss: str, shape: tuple[int, ...]) -> np.ndarray:
-    """Fixed, since what a step costs does not depend on them."""
+def fixed_targets(loss: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Return seeded targets for outputs of this shape. What a step costs does not depend on their values."""
     generator = np.random.default_rng(0)
     if loss == "cross-entropy":
         if not shape or shape[-1] < 2:
             raise InputError(
                 "cross-entropy needs classes along the last axis of the first output. Choose another --loss."
             )
-        return np.asarray(np.arange(shape[-1]) == generator.integers(shape[-1], size=(*shape[:-1], 1)), np.float32)
-    return np.asarray(generator.random(shape) < 0.5 if loss == "bce" else generator.standard_normal(shape), np.float32)
-
-
-GENERATED_WORKLOAD = GeneratedWorkload()
+        classes = generator.integers(shape[-1], size=(*shape[:-1], 1))
+        return np.asarray(np.arange(shape[-1]) == classes, np.float32)
+    if loss == "bce":
+        return np.asarray(generator.random(shape) < 0.5, np.float32)
+    return np.asarray(generator.standard_normal(shape), np.float32)

@@ -1,8 +1,6 @@
 """The layers of a hand-written model in neutral terms, and pairing those of two models."""
 
-import dataclasses
 import difflib
-import json
 import math
 import re
 from collections.abc import Sequence
@@ -12,20 +10,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from harness.model.cases import load_groups, save_groups
-from harness.workloads.description import Tensors
+from harness.workloads.signatures import Tensors
 
 Pair = tuple["Layer | None", "Layer | None"]
 
 
 @dataclass(eq=False)
 class Layer:
-    """One direction of one recurrent layer is a layer, and so is a parameter that belongs to no known kind."""
+    """A layer with weights. So is one direction of a recurrent layer, and a parameter of no known kind."""
 
     name: str
     kind: str
     shapes: dict[str, tuple[int, ...]]
-    """By role, in the layouts of a checkpoint; a convolution's kernel is (taps..., inputs of a group, outputs)."""
+    """By role, in the neutral layouts."""
     settings: dict[str, Any] = field(default_factory=dict)
     """In torch's terms."""
     place: str = ""
@@ -39,21 +36,21 @@ class Layer:
     @property
     def signature(self) -> tuple[Any, ...]:
         """What must be equal for weights to move. A bias, or a norm's scale, may be absent."""
-        sizes = {
-            role: shape for role, shape in self.shapes.items() if "bias" not in role and role not in ("gamma", "beta")
-        }
-        return self.kind, *sorted((sizes or {"size": max(self.shapes.values())}).items())
+        optional = [role for role in self.shapes if "bias" in role or role in ("gamma", "beta")]
+        required = {role: shape for role, shape in self.shapes.items() if role not in optional}
+        if not required:
+            required = {"size": max(self.shapes.values())}
+        return self.kind, *sorted(required.items())
 
     @property
     def parameters(self) -> int:
         return sum(math.prod(shape) for role, shape in self.shapes.items() if not role.startswith("moving"))
 
     def count_work(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
-        """Add a call with these arrays, both channels last."""
-        kernels = sum(math.prod(shape) for role, shape in self.shapes.items() if role.endswith("kernel"))
-        self.multiply_adds += kernels * math.prod(
-            (outputs if self.kind in ("dense", "convolution") else inputs).shape[:-1]
-        )
+        """Add the multiply-adds of one call with these arrays, both channels last."""
+        kernel_values = sum(math.prod(shape) for role, shape in self.shapes.items() if role.endswith("kernel"))
+        positions = (outputs if self.kind in ("dense", "convolution") else inputs).shape[:-1]
+        self.multiply_adds += kernel_values * math.prod(positions)
         if self.kind == "attention":
             self.multiply_adds += 2 * inputs.size * inputs.shape[-2]
 
@@ -63,7 +60,7 @@ class Layer:
 
 
 class Inspected(Protocol):
-    """A hand-written model of either framework."""
+    """A hand-written model of either framework, seen layer by layer."""
 
     example: Tensors
     notes: list[str]
@@ -71,54 +68,51 @@ class Inspected(Protocol):
     def run(self, inputs: Tensors) -> Tensors: ...
 
     def layers(self, inputs: Tensors) -> list[Layer]:
-        """In the order of their first calls, without their tensors."""
+        """Return its layers in the order of their first calls on these inputs, without their tensors."""
 
     def dropout_rates(self) -> list[float]: ...
 
-    def read(self, name: str) -> Tensors: ...
+    def read(self, name: str) -> Tensors:
+        """Return a layer's weights by role, in the neutral layouts."""
 
     def write(self, name: str, tensors: Tensors) -> None: ...
 
     def save(self, folder: Path) -> list[str]:
-        """Returns the names of the files."""
+        """Save its weights in its framework's own formats, and return the names of the files."""
 
 
-def save_layers(folder: Path, layers: Sequence[Layer]) -> None:
-    plain = [dataclasses.replace(layer, seen={}, tensors={}) for layer in layers]
-    (folder / "layers.json").write_text(json.dumps([vars(layer) for layer in plain]))
-    save_groups(folder / "seen.npz", {layer.name: layer.seen for layer in layers})
-    save_groups(folder / "tensors.npz", {layer.name: layer.tensors for layer in layers})
-
-
-def load_layers(folder: Path) -> list[Layer]:
-    seen, tensors = load_groups(folder / "seen.npz"), load_groups(folder / "tensors.npz")
-    layers = [Layer(**fields) for fields in json.loads((folder / "layers.json").read_text())]
-    for layer in layers:
-        layer.shapes = {role: tuple(shape) for role, shape in layer.shapes.items()}
-        layer.seen, layer.tensors = seen[layer.name], tensors[layer.name]
-    return layers
-
-
-def pair(first: Sequence[Layer], second: Sequence[Layer]) -> list[Pair]:
-    """By name if all names agree, else in order within each kind. A layer without a partner is paired with None."""
-
-    def named(layers: Sequence[Layer]) -> dict[Any, Layer]:
-        return {(re.sub(r"[\W_]", "", layer.name).lower(), layer.signature): layer for layer in layers}
-
-    if named(first).keys() == named(second).keys() and len(named(first)) == len(first) == len(second):
-        return [(layer, named(second)[key]) for key, layer in named(first).items()]
+def pair_layers(first: Sequence[Layer], second: Sequence[Layer]) -> list[Pair]:
+    """Pair by name if all names agree, else in order within each kind. A layer without a partner gets None."""
+    first_by_name, second_by_name = _by_name(first), _by_name(second)
+    if first_by_name.keys() == second_by_name.keys() and len(first_by_name) == len(first) == len(second):
+        return [(layer, second_by_name[key]) for key, layer in first_by_name.items()]
     partners: dict[Layer, Layer] = {}
     for kind in {layer.kind for layer in first}:
-        partners |= _within_kind(*([layer for layer in side if layer.kind == kind] for side in (first, second)))
-    alone = [(None, layer) for layer in second if layer not in partners.values()]
-    return [*((layer, partners.get(layer)) for layer in first), *alone]
+        partners |= _pair_in_order(_of_kind(first, kind), _of_kind(second, kind))
+    pairs: list[Pair] = [(layer, partners.get(layer)) for layer in first]
+    return pairs + [(None, layer) for layer in second if layer not in partners.values()]
 
 
-def _within_kind(first: list[Layer], second: list[Layer]) -> dict[Layer, Layer]:
-    keys = [[repr(layer.signature) for layer in side] for side in (first, second)]
-    if sorted(keys[0]) == sorted(keys[1]):  # branches may be called in another order
-        first, second = (sorted(side, key=lambda layer: repr(layer.signature)) for side in (first, second))
+def _by_name(layers: Sequence[Layer]) -> dict[Any, Layer]:
+    """Key the layers by their signature and their name, without its case and punctuation."""
+    return {(re.sub(r"[\W_]", "", layer.name).lower(), layer.signature): layer for layer in layers}
+
+
+def _of_kind(layers: Sequence[Layer], kind: str) -> list[Layer]:
+    return [layer for layer in layers if layer.kind == kind]
+
+
+def _pair_in_order(first: list[Layer], second: list[Layer]) -> dict[Layer, Layer]:
+    def key(layer: Layer) -> str:
+        return repr(layer.signature)
+
+    first_keys, second_keys = list(map(key, first)), list(map(key, second))
+    if sorted(first_keys) == sorted(second_keys):  # branches may be called in another order
+        return dict(zip(sorted(first, key=key), sorted(second, key=key), strict=True))
     if len(first) == len(second):
         return dict(zip(first, second, strict=True))
-    blocks = difflib.SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_opcodes()
-    return {a: b for _, i, j, k, m in blocks for a, b in zip(first[i:j], second[k:m], strict=False)}
+    partners = {}
+    blocks = difflib.SequenceMatcher(None, first_keys, second_keys, autojunk=False).get_opcodes()
+    for _, start, end, other_start, other_end in blocks:
+        partners.update(zip(first[start:end], second[other_start:other_end], strict=False))
+    return partners

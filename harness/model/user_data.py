@@ -1,66 +1,80 @@
-"""A user's own data as inputs of a user's own model."""
+"""The user's data as inputs of a model: reading it, and cutting it to the shape of the model's example."""
 
 import zipfile
-from pathlib import Path
 
 import numpy as np
 
 from harness.data.file_source import Source
 from harness.errors import InputError, listed
 from harness.model.inputs import Axes, size_of
-from harness.workloads.description import Tensors
+from harness.model.source import Interface, UserData
 from harness.workloads.series import complete_series
+from harness.workloads.signatures import Tensors
 
-_PARTS = 32
+HELD_OUT = "your held-out data"
+_MOST_ROWS = 1_000_000
 
 
-def stage_data(source: Source, path: Path) -> None:
-    """In the parent, which has the readers: an .npy or .npz as it is, or else the rows of a table."""
+def read_arrays(source: Source) -> UserData:
+    """Read an .npy or .npz file as it is, and anything else as the rows of a table."""
+    origin = ", ".join(source.given_paths())
     files = source.files()[0]
     if len(files) > 1 or files[0].suffix not in (".npy", ".npz") or source.columns:
-        np.savez(path, np.asarray(complete_series(source, None).values[:1_000_000]))
-        return
+        return UserData(origin, {"rows": np.array(complete_series(source, None).values[:_MOST_ROWS])})
     try:
         stored = np.load(files[0])
-        np.savez(path, **({"arr_0": stored} if isinstance(stored, np.ndarray) else stored))
+        return UserData(origin, {"array": stored} if isinstance(stored, np.ndarray) else dict(stored))
     except (OSError, ValueError, EOFError, zipfile.BadZipFile):
         raise InputError(
             f"{files[0]} is damaged, or holds pickled objects. Save plain arrays with numpy.savez."
         ) from None
 
 
-def given_inputs(path: Path, example: Tensors, axes: Axes) -> list[Tensors]:
-    """Pieces of the example's shape, spread over the data."""
-    arrays = dict(np.load(path))
+def verified_inputs(data: UserData, interface: Interface) -> dict[str, Tensors]:
+    """Return, by title, the inputs on which files are verified: the held-out examples, or else pieces of the data."""
+    if data.held_out:
+        return {HELD_OUT: {name: data.held_out[name] for name in interface.example}}
+    return {f"your data, part {number}": piece for number, piece in enumerate(cut_pieces(data, interface), 1)}
+
+
+def cut_pieces(data: UserData, interface: Interface) -> list[Tensors]:
+    """Return inputs of the example's shape, spread evenly over the data."""
+    example, arrays = interface.example, data.arrays
     if len(arrays) == len(example) == 1:
-        (name, x), (array,) = next(iter(example.items())), arrays.values()
-        if array.ndim == x.ndim - 1 == 2 and "time" in axes and "batch" in axes:  # rows of a series
-            length = size_of(example, axes["time"])
-            windows = array[: len(array) // length * length].reshape(-1, length, array.shape[1])
-            array = np.moveaxis(windows, (0, 1), (axes["batch"][0][1], axes["time"][0][1]))
-        arrays = {name: array}
-    along = dict(axes.get("batch", [(name, 0) for name in example]))
-    pieces: dict[str, list[np.ndarray]] = {}
+        (name,), (array,) = example, arrays.values()
+        arrays = {name: _as_windows(array, example, interface.axes)}
+    batch_axes = dict(interface.axes.get("batch", [(name, 0) for name in example]))
+    pieces = {}
     for name, x in example.items():
-        array, axis = arrays.get(name), along.get(name)
-        if array is not None and axis is not None and array.ndim == x.ndim and array.shape[axis] >= x.shape[axis]:
-            last = array.shape[axis] - x.shape[axis]
-            starts = np.unique(np.linspace(0, last, _PARTS).astype(int))
-            pieces[name] = [np.take(array, range(start, start + x.shape[axis]), axis) for start in starts]
-        else:
-            pieces[name] = [] if array is None else [array] * _PARTS
-        if (
-            not pieces[name]
-            or pieces[name][0].shape != x.shape
-            or not np.can_cast(pieces[name][0].dtype, x.dtype, "same_kind")
-        ):
+        pieces[name] = _cut(arrays[name], x, batch_axes.get(name), data.pieces) if name in arrays else []
+        if not pieces[name] or not _fits(pieces[name][0], x):
             wanted = listed(f"{name} {x.shape} {x.dtype}" for name, x in example.items())
+            found = listed(f"{name} {array.shape}" for name, array in arrays.items())
             raise InputError(
-                f"--data does not fit the model's inputs, {wanted}: "
-                f"it has {listed(f'{key} {each.shape}' for key, each in arrays.items())}. "
+                f"--data does not fit the model's inputs, {wanted}: it has {found}. "
                 "Pass an .npz with an array of that name and shape for each input; the batch may be longer."
             )
-    return [
-        {name: part.astype(example[name].dtype) for name, part in zip(pieces, parts, strict=True)}
-        for parts in zip(*pieces.values(), strict=False)
-    ]
+    count = min(len(parts) for parts in pieces.values())
+    return [{name: pieces[name][at].astype(x.dtype) for name, x in example.items()} for at in range(count)]
+
+
+def _as_windows(array: np.ndarray, example: Tensors, axes: Axes) -> np.ndarray:
+    """Cut the rows of a series into windows, if the model's one input is a batch of those."""
+    (x,) = example.values()
+    if not (array.ndim == 2 and x.ndim == 3 and "time" in axes and "batch" in axes):
+        return array
+    length = size_of(example, axes["time"])
+    windows = array[: len(array) // length * length].reshape(-1, length, array.shape[1])
+    return np.moveaxis(windows, (0, 1), (axes["batch"][0][1], axes["time"][0][1]))
+
+
+def _cut(array: np.ndarray, x: np.ndarray, batch_axis: int | None, count: int) -> list[np.ndarray]:
+    if batch_axis is None or array.ndim != x.ndim or array.shape[batch_axis] < x.shape[batch_axis]:
+        return [array] * count
+    size = x.shape[batch_axis]
+    starts = np.unique(np.linspace(0, array.shape[batch_axis] - size, count).astype(int))
+    return [np.take(array, range(start, start + size), batch_axis) for start in starts]
+
+
+def _fits(piece: np.ndarray, x: np.ndarray) -> bool:
+    return piece.shape == x.shape and np.can_cast(piece.dtype, x.dtype, "same_kind")

@@ -1,146 +1,202 @@
-"""Moving weights between two hand-written models, and explaining the first layer at which they part."""
+"""Moving weights from one hand-written model into another, and explaining the first layer at which they part."""
 
-import itertools
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from harness.errors import listed
-from harness.model.cases import difference
-from harness.model.inputs import attempt
+from harness.model.axis_orders import Adapter, AxisMove, OutputLayout, moved_inputs
+from harness.model.cases import Case, CaseSet
 from harness.model.layer_matching import Inspected, Layer
-from harness.workloads.description import Tensors
-
-Arrangement = list[tuple[int, int]]
-"""For each input, which axis moves where."""
-_MOVES = ((0, 0), (1, -1), (-1, 1), (0, 1))
+from harness.model.layer_trace import first_wrong_layer, layer_error
+from harness.workloads.contract import LayerCall
+from harness.workloads.signatures import Tensors
 
 
-def arranged(inputs: Tensors, arrangement: Sequence[Sequence[int]], like: Tensors) -> Tensors:
-    """One model's inputs as the other takes them."""
-    return {
-        name: np.array(np.moveaxis(x, *move) if move[0] != move[1] else x, like[name].dtype, order="C")
-        for name, x, move in zip(like, inputs.values(), arrangement, strict=True)
-    }
+class Difference(NamedTuple):
+    source: Layer
+    target: Layer
+    reason: str
 
 
-def arrangements(inputs: Tensors, model: Inspected) -> list[Arrangement]:
-    """The ways in which the model runs on these inputs, those closest to the shape of its own example first."""
-    if len(inputs) != len(model.example):
-        return []
-
-    def misfit(arrangement: Arrangement) -> int:
-        pairs = zip(arranged(inputs, arrangement, model.example).values(), model.example.values(), strict=True)
-        return sum(a != b for x, own in pairs for a, b in itertools.zip_longest(x.shape[1:], own.shape[1:]))
-
-    ways = [[move if x.ndim > 2 else (0, 0) for x in inputs.values()] for move in _MOVES]
-    distinct = [way for at, way in enumerate(ways) if way not in ways[:at]]
-    return sorted((way for way in distinct if attempt(model.run, arranged(inputs, way, model.example))), key=misfit)
+class LayerMatch(NamedTuple):
+    source: str
+    target: str
+    kind: str
+    error: float | None
 
 
-def as_laid_in(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """`found` with its channels, or its time, moved to where `expected` has them."""
-    options = [np.moveaxis(found, *move) for move in _MOVES if found.ndim > 2 and move[0] != move[1]]
-    if found.squeeze().shape == expected.squeeze().shape:
-        found = found.reshape(expected.shape)
-    return min([found, *options], key=lambda option: difference(option, expected))
+@dataclass(frozen=True)
+class Transfer:
+    """What came of moving the weights, with the inputs' axes in one order."""
+
+    adapter: Adapter | None
+    """None if the target gives another number of outputs."""
+    matches: list[LayerMatch]
+    reordered: list[str]
+    """The target's layers that follow a flatten in another order."""
+    problem: str | None
+    difference: Difference | None
 
 
-def gap(source: Layer, target: Layer, what: str) -> float | None:
-    """None where the two cannot be compared."""
-    if what not in source.seen or what not in target.seen:
-        return None
-    return difference(as_laid_in(target.seen[what], source.seen[what]), source.seen[what])
+def layers_with_weights(model: Inspected, layers: Sequence[Layer]) -> list[Layer]:
+    return [dataclasses.replace(layer, tensors=model.read(layer.name)) for layer in layers]
 
 
-@dataclass
-class WeightTransfer:
-    """Makes the target's weights those of the source."""
+def transfer_weights(
+    pairs: Sequence[tuple[Layer, Layer]], target: Inspected, ways: Sequence[list[AxisMove]], probe: Case, cases: CaseSet
+) -> Transfer:
+    """Fill the target, trying each way of ordering its inputs' axes. Return the first that works, else the first.
 
-    pairs: Sequence[tuple[Layer, Layer]]
-    target: Inspected
-    inputs: Tensors
-    tolerance: float
-    reordered: dict[str, np.ndarray] = field(default_factory=dict)
-    """By source layer after a flatten: for each input of the target, which of the source's it is."""
-    lost: dict[str, list[str]] = field(default_factory=dict)
+    `probe` is the case on which the source's layers were watched.
+    """
+    failures = []
+    for moves in ways:
+        mover = _WeightMover(pairs, target, moved_inputs(probe.inputs, moves, target.example), cases.tolerance)
+        mover.fill_target()
+        adapter = Adapter.fit(target, moves, probe.inputs, probe.outputs)
+        problem: str | None = "It gives another number of outputs."
+        if adapter:
+            run = adapter.around(target.run, target.example)
+            problem = cases.judge({title: run(case.inputs) for title, case in cases.cases.items()}).problem
+        matches = [LayerMatch(a.name, b.name, a.kind, mover.output_error(a, b)) for a, b in mover.pairs]
+        reordered = [b.name for a, b in mover.pairs if a.name in mover.orders]
+        if problem is None:
+            return Transfer(adapter, matches, reordered, None, None)
+        failures.append(Transfer(adapter, matches, reordered, problem, mover.first_difference()))
+    return failures[0]
 
-    def run(self) -> None:
-        """A flatten's order shows only once the layers before it are right, so each is found in a pass of its own."""
+
+class _WeightMover:
+    def __init__(
+        self, pairs: Sequence[tuple[Layer, Layer]], target: Inspected, inputs: Tensors, tolerance: float
+    ) -> None:
+        self.pairs = pairs
+        self.target = target
+        self.inputs = inputs
+        self.tolerance = tolerance
+        self.orders: dict[str, np.ndarray] = {}
+        """By source layer after a flatten: for each input of the target, which of the source's it is."""
+
+    def fill_target(self) -> None:
+        """Write the weights. A flatten's order shows only once the layers before it are right, so each takes a pass."""
         while True:
             for source, target in self.pairs:
-                self.target.write(target.name, self._tensors(source, target))
+                self.target.write(target.name, self._tensors_for(source, target))
             seen = {layer.name: layer for layer in self.target.layers(self.inputs)}
             self.pairs = [(source, seen[target.name]) for source, target in self.pairs]
-            orders = (
-                (source, self._flatten_order(source, target))
-                for source, target in self.pairs
-                if source.name not in self.reordered
-            )
-            found = next(((source, order) for source, order in orders if order is not None), None)
-            if found is None:
+            if not self._find_next_order():
                 return
-            self.reordered[found[0].name] = found[1]
 
-    def _tensors(self, source: Layer, target: Layer) -> Tensors:
-        tensors = dict(source.tensors)
-        if "recurrent_bias" in tensors and "recurrent_bias" not in target.shapes:
-            tensors["bias"] = tensors["bias"] + tensors.pop("recurrent_bias")
-        if source.name in self.reordered:
-            order = self.reordered[source.name]
-            tensors = {role: value if role == "bias" else value[order] for role, value in tensors.items()}
-        self.lost[source.name] = [
-            role for role, value in tensors.items() if role not in target.shapes and (value != (role == "gamma")).any()
-        ]
-        return {
-            role: tensors.get(role, np.full(shape, role == "gamma", np.float32))
-            for role, shape in target.shapes.items()
-        }
+    def _find_next_order(self) -> bool:
+        for source, target in self.pairs:
+            order = None if source.name in self.orders else self._flatten_order(source, target)
+            if order is not None:
+                self.orders[source.name] = order
+                return True
+        return False
 
     def _flatten_order(self, source: Layer, target: Layer) -> np.ndarray | None:
+        """Return the order in which the target's layer gets the source's inputs, if they are merely transposed."""
         expected, found = source.seen.get("inputs"), target.seen.get("inputs")
         if source.kind not in ("dense", "batch norm", "layer norm") or expected is None or found is None:
             return None
-        if expected.shape != found.shape or difference(found, expected) <= self.tolerance:
+        if expected.shape != found.shape or layer_error(found, expected) <= self.tolerance:
             return None
         width = expected.shape[-1]
-        orders = (np.arange(width).reshape(rows, -1).T.ravel() for rows in range(2, width) if not width % rows)
-        return next((order for order in orders if difference(found, expected[..., order]) <= self.tolerance), None)
+        for rows in range(2, width):
+            if width % rows == 0:
+                order = np.arange(width).reshape(rows, -1).T.ravel()
+                if layer_error(found, expected[..., order]) <= self.tolerance:
+                    return order
+        return None
 
-    def error(self, source: Layer, target: Layer) -> float | None:
-        if source.name in self.reordered and source.kind != "dense":
-            return None  # its outputs are still in the other order
-        return gap(source, target, "outputs")
+    def _tensors_for(self, source: Layer, target: Layer) -> Tensors:
+        """Return the source's tensors as the target's layer needs them. One that the source lacks changes nothing."""
+        tensors = _folded(source, target)
+        if source.name in self.orders:
+            order = self.orders[source.name]
+            tensors = {role: value if role == "bias" else value[order] for role, value in tensors.items()}
+        return {
+            role: tensors.get(role, np.full(shape, _neutral_value(role), np.float32))
+            for role, shape in target.shapes.items()
+        }
 
-    def first_difference(self) -> tuple[Layer, Layer, str] | None:
-        """The first pair whose outputs differ, and the likely reason."""
+    def output_error(self, source: Layer, target: Layer) -> float | None:
+        found = self._comparable_output(source, target)
+        return None if found is None else layer_error(found, source.seen["outputs"])
+
+    def _comparable_output(self, source: Layer, target: Layer) -> np.ndarray | None:
+        if source.name in self.orders and source.kind != "dense":
+            return None  # it is still in the other order
+        return _seen_like(source, target, "outputs")
+
+    def first_difference(self) -> Difference | None:
+        """Return the first pair whose outputs differ, or that loses a weight, with the likely reason."""
+        expected = [LayerCall(source.name, outputs=source.seen.get("outputs")) for source, _ in self.pairs]
+        found = [LayerCall(a.name, outputs=self._comparable_output(a, b)) for a, b in self.pairs]
+        wrong = first_wrong_layer(found, expected, self.tolerance)
         for source, target in self.pairs:
-            error = self.error(source, target)
-            if self.lost[source.name] or (error is not None and error > self.tolerance):
-                return source, target, "; or ".join(self._reasons(source, target)) or "its arithmetic is another"
+            if source.name == wrong or _lost_roles(source, target):
+                reason = "; or ".join(self._reasons(source, target)) or "its arithmetic is another"
+                return Difference(source, target, reason)
         return None
 
     def _reasons(self, source: Layer, target: Layer) -> Iterator[str]:
-        if lost := self.lost[source.name]:
+        if lost := _lost_roles(source, target):
             yield f"it has no {listed(lost)}, and the source has"
-        entering = gap(source, target, "inputs")
-        same_input = source.name in self.reordered or entering is None or entering <= self.tolerance
-        for key in source.settings:
-            differs = not same_setting(source.settings[key], target.settings.get(key, source.settings[key]))
-            if differs and key != "momentum" and (same_input or (key == "padding" and entering == math.inf)):
+        input_error = layer_error(_seen_like(source, target, "inputs"), source.seen.get("inputs"))
+        same_input = source.name in self.orders or input_error <= self.tolerance
+        other_shape = input_error == math.inf
+        for key in differing_settings(source, target):
+            # Momentum plays no part in inference, and a layer's own settings cannot explain a wrong input.
+            if key != "momentum" and (same_input or (key == "padding" and other_shape)):
                 yield f"{key}: {target.settings[key]} here, and {source.settings[key]} in the source"
-        if not same_input:
-            steps = [", ".join(layer.before) or "nothing" for layer in (target, source)]
-            how = (
-                "has another shape: look at padding and pooling"
-                if entering == math.inf
-                else ("differs already: look at activations, pooling and its padding, and the flatten order")
-            )
-            yield f"its input {how}. Before it comes {steps[0]} here, and {steps[1]} in the source"
+        if same_input:
+            return
+        if other_shape:
+            how = "has another shape: look at padding and pooling"
+        else:
+            how = "differs already: look at activations, pooling and its padding, and the flatten order"
+        here, there = (", ".join(layer.before) or "nothing" for layer in (target, source))
+        yield f"its input {how}. Before it comes {here} here, and {there} in the source"
 
 
-def same_setting(first: object, second: object) -> bool:
-    numbers = isinstance(first, float) and isinstance(second, float)
-    return math.isclose(first, second, rel_tol=1e-6) if numbers else first == second  # type: ignore[arg-type]
+def differing_settings(first: Layer, second: Layer) -> list[str]:
+    """Return the settings that both layers have, with different values."""
+    differing = []
+    for key, value in first.settings.items():
+        other = second.settings.get(key, value)
+        are_numbers = isinstance(value, float) and isinstance(other, float)
+        if not (math.isclose(value, other, rel_tol=1e-6) if are_numbers else value == other):
+            differing.append(key)
+    return differing
+
+
+def _seen_like(source: Layer, target: Layer, what: str) -> np.ndarray | None:
+    """Return the target's `inputs` or `outputs` in the layout of the source's, if both were recorded."""
+    if what not in source.seen or what not in target.seen:
+        return None
+    return OutputLayout.closest(target.seen[what], source.seen[what]).apply(target.seen[what])
+
+
+def _folded(source: Layer, target: Layer) -> Tensors:
+    """Return the source's tensors, with its two biases summed if the target has one."""
+    tensors = dict(source.tensors)
+    if "recurrent_bias" in tensors and "recurrent_bias" not in target.shapes:
+        tensors["bias"] = tensors["bias"] + tensors.pop("recurrent_bias")
+    return tensors
+
+
+def _lost_roles(source: Layer, target: Layer) -> list[str]:
+    """Return the source's tensors that matter, and that the target has no place for."""
+    tensors = _folded(source, target)
+    return [role for role in tensors if role not in target.shapes and (tensors[role] != _neutral_value(role)).any()]
+
+
+def _neutral_value(role: str) -> float:
+    return 1.0 if role == "gamma" else 0.0

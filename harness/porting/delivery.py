@@ -1,34 +1,45 @@
-"""Where a port's files go, once all of them are right."""
+"""The folder that a port's files go to, once all of them are right."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
+from harness.errors import InputError
 from harness.files import PathLike, check_output_folder, make_output_folder, replacing, to_json, write_atomically
-from harness.porting.targets import SUFFIXES
+from harness.model.ported_file import REPORT_FILE
+from harness.porting.targets import Format
+from harness.results.port_report import PortReport
 
-REPORT_FILE = "port.json"
 
-
-class Output(NamedTuple):
-    folder: PathLike | None
+@dataclass(frozen=True)
+class OutputFolder:
+    path: PathLike | None
     overwrite: bool
 
-    def check(self, names: Iterable[str]) -> None:
-        check_output_folder(self.folder, names, self.overwrite)
+    def check(self, names: Sequence[str], sources: Sequence[Path] = ()) -> None:
+        """Refuse if one of these files exists and may not be replaced. Not even --overwrite replaces the `sources`."""
+        if self.path is None:
+            return
+        protected = {source.resolve() for source in sources}
+        for name in names:
+            if Path(self.path, name).resolve() in protected:
+                raise InputError(f"{Path(self.path, name)} is the source, and would be replaced. Choose another --out.")
+        check_output_folder(self.path, names, self.overwrite)
 
     def make(self) -> Path:
-        return make_output_folder(self.folder, "port")
+        return make_output_folder(self.path, "port")
 
 
 def other_models(folder: Path, names: Sequence[str]) -> list[str]:
-    suffixes = {".h5", *(f".{suffix}" for suffix in SUFFIXES.values())}
+    """Return the model files in the folder that are not among `names`."""
+    suffixes = {".h5", *(each.suffix for each in Format)}
     return sorted(path.name for path in folder.iterdir() if path.suffix in suffixes and path.name not in names)
 
 
-def deliver(files: Sequence[Path], folder: Path, report: dict[str, Any]) -> None:
-    """The report goes last, and an earlier one first, so that it never vouches for files that are not its own."""
+def deliver(files: Sequence[Path], folder: Path, report: PortReport) -> None:
+    """Copy the files into the folder, and write their report."""
+    # An earlier report goes first, and this one comes last, so that neither vouches for files that are not its own.
     (folder / REPORT_FILE).unlink(missing_ok=True)
     for file in files:
         with replacing(folder / file.name) as partial:

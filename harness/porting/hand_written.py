@@ -1,67 +1,163 @@
-"""`port --into`: weights from a user's model into the one that they wrote by hand in the other framework."""
+"""`port --into`: moving a user's weights into the model that they wrote by hand in the other framework."""
 
 import dataclasses
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
 
-from harness.errors import InputError
-from harness.files import scratch_folder
-from harness.model.cases import judge, load_cases, load_groups
+from harness.errors import InputError, listed
+from harness.frameworks import other_framework
+from harness.model.axis_orders import NO_MOVE, Adapter, input_moves
+from harness.model.cases import Case, CaseSet
 from harness.model.factory import Factory
-from harness.model.factory_source import UserSource
-from harness.porting.delivery import Output, deliver, other_models
-from harness.porting.user.port import file_row, report_head
-from harness.progress import Progress
-from harness.workers.launcher import LOG_FILE, Launcher
-from harness.workers.worker import WorkerFailure
+from harness.model.factory_source import FactorySource, WeightsFile
+from harness.model.inputs import FIRST_RANDOM
+from harness.model.layer_matching import Layer, pair_layers
+from harness.model.source import ModelSource
+from harness.model.weight_transfer import Transfer, layers_with_weights, transfer_weights
+from harness.model.workspace import Workspace
+from harness.numerics import port_tolerance
+from harness.porting.destination import Original, Written, WrittenFile
+from harness.porting.targets import Format, Target, whole_model
+from harness.workers.task import Context, Task
+from harness.workloads.signatures import Run, Tensors
 
 _FILES = {"tf": ["model.weights.h5", "model.keras"], "torch": ["model.pt"]}
-_TASKS = "harness.model.transfer_tasks"
+_FORMATS = {"tf": Format.KERAS, "torch": Format.TORCH}
+_LOADING = {"tf": "model.load_weights(path)", "torch": "model.load_state_dict(torch.load(path))"}
 
 
-def port_into(
-    source: UserSource, into: str, framework: str | None, launcher: Launcher, output: Output, progress: Progress
-) -> dict[str, Any]:
-    framework = source.parsed.framework(framework)
-    other = "torch" if framework == "tf" else "tf"
-    if Factory.parse(into).frameworks() == [framework]:
-        raise InputError("--into moves weights to the other framework, but both files use the same one.")
-    source.refuse_replacing(output.folder, _FILES[other])
-    output.check(_FILES[other])
-    with scratch_folder() as work:
-        folder = output.make()
-        launcher, target = dataclasses.replace(launcher, log=folder / LOG_FILE), {"factory": into, "work": str(work)}
-        progress("Reading the source", None)
-        found = launcher.call(framework, f"{_TASKS}:survey", {"source": vars(source), "work": str(work)}).answer
-        progress("Matching the layers", None)
-        filled = launcher.call(other, f"{_TASKS}:fill", target | {"tolerance": found["tolerance"]}).answer
-        cases, rows = load_cases(work), list[dict[str, Any]]()
-        for name in filled.get("files", ()):
-            progress(f"Verifying {name}", None)
-            row = file_row(name, "keras" if other == "tf" else "torch", []) | {"bytes": (work / name).stat().st_size}
-            try:
-                launcher.call(
-                    other, f"{_TASKS}:run_filled", target | {"file": name, "arrangement": filled["arrangement"]}
-                )
-                judgement = judge(cases, load_groups(work / "found.npz"), found["tolerance"])
-                rows.append(
-                    row | {"error": judgement.error, "passed": not judgement.problem, "problem": judgement.problem}
-                )
-            except WorkerFailure as failure:
-                rows.append(row | {"passed": False, "problem": f"It does not load. {failure}"})
-        names = [row["name"] for row in rows]
-        loading = "load_weights(path)" if other == "tf" else "load_state_dict(torch.load(path))"
-        report = report_head(source, framework, found, cases) | {
-            "passed": bool(rows) and all(row["passed"] for row in rows),
-            "into": into,
-            "folder": str(folder),
-            "layers": filled.get("layers", []),
-            "problem": filled["problem"],
-            "first_wrong_layer": filled.get("first_wrong_layer"),
-            "notes": [*found["notes"], *filled.get("notes", ()), *[f"Load it with model.{loading}."] * bool(rows)],
-            "files": rows,
-            "left_from_before": other_models(folder, names),
-            "python": None,
-        }
-        if report["passed"]:
-            deliver([work / name for name in names], folder, report)
-    return report
+@dataclass(frozen=True)
+class HandWritten:
+    """The destination of a port that fills this model."""
+
+    target: FactorySource
+    quantisation: None = None
+
+    @classmethod
+    def facing(cls, source: ModelSource, factory: Factory) -> "HandWritten":
+        if factory.frameworks() == [source.framework]:
+            raise InputError("--into moves weights to the other framework, but both files use the same one.")
+        return cls(FactorySource(factory, other_framework(source.framework)))
+
+    @property
+    def into(self) -> str:
+        return str(self.target)
+
+    def file_names(self) -> list[str]:
+        return _FILES[self.target.framework]
+
+    def preload(self, source: ModelSource, workspace: Workspace) -> None:
+        for framework in (source.framework, self.target.framework):
+            workspace.launcher.preload(framework)
+
+    def write(self, original: Original, workspace: Workspace, cautious: bool) -> Written:
+        source, framework = original.source, self.target.framework
+        cases = original.cases.within(())
+        probe = cases.cases.get(FIRST_RANDOM, cases.example)  # an example of zeros would hide most differences
+        layers = workspace.call(source.framework, ReadLayers(source, probe.inputs))
+        if not layers:
+            raise InputError(f"The model of {source} has no weights to move.")
+        parameters, tensors = sum(layer.parameters for layer in layers), sum(len(layer.shapes) for layer in layers)
+        cases = dataclasses.replace(cases, tolerance=port_tolerance(parameters, tensors))
+        workspace.progress("Matching the layers", None)
+        filled = workspace.launcher.call(framework, FillModel(self.target, layers, probe, cases, workspace.folder))
+        transfer = filled.transfer
+        if transfer is None:
+            return Written([], cases, problem=filled.problem)
+
+        files = []
+        notes = _notes(transfer)
+        if filled.files and transfer.adapter:
+            target = Target(whole_model(probe.inputs, list(probe.outputs), {}), _FORMATS[framework])
+            reader = FilledReader(self.target, transfer.adapter)
+            files = [WrittenFile(workspace.folder / name, target, reader, free={}) for name in filled.files]
+            notes.append(f"Load it with {_LOADING[framework]}.")
+        wrong_layer = transfer.difference.target.name if transfer.difference else None
+        return Written(
+            files, cases, notes=notes, matches=transfer.matches, problem=filled.problem, first_wrong_layer=wrong_layer
+        )
+
+
+def _notes(transfer: Transfer) -> list[str]:
+    notes = []
+    if transfer.adapter and any(move != NO_MOVE for move in transfer.adapter.moves):
+        notes.append("The two models take their inputs with the axes in another order.")
+    for name in transfer.reordered:
+        notes.append(f"The flatten order differs before {name}, so its weights were reordered.")
+    return notes
+
+
+@dataclass(frozen=True)
+class ReadLayers(Task[list[Layer]]):
+    """Watch the source's layers on these inputs, and read their weights."""
+
+    source: ModelSource
+    inputs: Tensors
+
+    def run(self, context: Context) -> list[Layer]:
+        model = self.source.inspect(context)
+        return layers_with_weights(model, model.layers(self.inputs))
+
+
+@dataclass(frozen=True)
+class Filled:
+    transfer: Transfer | None = None
+    files: tuple[str, ...] = ()
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class FillModel(Task[Filled]):
+    """Give the target the weights of these layers and, if it then gives the cases' outputs, save it into the folder."""
+
+    target: FactorySource
+    layers: list[Layer]
+    probe: Case
+    cases: CaseSet
+    folder: Path
+
+    def run(self, context: Context) -> Filled:
+        model = self.target.inspect(context)
+        matched, unmatched = [], []
+        for source, target in pair_layers(self.layers, model.layers(model.example)):
+            if source and target and source.signature == target.signature:
+                matched.append((source, target))
+            else:
+                unmatched.append(f"{source or 'nothing'} against {target or 'nothing'}")
+        if unmatched:
+            odd = listed(unmatched, 4)
+            return Filled(problem=f"The models' layers do not match: {odd}. 'twinbench doctor' on both shows all.")
+        ways = input_moves(self.probe.inputs, model)
+        if not ways or len(model.run(model.example)) != len(self.probe.outputs):
+            shapes = listed(x.shape for x in self.probe.inputs.values())
+            wanted = f"the source's inputs, {shapes}, in any layout, and give as many outputs"
+            return Filled(problem=f"{self.target} must take {wanted}.")
+        transfer = transfer_weights(matched, model, ways, self.probe, self.cases)
+        if transfer.problem:
+            return Filled(transfer, problem=f"{transfer.problem} {_where(transfer)}")
+        return Filled(transfer, files=tuple(model.save(self.folder)))
+
+
+def _where(transfer: Transfer) -> str:
+    if transfer.difference is None:
+        return "Every layer agrees, so the difference lies after the last one: an activation, a pooling or a reshape."
+    source, target, reason = transfer.difference
+    return (
+        f"The first layer whose output differs is {target.name} ({source.name} in the source). Likely reason: {reason}."
+    )
+
+
+@dataclass(frozen=True)
+class FilledReader:
+    """Loads a file into a fresh model from the user's factory."""
+
+    target: FactorySource
+    adapter: Adapter
+
+    @property
+    def framework(self) -> str:
+        return self.target.framework
+
+    def open(self, context: Context, path: Path) -> Run:
+        model = dataclasses.replace(self.target, weights=WeightsFile(path)).user_model(context)
+        return self.adapter.around(model.run, model.example)

@@ -1,36 +1,34 @@
-"""A whole port: from a source to a folder of verified files and their report."""
+"""`twinbench port`: from a source to a folder of verified files and their report. Read `_port` first."""
 
-import dataclasses
+import contextlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
 from harness.data.file_source import Source, as_source
-from harness.errors import InputError, unknown_name
-from harness.files import (
-    PathLike,
-    scratch_folder,
-)
-from harness.model.architecture import architecture_name
-from harness.model.builtin_source import is_model_file, load_source
-from harness.model.factory import is_factory
-from harness.model.factory_source import UserSource
-from harness.porting.bench import Bench
-from harness.porting.cases import make_cases
-from harness.porting.delivery import REPORT_FILE, Output, deliver, other_models
-from harness.porting.hand_written import port_into
-from harness.porting.snippet import tflite_snippet
-from harness.porting.targets import LAYER_FILE, QUANTISATIONS, SUFFIXES, choose_formats, streams, targets_for
-from harness.porting.user.port import UserPort
-from harness.porting.verifying import TOLERANCE
+from harness.errors import InputError, TwinbenchError, unknown_name
+from harness.files import PathLike
+from harness.frameworks import check_framework
+from harness.model.factory_source import WeightsFile
+from harness.model.ported_file import REPORT_FILE
+from harness.model.source import ModelSource, UserData
+from harness.model.source_outputs import make_cases
+from harness.model.sources import FactoryLike, as_factory, refuse_options, source_to_port
+from harness.model.workspace import Workspace, open_workspace
+from harness.porting.delivery import OutputFolder, deliver
+from harness.porting.destination import Destination, Original, Written
+from harness.porting.export import Export
+from harness.porting.hand_written import HandWritten
+from harness.porting.report import port_report
+from harness.porting.targets import QUANTISATIONS, Format, choose_formats
+from harness.porting.verification import quantise, verify
 from harness.progress import Progress, silent
-from harness.results.records import FORMAT
-from harness.workers.launcher import LOG_FILE, Launcher
-from harness.workloads.arms import check_framework
+from harness.results.port_report import FileRow, PortReport
+from harness.results.views.page import displayed
+from harness.results.views.port import notebook_port_page
+from harness.workers.launcher import Launcher
 
 
 def port(
-    source: PathLike,
+    source: FactoryLike,
     *,
     to: str | Sequence[str] | None = None,
     data: Source | PathLike | None = None,
@@ -40,107 +38,98 @@ def port(
     weights_key: str | None = None,
     allow_pickle: bool = False,
     dynamic: str | Sequence[str] = (),
-    into: str | None = None,
+    into: FactoryLike | None = None,
     framework: str | None = None,
     timeout: float | None = 900,
     python: Mapping[str, str] | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
-) -> dict[str, Any]:
-    """Write and verify a model's files: `twinbench port`. Returns what its `--json` prints.
+) -> PortReport:
+    """Write a model's files and verify each, as `twinbench port` does. Return what its `--json` prints.
 
+    `source` is a checkpoint, a file of an earlier port, `FILE.py:FACTORY`, such a function, or the
+    `(model, example_inputs)` that one returns. The other arguments are the command's options.
     Unless `passed` is true, no model file and no `port.json` has been written.
     """
-    formats = choose_formats(to if to is not None else ("keras", "tflite") if is_factory(source) else tuple(SUFFIXES))
+    formats = None if to is None else choose_formats(to)
     _check_options(formats, quantize, onnx_exporter)
-    launcher, output = Launcher(threads=1, timeout=timeout, python=python or {}), Output(out, overwrite)
+    texts = [dynamic] if isinstance(dynamic, str) else dynamic
+    axes = [axis.strip() for text in texts for axis in text.split(",")]
+    output = OutputFolder(out, overwrite)
     output.check([REPORT_FILE])
-    if not is_factory(source):
-        own_model = {"weights": weights, "weights-key": weights_key, "allow-pickle": allow_pickle}
-        _refuse(own_model | {"dynamic": dynamic, "into": into, "framework": framework}, "is for a FILE.py:FACTORY")
-        return _port_checkpoint(
-            Path(source), formats, as_source(data), quantize, onnx_exporter, launcher, output, progress
-        )
-    model = UserSource.checked(str(source), weights, weights_key, allow_pickle)
-    _refuse({"onnx-exporter": onnx_exporter == "torch"}, "torch is for twinbench's own models")
-    if into is not None:
-        _refuse({"to": to, "data": data, "quantize": quantize, "dynamic": dynamic}, "does not go with --into")
-        return port_into(model, into, framework, launcher, output, progress)
-    model.require_torch(framework, "To move Keras weights into a torch model of yours, pass --into FILE.py:FACTORY.")
-    axes = [axis.strip() for text in ([dynamic] if isinstance(dynamic, str) else dynamic) for axis in text.split(",")]
-    return UserPort(model, formats, axes, as_source(data), quantize, launcher, progress).run(output)
+    weights_file = WeightsFile.checked(weights, weights_key, allow_pickle)
+    with open_workspace(Launcher(threads=1, timeout=timeout, python=python or {}), progress) as workspace:
+        model = source_to_port(source, framework, weights_file, {"dynamic": axes, "into": into}, workspace)
+        destination: Destination
+        if into is None:
+            model.check_convertible("To move Keras weights into a torch model of yours, pass --into FILE.py:FACTORY.")
+            destination = Export(formats or choose_formats(model.default_formats), quantize, onnx_exporter)
+        else:
+            refuse_options({"to": to, "data": data, "quantize": quantize, "dynamic": axes}, "does not go with --into")
+            destination = HandWritten.facing(model, as_factory(into, workspace.folder))
+        output.check(destination.file_names(), model.files)
+        destination.preload(model, workspace)
+        user_data = _read_data(model, as_source(data), quantize)
+        return displayed(_port(model, destination, user_data, axes, output, workspace), notebook_port_page)
 
 
-def _refuse(options: Mapping[str, object], why: str) -> None:
-    for name in (name for name, value in options.items() if value):
-        raise InputError(f"--{name} {why}. Leave it out.")
+def _port(
+    source: ModelSource,
+    destination: Destination,
+    data: UserData | None,
+    dynamic: Sequence[str],
+    output: OutputFolder,
+    workspace: Workspace,
+) -> PortReport:
+    """The one port pipeline: describe the source, run it on test inputs, write, verify, quantise, deliver, report."""
+    folder = output.make()
+    workspace.launcher = workspace.launcher.logging_to(folder)
+    workspace.progress("Running the source", None)
+    interface = source.describe(workspace, dynamic)
+    original = Original(source, interface, make_cases(source, interface, data, workspace), data)
 
+    written, rows = _write_and_verify(original, destination, workspace, cautious=False)
+    if written.is_guess and not _all_passed(rows):
+        workspace.progress("Trying again, more slowly, with no loop rolled and no axis freed unasked", None)
+        with contextlib.suppress(TwinbenchError):  # then the first attempt is the better explanation
+            written, rows = _write_and_verify(original, destination, workspace, cautious=True)
+    if destination.quantisation and _all_passed(rows):
+        for file, row in zip(written.files, rows, strict=True):
+            if file.quantise:
+                quantise(file, row, destination.quantisation, written.cases, original, workspace)
 
-def _port_checkpoint(
-    path: Path,
-    formats: Sequence[str],
-    data: Source | None,
-    quantize: str | None,
-    onnx_exporter: str | None,
-    launcher: Launcher,
-    output: Output,
-    progress: Progress,
-) -> dict[str, Any]:
-    with scratch_folder() as work:
-        progress("Reading the source", None)
-        model = load_source(path, launcher, work)
-        targets = targets_for(model, formats)
-        names = [target.name for target in targets] + [LAYER_FILE] * ("keras" in formats and streams(model))
-        output.check(names)
-        cases = make_cases(model, data, quantising=quantize is not None)
-        folder = output.make()
-        launcher = dataclasses.replace(launcher, log=folder / LOG_FILE)
-        bench = Bench(work, model, cases, launcher, onnx_exporter, progress)
-        judge = bench.run_source(path if is_model_file(path) else None)
-        left_out = sum(int(mask.sum()) for mask in judge.undecided.values())
-        bench.write(targets, quantize)
-        rows = [bench.check(target, judge, quantize) for target in targets]
-        wrong = [(target, row) for target, row in zip(targets, rows, strict=True) if not row["passed"]]
-        for target, row in {
-            target.format: (target, row) for target, row in wrong[::-1] if not row["quantised"]
-        }.values():
-            row["first_wrong_layer"] = bench.first_wrong_layer(target, judge)
-        spec = model.workload.input_spec(model.settings)
-        report = {
-            "format": FORMAT,
-            "kind": "port",
-            "passed": not wrong,
-            "folder": str(folder),
-            "source": {
-                "path": str(path),
-                "framework": bench.source_framework,
-                "weights_sha256": model.weights_sha256(),
-            },
-            "workload": model.workload.name,
-            "architecture": architecture_name(model.workload, model.settings),
-            "input": {"shape": [None, spec.length, spec.channels], "dtype": spec.dtype},
-            "window": model.settings.window,
-            "onnx_exporter": bench.onnx_exporter if "onnx" in formats else None,
-            "verification": {
-                "tolerance": TOLERANCE,
-                "inputs": cases.origin,
-                "cases": {name: x.shape for name, x in cases.inputs.items()},
-                "frames_left_out": left_out,
-            },
-            "files": rows,
-            "left_from_before": other_models(folder, names),
-            "python": tflite_snippet(model, folder) if "tflite" in formats and not wrong else None,
-            "preprocessing": dataclasses.asdict(model.preprocessing),
-        }
-        if not wrong:
-            deliver([work / "float" / name for name in names], folder, report)
+    report = port_report(original, written, rows, destination.into, folder)
+    if report["passed"]:
+        files = [*(file.path for file in written.files), *written.companions]
+        output.check([file.name for file in files], source.files)
+        deliver(files, folder, report)
     return report
 
 
-def _check_options(formats: Sequence[str], quantize: str | None, onnx_exporter: str | None) -> None:
+def _write_and_verify(
+    original: Original, destination: Destination, workspace: Workspace, cautious: bool
+) -> tuple[Written, list[FileRow]]:
+    written = destination.write(original, workspace, cautious)
+    return written, [verify(file, written.cases, original, workspace) for file in written.files]
+
+
+def _all_passed(rows: Sequence[FileRow]) -> bool:
+    return all(row["passed"] for row in rows)
+
+
+def _check_options(formats: Sequence[Format] | None, quantize: str | None, onnx_exporter: str | None) -> None:
     if quantize not in (None, *QUANTISATIONS):
         raise unknown_name("--quantize", str(quantize), QUANTISATIONS)
-    if quantize and "tflite" not in formats:
+    if quantize and formats and Format.TFLITE not in formats:
         raise InputError("--quantize applies to TFLite files. Add tflite to --to.")
     check_framework(onnx_exporter, "--onnx-exporter")
+
+
+def _read_data(source: ModelSource, files: Source | None, quantize: str | None) -> UserData | None:
+    data = source.read_data(files, quantising=quantize is not None)
+    if quantize == "int8" and data is None:
+        raise InputError(
+            "--quantize int8 calibrates on real inputs, so pass --data: an .npz of them, or the model's recordings."
+        )
+    return data

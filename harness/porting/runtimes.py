@@ -3,32 +3,40 @@
 import importlib
 from pathlib import Path
 from types import ModuleType
-
-import numpy as np
+from typing import Any
 
 from harness.errors import Unavailable
-from harness.porting.contract import Opened
-from harness.workloads.description import Tensors
+from harness.workloads.signatures import Run, Tensors
 
 
-def open_tflite(path: Path) -> Opened:
-    """This interpreter has the builtin ops alone. Inputs and outputs go by name, since the converter reorders them."""
-    interpreter = _library("ai_edge_litert.interpreter", "ai-edge-litert").Interpreter(str(path), num_threads=1)
-    opened: Opened = interpreter.get_signature_runner()
-    return opened
+def open_tflite(path: Path) -> Run:
+    """Open the file in an interpreter that has the builtin ops alone."""
+    interpreter_class = _library("ai_edge_litert.interpreter", "ai-edge-litert").Interpreter
+
+    def new_runner() -> Any:
+        # It takes inputs and gives outputs by name, which matters since the converter reorders them.
+        return interpreter_class(str(path), num_threads=1).get_signature_runner()
+
+    runner = new_runner()
+
+    def run(inputs: Tensors) -> Tensors:
+        nonlocal runner
+        try:
+            return dict(runner(**inputs))
+        except Exception:
+            runner = new_runner()  # one that has refused a shape is left half resized
+            raise
+
+    return run
 
 
-def open_onnx(path: Path) -> Opened:
+def open_onnx(path: Path) -> Run:
     runtime = _library("onnxruntime", "onnxruntime")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-
-    def run(**inputs: np.ndarray) -> Tensors:
-        return dict(zip(names, session.run(None, inputs), strict=True))
-
-    return run
+    return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
 
 def _library(module: str, package: str) -> ModuleType:

@@ -1,63 +1,69 @@
-"""The files that a port writes, and what each takes and gives."""
+"""The files that a port writes: one for each signature in each format."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from enum import StrEnum
 
 from harness.errors import InputError, unknown_name
-from harness.model.checkpoint import Checkpoint
+from harness.model.inputs import Axes
+from harness.workloads.signatures import WHOLE_MODEL, Signature, Tensors, TensorSpec
 
-SUFFIXES = {"keras": "keras", "tflite": "tflite", "onnx": "onnx", "torch": "pt"}
 QUANTISATIONS = ("float16", "dynamic", "int8")
 LAYER_FILE = "model.py"
-
-# Besides the whole model, a FRAE has parts that take one frame and an explicit state.
-INPUTS = {"model": ("x",), "stream": ("frame", "state"), "encoder": ("frame", "state"), "decoder": ("index", "state")}
-OUTPUTS = {
-    "model": ("output",),
-    "stream": ("output", "next_state"),
-    "encoder": ("index", "next_state"),
-    "decoder": ("output", "next_state"),
-}
+"""Defines the custom layers of a `model.keras` that has any."""
 
 
-class Target(NamedTuple):
-    part: str
-    format: str
+class Format(StrEnum):
+    KERAS = "keras"
+    TFLITE = "tflite"
+    ONNX = "onnx"
+    TORCH = "torch"
+
+    @property
+    def suffix(self) -> str:
+        return ".pt" if self is Format.TORCH else f".{self}"
+
+    @property
+    def framework(self) -> str | None:
+        """The framework whose own format it is. TFLite and ONNX files are run with none."""
+        return {Format.KERAS: "tf", Format.TORCH: "torch"}.get(self)
+
+    def writer(self, onnx_exporter: str) -> str:
+        """Return the framework that writes it."""
+        return onnx_exporter if self is Format.ONNX else self.framework or "tf"
+
+
+@dataclass(frozen=True)
+class Target:
+    signature: Signature
+    format: Format
 
     @property
     def name(self) -> str:
-        return f"{self.part}.{SUFFIXES[self.format]}"
+        return self.signature.name + self.format.suffix
 
     @property
     def quantisable(self) -> bool:
-        """An encoder and its decoder must compute the very same state, which two quantised files would not."""
-        return self.format == "tflite" and self.part in ("model", "stream")
-
-    def writer(self, onnx_exporter: str) -> str:
-        return {"keras": "tf", "tflite": "tf", "torch": "torch", "onnx": onnx_exporter}[self.format]
-
-    @property
-    def reader(self) -> str | None:
-        """The framework that opens it. TFLite and ONNX files are run with none."""
-        return {"keras": "tf", "torch": "torch"}.get(self.format)
+        return self.format is Format.TFLITE and self.signature.quantisable
 
 
-def choose_formats(wanted: str | Sequence[str]) -> list[str]:
-    formats = [
-        name.strip().lower() for name in (wanted.split(",") if isinstance(wanted, str) else wanted) if name.strip()
-    ]
-    for name in formats:
-        if name not in SUFFIXES:
-            raise unknown_name("format", name, SUFFIXES)
-    if not formats:
-        raise InputError(f"--to names no format. Choose from: {', '.join(SUFFIXES)}.")
-    return list(dict.fromkeys(formats))
+def choose_formats(wanted: str | Sequence[str]) -> list[Format]:
+    """Return the formats that `--to` names, each once."""
+    texts = wanted.split(",") if isinstance(wanted, str) else wanted
+    names = [text.strip().lower() for text in texts if text.strip()]
+    for name in names:
+        if name not in list(Format):
+            raise unknown_name("format", name, map(str, Format))
+    if not names:
+        raise InputError(f"--to names no format. Choose from: {', '.join(Format)}.")
+    return [Format(name) for name in dict.fromkeys(names)]
 
 
-def targets_for(model: Checkpoint, formats: Sequence[str]) -> list[Target]:
-    parts = ["stream"] * streams(model) + ["encoder", "decoder"] * bool(getattr(model.settings, "codebook_size", 0))
-    return [Target(part, name) for name in formats for part in ["model", *parts * (name in ("tflite", "onnx"))]]
-
-
-def streams(model: Checkpoint) -> bool:
-    return model.workload.name == "frae"
+def whole_model(example: Tensors, outputs: Sequence[str], free: Axes) -> Signature:
+    """Return the signature of a model with the example's shapes, but for the `free` axes."""
+    places = {place for places in free.values() for place in places}
+    inputs = {}
+    for name, x in example.items():
+        shape = tuple(None if (name, axis) in places else size for axis, size in enumerate(x.shape))
+        inputs[name] = TensorSpec(shape, x.dtype.name)
+    return Signature(WHOLE_MODEL, inputs, tuple(outputs))

@@ -3,86 +3,84 @@
 import dataclasses
 import math
 import warnings
-from typing import Any
 
 import numpy as np
 
 from harness.errors import InputError
-from harness.model.checkpoint import Checkpoint
-from harness.workers.launcher import Launcher
+from harness.model.checkpoint import Checkpoint, CodecPlan
+from harness.results.documents import CodecFigures
+from harness.training.codec_tasks import CodecTotals
 from harness.workloads.builtin.frae.reference import latents
 from harness.workloads.contract import State
-from harness.workloads.job import Job
+from harness.workloads.job import WindowJob
 
 _FITTED_FRAMES = 100_000
 
 
 def is_pending(checkpoint: Checkpoint) -> bool:
-    return checkpoint.run.codec is not None and not checkpoint.settings.codebook_size
+    """Return whether the run is to get a codebook, and has none yet."""
+    return checkpoint.run.codec is not None and not checkpoint.has_codebook
 
 
-def scheduled(start: Checkpoint, job: Job, epochs: int) -> Checkpoint:
-    """A new run gives half of its epochs to the plain model. One that is trained already gets its codebook at once."""
+def schedule_codebook(start: Checkpoint, job: WindowJob, epochs: int) -> Checkpoint:
+    """Decide after which epoch the codebook is fitted: after half of a new run's, or at once for a trained model."""
     codec = start.run.codec
     if codec is None or "after_epoch" in codec:
         return start
-    frames = len(job.windows) * job.settings.window
+    frames = len(job.training_set) * job.settings.window
     if codec["codebook_size"] > frames:
         raise InputError(
             f"A codebook of {codec['codebook_size']:,} cannot be fitted on {frames:,} frames. Lower codebook_size."
         )
-    return start.with_run(codec={**codec, "after_epoch": start.epochs or max(1, epochs // 2)})
+    return start.with_run(codec=codec | CodecPlan(after_epoch=start.epochs or max(1, epochs // 2)))
 
 
-def fitted(checkpoint: Checkpoint, job: Job) -> Checkpoint:
-    """k-means on the latents of training windows. They come from the reference, so both frameworks get one codebook."""
-    from sklearn.cluster import KMeans
-
-    assert checkpoint.run.codec is not None
-    size, settings, weights = checkpoint.run.codec["codebook_size"], checkpoint.settings, checkpoint.state.weights
-    count = min(len(job.windows), math.ceil(max(_FITTED_FRAMES, 4 * size) / settings.window))
-    chosen = np.random.default_rng([settings.seed, 5]).choice(len(job.windows), count, replace=False)
-    seen = latents(settings, weights, job.windows.take(chosen)["x"].astype(np.float64)).reshape(-1, settings.latent)
-    with warnings.catch_warnings(action="ignore"):  # about repeated latents, which the report shows as unused vectors
-        centres = KMeans(size, n_init=1, random_state=settings.seed).fit(seen).cluster_centers_
+def with_fitted_codebook(checkpoint: Checkpoint, job: WindowJob) -> Checkpoint:
+    """Return the checkpoint with a codebook, ready to be fine-tuned."""
+    codec = checkpoint.run.codec
+    assert codec is not None
+    vectors = _cluster_latents(checkpoint, job, codec["codebook_size"])
     # A straight-through gradient pushes latents away from a fixed codebook, so the loss of an encoder that trains on
     # only rises. Unless asked otherwise, fine-tuning therefore moves the decoder alone.
-    settings = settings.changed(
-        {"codebook_size": size, "train_encoder": checkpoint.run.codec.get("train_encoder", False)}
-    )
+    changes = {"codebook_size": len(vectors), "train_encoder": codec.get("train_encoder", False)}
+    settings = checkpoint.settings.changed(changes)
     trained, before = checkpoint.workload.trained_shapes(settings), checkpoint.state
-    first, second = (
-        {name: moments[name] for name in trained} for moments in (before.first_moment, before.second_moment)
+    state = State(
+        weights={**before.weights, "quantiser.codebook": vectors},
+        first_moment={name: before.first_moment[name] for name in trained},
+        second_moment={name: before.second_moment[name] for name in trained},
+        step=before.step,
     )
-    state = State({**weights, "quantiser.codebook": centres.astype(np.float32)}, first, second, before.step)
-    codec = {
-        **checkpoint.run.codec,
-        "after_epoch": checkpoint.epochs,
-        "loss_unquantised": checkpoint.run.history[-1].score,
-    }
-    quantised = dataclasses.replace(checkpoint, settings=settings, state=state)
-    return quantised.with_run(best_score=None, codec=codec)
+    codec = codec | CodecPlan(after_epoch=checkpoint.epochs, loss_unquantised=checkpoint.run.history[-1].score)
+    return dataclasses.replace(checkpoint, settings=settings, state=state).with_run(best_score=None, codec=codec)
 
 
-def rate_and_distortion(checkpoint: Checkpoint, job: Job, launcher: Launcher, framework: str) -> dict[str, Any]:
-    """On the validation windows, or on the training ones if there are none."""
-    path = job.folder / "measured.safetensors"
-    checkpoint.save(path)
-    arguments = {"checkpoint": str(path), "job": job.to_dict()}
-    measured = launcher.call(framework, "harness.training.codec_tasks:measure", arguments).answer
-    return {**(checkpoint.run.codec or {}), **codec_figures(**measured)}
+def _cluster_latents(checkpoint: Checkpoint, job: WindowJob, size: int) -> np.ndarray:
+    """Run k-means on the latents of training windows. They come from the reference, so both frameworks get the same."""
+    from sklearn.cluster import KMeans
+
+    settings, windows = checkpoint.settings, job.training_set
+    count = min(len(windows), math.ceil(max(_FITTED_FRAMES, 4 * size) / settings.window))
+    chosen = np.random.default_rng([settings.seed, 5]).choice(len(windows), count, replace=False)
+    seen = latents(settings, checkpoint.state.weights, windows.take(chosen)["x"].astype(np.float64))
+    with warnings.catch_warnings(action="ignore"):  # about repeated latents, which the report shows as unused vectors
+        clusters = KMeans(size, n_init=1, random_state=settings.seed).fit(seen.reshape(-1, settings.latent))
+    return np.asarray(clusters.cluster_centers_, np.float32)
 
 
-def codec_figures(counts: list[int], squared_error: float, squared_signal: float, values: int) -> dict[str, Any]:
-    """Distortion is the mean squared error of the standardised channels."""
-    shares = np.array([count for count in counts if count]) / sum(counts)
-    return {
-        "codebook_size": len(counts),
-        "vectors_used": len(shares),
-        "bits_per_frame": {
-            "fixed": (len(counts) - 1).bit_length(),
+def codec_figures(totals: CodecTotals) -> CodecFigures:
+    """Return the rate and the distortion of what was encoded."""
+    shares = np.array([count for count in totals.counts if count]) / sum(totals.counts)
+    snr_db = None
+    if totals.squared_error and totals.squared_signal:
+        snr_db = 10 * math.log10(totals.squared_signal / totals.squared_error)
+    return CodecFigures(
+        codebook_size=len(totals.counts),
+        vectors_used=len(shares),
+        bits_per_frame={
+            "fixed": (len(totals.counts) - 1).bit_length(),
             "entropy": float((shares * np.log2(1 / shares)).sum()),
         },
-        "distortion": squared_error / values,
-        "snr_db": 10 * math.log10(squared_signal / squared_error) if squared_error and squared_signal else None,
-    }
+        distortion=totals.squared_error / totals.values,
+        snr_db=snr_db,
+    )

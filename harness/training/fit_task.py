@@ -3,65 +3,100 @@
 import dataclasses
 import math
 import time
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from harness.model.checkpoint import BEST_FILE, LAST_FILE, Checkpoint, load_checkpoint
-from harness.workers.task_loop import Context
+from harness.model.checkpoint import BEST_FILE, LAST_FILE, Checkpoint, CodecPlan
+from harness.results.statuses import TrainingStatus
+from harness.workers.task import Context, Task
+from harness.workloads.contract import State, Trainer
 from harness.workloads.epochs import Epoch, run_epochs, validation_loss
 from harness.workloads.job import Job
 
 _REPORT_S = 0.25
 
 
-def fit(context: Context, job: dict[str, Any], mode: str, start: str, out: str, epochs: int, patience: int) -> str:
-    """Returns why it stopped: finished, stopped_early or diverged."""
-    context.backend.check_mode(mode)
-    case, checkpoint, folder = Job.from_dict(job), load_checkpoint(start), Path(out)
-    trainer = context.backend.trainer(case, mode)
-    trainer.load(checkpoint.state)
-    if checkpoint.run.best_score is None:  # a new model, or one that has just been given its codebook
-        score = validation_loss(trainer, case) if checkpoint.epochs else None
-        codec = checkpoint.run.codec
-        if codec and checkpoint.settings.codebook_size:
-            codec = {"loss_when_fitted": score, **codec}
-        checkpoint = checkpoint.with_run(best_epoch=checkpoint.epochs, best_score=score, codec=codec)
-        checkpoint.save(folder / BEST_FILE)
-        checkpoint.save(folder / LAST_FILE)
-    ending, reported = _ending(checkpoint, epochs, patience), 0.0
+@dataclass(frozen=True)
+class WithinEpoch:
+    """The event that says how far an epoch has come. A finished one is emitted as an `Epoch`."""
 
-    def during_epoch(epoch: int, step: int) -> None:
-        nonlocal reported
-        if time.monotonic() - reported > _REPORT_S:
-            reported = time.monotonic()
-            context.emit({"epoch": epoch, "share": step / case.plan.steps})
+    epoch: int
+    share: float
 
-    def after_epoch(epoch: Epoch) -> bool:
-        nonlocal checkpoint, ending
-        state = trainer.state()
-        tensors = [*state.weights.values(), *state.second_moment.values()]
-        if not (math.isfinite(epoch.score) and all(np.isfinite(tensor).all() for tensor in tensors)):
-            ending = "diverged"
-            return False
-        checkpoint = dataclasses.replace(checkpoint, state=state).with_run(history=[*checkpoint.run.history, epoch])
+
+@dataclass(frozen=True)
+class Fit(Task[TrainingStatus]):
+    """Train up to `epochs` in total, and reply with why it stopped."""
+
+    job: Job
+    mode: str
+    start: Checkpoint
+    folder: Path
+    epochs: int
+    patience: int
+
+    def run(self, context: Context) -> TrainingStatus:
+        context.backend.check_mode(self.mode)
+        trainer = context.backend.trainer(self.job, self.mode)
+        trainer.load(self.start.state)
+        checkpoint = self.start
+        if checkpoint.run.best_score is None:  # a new model, or one that has just been given its codebook
+            checkpoint = self._begin(trainer)
+        status = self._status(checkpoint)
+        reported = 0.0
+
+        def during_epoch(epoch: int, step: int) -> None:
+            nonlocal reported
+            if time.monotonic() - reported > _REPORT_S:
+                reported = time.monotonic()
+                context.emit(WithinEpoch(epoch, step / self.job.plan.steps))
+
+        def after_epoch(epoch: Epoch) -> bool:
+            nonlocal checkpoint, status
+            state = trainer.state()
+            if not (math.isfinite(epoch.score) and _is_finite(state)):
+                status = TrainingStatus.DIVERGED
+                return False
+            checkpoint = self._save_epoch(dataclasses.replace(checkpoint, state=state), epoch)
+            context.emit(epoch)
+            status = self._status(checkpoint)
+            return status is None
+
+        if status is None:
+            run_epochs(context.backend, trainer, self.job, checkpoint.epochs, after_epoch, during_epoch)
+        assert status is not None
+        return status
+
+    def _begin(self, trainer: Trainer) -> Checkpoint:
+        """Save the start as the best so far, with its loss if it has been trained before."""
+        score = validation_loss(trainer, self.job) if self.start.epochs else None
+        codec = self.start.run.codec
+        if codec and self.start.settings.codebook_size:
+            codec = CodecPlan(loss_when_fitted=score) | codec
+        checkpoint = self.start.with_run(best_epoch=self.start.epochs, best_score=score, codec=codec)
+        checkpoint.save(self.folder / BEST_FILE)
+        checkpoint.save(self.folder / LAST_FILE)
+        return checkpoint
+
+    def _save_epoch(self, checkpoint: Checkpoint, epoch: Epoch) -> Checkpoint:
+        checkpoint = checkpoint.with_run(history=[*checkpoint.run.history, epoch])
         # The best goes first: after a kill between the two, this epoch is simply run again.
         if checkpoint.run.best_score is None or epoch.score < checkpoint.run.best_score:
             checkpoint = checkpoint.with_run(best_epoch=epoch.epoch, best_score=epoch.score)
-            checkpoint.save(folder / BEST_FILE)
-        checkpoint.save(folder / LAST_FILE)
-        context.emit({"finished": dataclasses.asdict(epoch)})
-        ending = _ending(checkpoint, epochs, patience)
-        return ending is None
+            checkpoint.save(self.folder / BEST_FILE)
+        checkpoint.save(self.folder / LAST_FILE)
+        return checkpoint
 
-    if ending is None:
-        run_epochs(context.backend, trainer, case, checkpoint.epochs, after_epoch, during_epoch)
-    assert ending is not None
-    return ending
+    def _status(self, checkpoint: Checkpoint) -> TrainingStatus | None:
+        """Return why training stops here, or None if it goes on."""
+        if checkpoint.epochs >= self.epochs:
+            return TrainingStatus.FINISHED
+        if 0 < self.patience <= checkpoint.epochs - checkpoint.run.best_epoch:
+            return TrainingStatus.STOPPED_EARLY
+        return None
 
 
-def _ending(checkpoint: Checkpoint, epochs: int, patience: int) -> str | None:
-    if checkpoint.epochs >= epochs:
-        return "finished"
-    return "stopped_early" if 0 < patience <= checkpoint.epochs - checkpoint.run.best_epoch else None
+def _is_finite(state: State) -> bool:
+    return all(np.isfinite(tensor).all() for tensor in (*state.weights.values(), *state.second_moment.values()))

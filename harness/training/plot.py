@@ -1,4 +1,4 @@
-"""The picture of a training run: its losses and, for an autoencoder, a reconstruction."""
+"""The plot of a training run: its losses and, for an autoencoder, a reconstruction."""
 
 import io
 import warnings
@@ -10,17 +10,15 @@ from matplotlib.ticker import MaxNLocator
 
 from harness.files import write_atomically
 from harness.model.checkpoint import Checkpoint
-from harness.workloads.job import Job
-from harness.workloads.reference import reference_for
-from harness.workloads.series import Autoencoder
+from harness.workloads.job import WindowJob
 
 _SHOWN_CHANNELS, _SHOWN_ROWS = 4, 300
 
 
-def draw_training(path: Path, last: Checkpoint, best: Checkpoint, job: Job, trivial_loss: float | None) -> None:
-    reconstructs = isinstance(job.workload, Autoencoder)
+def draw_training(path: Path, last: Checkpoint, best: Checkpoint, job: WindowJob, trivial_loss: float | None) -> None:
+    reconstructs = best.workload.takes_scaled_data
     figure = Figure(figsize=(12 if reconstructs else 7, 4.8), layout="constrained")
-    panels = np.ravel(figure.subfigures(1, 1 + reconstructs, squeeze=False))
+    panels = np.ravel(figure.subfigures(1, 2 if reconstructs else 1, squeeze=False))
     _draw_losses(panels[0], last, trivial_loss)
     if reconstructs:
         _draw_reconstruction(panels[1], best, job)
@@ -39,7 +37,7 @@ def _draw_losses(panel: SubFigure, last: Checkpoint, trivial_loss: float | None)
         axes.axhline(trivial_loss, color="grey", linestyle=":", label="ignoring the input")
     if run.best_score is not None:
         axes.plot(run.best_epoch, run.best_score, "ko", fillstyle="none", markersize=10, label="best checkpoint")
-    if run.codec and last.settings.codebook_size:
+    if run.codec and last.has_codebook:
         axes.axvline(run.codec["after_epoch"], color="grey", linestyle="--", label="codebook fitted")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="epoch", ylabel="loss", ylim=(0, None))
@@ -47,11 +45,11 @@ def _draw_losses(panel: SubFigure, last: Checkpoint, trivial_loss: float | None)
     panel.suptitle(f"{last.workload.name}, trained with {run.arm}")
 
 
-def _draw_reconstruction(panel: SubFigure, best: Checkpoint, job: Job) -> None:
+def _draw_reconstruction(panel: SubFigure, best: Checkpoint, job: WindowJob) -> None:
     windows, scaling = job.examples.validation or job.examples.train, best.preprocessing.scaling
     assert scaling is not None
     batch = windows.take(np.array([len(windows) // 2]))
-    outputs = reference_for(job.workload).run(best.settings, best.state.weights, batch, training=False).outputs
+    outputs = best.workload.reference().run(best.settings, best.state.weights, batch, training=False).outputs
     names = best.preprocessing.columns[:_SHOWN_CHANNELS]
     rows = np.ravel(panel.subplots(len(names), sharex=True, squeeze=False))
     for channel, (axes, name) in enumerate(zip(rows, names, strict=True)):

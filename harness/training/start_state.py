@@ -8,11 +8,10 @@ from typing import Any
 
 from harness.data.file_source import Source
 from harness.errors import InputError, listed
-from harness.measure.observation import first_batch
-from harness.model.checkpoint import Checkpoint, Run
+from harness.model.checkpoint import Checkpoint, CodecPlan, Run
 from harness.workloads.contract import State
 from harness.workloads.description import ModelWorkload
-from harness.workloads.job import Job
+from harness.workloads.job import WindowJob
 from harness.workloads.preparation import prepare_job
 
 # Any other setting decides the model, the data or its order.
@@ -21,24 +20,25 @@ _FREE_ON_RESUME = ("learning_rate", "pipeline", "loader_workers", "codebook_size
 
 def start_new(
     workload: ModelWorkload, changes: dict[str, Any], source: Source | None, arm: str, scratch: Path
-) -> tuple[Job, Checkpoint]:
-    """A codebook is left out for now: it is fitted on the latents of a trained model."""
+) -> tuple[WindowJob, Checkpoint]:
+    """Return the job and the first checkpoint of a new run. A codebook is left out until the model is trained."""
     wanted = workload.defaults.changed(changes)
     size = getattr(wanted, "codebook_size", 0)
     job = prepare_job(workload, wanted.changed({"codebook_size": 0}) if size else wanted, source, scratch, changes)
-    if job.settings.validation and not len(job.examples.validation):
+    if job.settings.validation and job.validation_set is None:
         raise InputError(
             "The data is too small to hold out a validation example. Pass a shorter --window, more data, "
             "or --set validation=0 to train without."
         )
-    state = State(workload.initial_weights(job.settings, first_batch(job)))
+    state = State(job.initial_weights())
     run = Run(arm, _stored(source), _fingerprint(job), codec=_codec_request(wanted, changes))
     return job, Checkpoint(workload, job.settings, job.examples.preprocessing, state, run)
 
 
 def start_again(
     checkpoint: Checkpoint, changes: dict[str, Any], source: Source | None, arm: str, scratch: Path
-) -> tuple[Job, Checkpoint]:
+) -> tuple[WindowJob, Checkpoint]:
+    """Return the job and the checkpoint with which a run goes on, or refuse if its data or model would change."""
     before, codec = checkpoint.settings, checkpoint.run.codec
     wanted = before.changed(changes)
     for name in (field.name for field in dataclasses.fields(wanted)):
@@ -47,13 +47,13 @@ def start_again(
                 f"The run was started with {name}={getattr(before, name)}, and cannot go on with another. "
                 f"Leave it out, or start a new run. These may change: {listed(_FREE_ON_RESUME)}."
             )
-    if "codebook_size" in changes and wanted.codebook_size != (codec or {}).get("codebook_size", 0):
+    if "codebook_size" in changes and wanted.codebook_size != (codec or CodecPlan()).get("codebook_size", 0):
         if before.codebook_size:
             raise InputError(f"The model already has a codebook of {before.codebook_size}. Resume a run that has none.")
         codec = _codec_request(wanted, changes)
     if "codebook_size" in changes:
         wanted = wanted.changed({"codebook_size": before.codebook_size})
-    source = source or training_source(checkpoint)
+    source = source or checkpoint.training_source()
     job = prepare_job(checkpoint.workload, wanted, source, scratch, ["batch_size"], checkpoint.preprocessing)
     if _fingerprint(job) != checkpoint.run.data_sha256:
         raise InputError(
@@ -63,27 +63,26 @@ def start_again(
     return job, dataclasses.replace(checkpoint, settings=wanted).with_run(arm=arm, source=_stored(source), codec=codec)
 
 
-def _codec_request(wanted: Any, changes: dict[str, Any]) -> dict[str, Any] | None:
+def _codec_request(wanted: Any, changes: dict[str, Any]) -> CodecPlan | None:
     if not getattr(wanted, "codebook_size", 0):
         return None
-    return {name: getattr(wanted, name) for name in ("codebook_size", "train_encoder") if name in changes}
-
-
-def training_source(checkpoint: Checkpoint) -> Source | None:
-    return Source(**checkpoint.run.source) if checkpoint.run.source else None
+    plan = CodecPlan(codebook_size=wanted.codebook_size)
+    if "train_encoder" in changes:
+        plan["train_encoder"] = wanted.train_encoder
+    return plan
 
 
 def _stored(source: Source | None) -> dict[str, Any] | None:
-    """With absolute paths, so that the run can be resumed from any folder."""
+    """Return the source's fields with absolute paths, so that the run can be resumed from any folder."""
     if source is None:
         return None
     paths = [os.path.abspath(os.path.expanduser(path)) for path in source.given_paths()]
-    return dataclasses.asdict(
-        dataclasses.replace(source, paths=paths, labels=source.labels and os.path.abspath(source.labels))
-    )
+    labels = os.path.abspath(source.labels) if source.labels else None
+    return dataclasses.asdict(dataclasses.replace(source, paths=paths, labels=labels))
 
 
-def _fingerprint(job: Job) -> str:
+def _fingerprint(job: WindowJob) -> str:
+    """Return a hash of the data and its split, by which a resumed run knows it again."""
     if job.examples.description["source"] == "synthetic":
         return "synthetic"  # the settings fix it, though its last bits differ between processors
     digest = hashlib.sha256(job.examples.description["sha256"].encode())

@@ -1,34 +1,37 @@
-"""How workers are started: the same for every arm."""
+"""How workers are started: with the same device, threads and environment for every arm."""
 
+import contextlib
+import dataclasses
 import os
 import shutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from harness.errors import InputError, unknown_name
+from harness.frameworks import check_framework, import_root
 from harness.machine import usable_cores
-from harness.workers.worker import Worker
-from harness.workloads.arms import FRAMEWORKS, check_framework, package_folder
-from harness.workloads.precision import TOLERANCES
+from harness.numerics import PARITY_TOLERANCES
+from harness.workers.fork_server import ForkServer, server_for
+from harness.workers.messages import Setup, WorkerFailure
+from harness.workers.process import Process, Program
+from harness.workers.task import Reply, Task
+from harness.workers.worker import Listener, Worker
+from harness.workloads.registry import plugin_roots
 
 DEVICES = ("cpu", "cuda")
 LOG_FILE = "workers.log"
+OWN_PACKAGES = ("twinbench", "harness", "models_tf", "models_torch")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # torch keeps precompiled headers under TMPDIR, whatever its cache is set to.
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "NUMBA_CACHE_DIR", "TMPDIR")
 
 
 @dataclass(frozen=True)
-class Reply:
-    answer: Any
-    found: dict[str, Any]
-
-
-@dataclass(frozen=True)
 class Launcher:
+    """Making one checks the options. A `framework` of None is a worker that loads none."""
+
     device: str = "cpu"
     threads: int | None = None
     timeout: float | None = None
@@ -39,8 +42,8 @@ class Launcher:
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
             raise unknown_name("device", self.device, DEVICES)
-        if self.precision not in TOLERANCES:
-            raise unknown_name("precision", self.precision, TOLERANCES)
+        if self.precision not in PARITY_TOLERANCES:
+            raise unknown_name("precision", self.precision, PARITY_TOLERANCES)
         if self.precision == "tf32" and self.device != "cuda":
             raise InputError("TF32 exists only on NVIDIA GPUs. Pass --device cuda, or leave out --precision tf32.")
         if self.threads is not None and not 1 <= self.threads <= 1024:
@@ -58,39 +61,67 @@ class Launcher:
     def thread_count(self) -> int:
         return self.threads or usable_cores()
 
-    def start(self, framework: str | None, task: str, arguments: dict[str, Any], cache: Path | None = None) -> Worker:
-        """Run `module:function` in a fresh process. With a `cache`, its compilers use no other."""
-        roots = {f"models_{name}": str(package_folder(name).parent) for name in FRAMEWORKS}
-        request = {
-            "roots": {**roots, "harness": str(Path(__file__).parents[2])},
-            "framework": framework,
-            "device": self.device,
-            "threads": self.thread_count,
-            "precision": self.precision,
-            "task": task,
-            "arguments": arguments,
-        }
-        python = os.path.expanduser(self.python.get(framework or "", sys.executable))
-        return Worker(python, request, self._environment(cache), self.log, self.timeout)
+    @property
+    def forks(self) -> bool:
+        """Whether its workers can be forked. CUDA does not survive a fork, and an import may already start it."""
+        return self.device == "cpu"
+
+    def logging_to(self, folder: Path) -> "Launcher":
+        return dataclasses.replace(self, log=folder / LOG_FILE)
+
+    def start(self, framework: str | None, cache: Path | None = None, cold: bool = False) -> Worker:
+        """Start a worker. With a `cache`, its compilers use no other.
+
+        A `cold` worker is a new interpreter that imports its framework itself, as a user's script would. Any other
+        is forked from a server that has imported it already.
+        """
+        caches = _cache_variables(cache) if cache else {}
+        server = None if cold else self._server(framework)
+        if server:
+            process = server.fork(self.timeout, self.log)
+        else:
+            with open(self.log or os.devnull, "ab") as output:
+                process = Process.spawn(self._program(framework), output)
+        setup = Setup(self.device, self.thread_count, self.precision, os.getcwd(), caches)
+        return Worker(process, setup, self.log, self.timeout, is_forked=server is not None)
 
     def call(
-        self,
-        framework: str | None,
-        task: str,
-        arguments: dict[str, Any],
-        cache: Path | None = None,
-        listener: Callable[[dict[str, Any]], None] = lambda event: None,
+        self, framework: str | None, task: Task[Reply], listener: Listener | None = None, cache: Path | None = None
     ) -> Reply:
-        """`start`, and wait for the answer."""
-        with self.start(framework, task, arguments, cache) as worker:
-            while "answer" not in (event := worker.receive()):
-                listener(event)
-            return Reply(event["answer"], worker.found)
+        """Run one task in a worker of its own, and return its reply."""
+        with self.start(framework, cache) as worker:
+            return worker.call(task, listener)
 
-    def _environment(self, cache: Path | None) -> dict[str, str]:
+    def preload(self, framework: str | None, uses: Sequence[str] = ()) -> None:
+        """Begin to import the framework, and what these uses need of it, while the caller goes on."""
+        with contextlib.suppress(WorkerFailure):  # its first worker will say what is wrong
+            if server := self._server(framework):
+                server.preload(uses)
+
+    def finish_preloading(self, framework: str) -> None:
+        """Wait until its imports are done, so that a timing has the cores to itself."""
+        with contextlib.suppress(WorkerFailure):
+            if server := self._server(framework):
+                server.wait_until_idle(self.timeout, self.log)
+
+    def _server(self, framework: str | None) -> ForkServer | None:
+        return server_for(self._program(framework)) if self.forks else None
+
+    def _program(self, framework: str | None) -> Program:
         environment = {**os.environ, "KERAS_BACKEND": "tensorflow"}
         environment |= dict.fromkeys(_THREAD_VARIABLES, str(self.thread_count))
-        if cache is not None:
-            cache.mkdir(exist_ok=True)
-            environment |= dict.fromkeys(_CACHE_VARIABLES, str(cache))
-        return environment
+        roots = plugin_roots() | dict.fromkeys(OWN_PACKAGES, str(import_root("harness")))
+        return Program(
+            python=os.path.expanduser(self.python.get(framework or "", sys.executable)),
+            framework=framework or "",
+            threads=self.thread_count,
+            environment=tuple(sorted(environment.items())),
+            roots=tuple(roots.items()),
+        )
+
+
+def _cache_variables(cache: Path) -> dict[str, str]:
+    cache.mkdir(exist_ok=True)
+    xla_cache = cache / "xla"
+    xla_flags = os.environ.get("TF_XLA_FLAGS", "") + f' --tf_xla_persistent_cache_directory="{xla_cache}"'
+    return dict.fromkeys(_CACHE_VARIABLES, str(cache)) | {"TF_XLA_FLAGS": xla_flags.strip()}

@@ -1,89 +1,104 @@
-"""Inside a worker: load the framework, run one task, and turn whatever goes wrong into a reason."""
+"""Inside a worker: load the framework, run the tasks that arrive, and turn whatever goes wrong into a reason."""
 
-import importlib
+import os
+import queue
+import signal
 import sys
+import tempfile
+import threading
 import time
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Any, cast
 
 from harness.errors import InputError, TwinbenchError, Unavailable
+from harness.frameworks import PACKAGES, framework_module
+from harness.workers.messages import Answer, Cause, Failure, Setup, Started, decode, send
+from harness.workers.task import Context
+from harness.workers.tracebacks import first_line
 from harness.workloads.contract import Backend
 
-Emit = Callable[[dict[str, Any]], None]
-
-_PACKAGES = {"tf": "tensorflow", "torch": "torch"}
-_BYSTANDERS = ("matplotlib", "pandas", "pyarrow", "scipy", "sklearn")
+# Keras imports these if they are installed, which would count against TensorFlow's start-up and memory.
+_OPTIONAL_LIBRARIES = ("matplotlib", "pandas", "pyarrow", "scipy", "sklearn")
+# Frameworks raise no one class when memory runs out.
 _OUT_OF_MEMORY = ("memoryerror", "resourceexhausted", "out of memory", "can't allocate memory", "bad_alloc")
 
 
-@dataclass(frozen=True)
-class Context:
-    """The first argument of every task."""
+def serve(connection: Connection, framework: str) -> None:
+    """Run tasks until one fails or the parent ends this process."""
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=[connection, inbox], daemon=True).start()
+    sending = threading.Lock()
 
-    framework: str
-    backend: Backend
-    emit: Emit
-    receive: Callable[[], dict[str, Any]]
+    def emit(event: object) -> None:
+        with sending:
+            send(connection, event)
 
-
-def serve(request: dict[str, Any], emit: Emit, receive: Callable[[], dict[str, Any]]) -> None:
+    context = Context(framework, emit, lambda: decode(inbox.get()))
     try:
-        _hide_bystanders(request["framework"])
-        started = time.perf_counter()
-        backend, found = None, {}
-        if request["framework"]:
-            backend = _import_backend(request["framework"])
-            found = backend.start(request["device"], request["threads"], request["precision"])
-        emit({"started": {**found, "import_s": time.perf_counter() - started}})
-        module, _, function = request["task"].partition(":")
-        context = Context(request["framework"], cast(Backend, backend), emit, receive)
-        emit({"answer": getattr(importlib.import_module(module), function)(context, **request["arguments"])})
-    except Unavailable as error:
-        emit({"failure": "unavailable", "reason": str(error)})
-    except InputError as error:
-        emit({"failure": "input", "reason": str(error)})
+        emit(_start(framework, context.receive()))
+        while True:
+            task = context.receive()
+            print(f"\n=== {task} {framework}", flush=True)
+            reply = task.run(context)
+            sys.stdout.flush()
+            emit(Answer(reply))
     except Exception as error:
-        traceback.print_exc()
-        emit({"failure": "failed", "reason": _reason(error)})
+        emit(failure_of(error))
 
 
-def _hide_bystanders(framework: str | None) -> None:
-    """Make the other framework impossible to import, and twinbench's own libraries too.
-
-    Keras imports those if they are installed, which would count against TensorFlow's start-up and memory.
-    """
-    others = [package for name, package in _PACKAGES.items() if name != framework]
-    for package in (*others, *_BYSTANDERS):
-        sys.modules.setdefault(package, cast(Any, None))
-
-
-def show_bystanders() -> None:
-    """A user's file may need them."""
-    for package in _BYSTANDERS:
-        if sys.modules.get(package, True) is None:
-            del sys.modules[package]
-
-
-def _import_backend(framework: str) -> Backend:
-    package = _PACKAGES[framework]
+def _listen(connection: Connection, inbox: "queue.SimpleQueue[bytes]") -> None:
+    """Collect messages. The socket closes when the parent dies, however it dies, and then this process group ends."""
     try:
-        return cast(Backend, importlib.import_module(f"models_{framework}.runtime.backend"))
+        while True:
+            inbox.put(connection.recv_bytes())
+    except (EOFError, OSError):
+        os.killpg(0, signal.SIGKILL)
+
+
+def _start(framework: str, setup: Setup) -> Started:
+    os.chdir(setup.folder)
+    os.environ.update(setup.environment)
+    tempfile.tempdir = None  # so that TMPDIR is read again
+    started = time.perf_counter()
+    backend = import_backend(framework)
+    found = backend.start(setup.device, setup.threads, setup.precision) if backend else None
+    return Started(found, time.perf_counter() - started)
+
+
+def import_backend(framework: str) -> Backend | None:
+    """Import the framework, if one is named, and make the other one impossible to import."""
+    others = [package for name, package in PACKAGES.items() if name != framework]
+    for package in (*others, *_OPTIONAL_LIBRARIES):
+        sys.modules.setdefault(package, cast(Any, None))
+    if not framework:
+        return None
+    try:
+        return cast(Backend, framework_module(framework, "runtime.backend"))
     except ImportError as error:
+        package = PACKAGES[framework]
         raise Unavailable(
             f"{package} cannot be imported by {sys.executable} ({first_line(error)}). "
             f"Run 'pip install {package}', or name an interpreter that has it with --python {framework}=PATH."
         ) from error
 
 
-def _reason(error: Exception) -> str:
+def allow_optional_libraries() -> None:
+    """Let the libraries that were hidden from the framework be imported again. A user's code may need them."""
+    for package in _OPTIONAL_LIBRARIES:
+        if sys.modules.get(package, True) is None:
+            del sys.modules[package]
+
+
+def failure_of(error: Exception) -> Failure:
+    """Describe an exception for the parent. An unexpected one also leaves its traceback in the log."""
+    if isinstance(error, Unavailable):
+        return Failure(Cause.UNAVAILABLE, str(error))
+    if isinstance(error, InputError):
+        return Failure(Cause.BAD_INPUT, str(error))
+    traceback.print_exception(error)
     if isinstance(error, TwinbenchError):
-        return str(error)
+        return Failure(Cause.FAILED, str(error))
     if any(sign in f"{type(error).__name__} {error}".lower() for sign in _OUT_OF_MEMORY):
-        return "It ran out of memory. Lower --batch-size or --window."
-    return f"{type(error).__name__}: {first_line(error)}"
-
-
-def first_line(error: BaseException) -> str:
-    return next((line.strip() for line in str(error).splitlines() if line.strip()), "")[:300]
+        return Failure(Cause.FAILED, "It ran out of memory. Lower --batch-size or --window.")
+    return Failure(Cause.FAILED, f"{type(error).__name__}: {first_line(error)}")

@@ -1,11 +1,12 @@
 """What each `models_*` package implements. The harness reaches it by name, inside a worker."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from harness.data.plan import Plan
 from harness.data.windows import Batch, Windows
 from harness.errors import InputError, Unavailable, unknown_name
 from harness.machine import available_memory_bytes, readable_bytes
-from harness.workloads.description import Tensors, WindowWorkload
+from harness.workloads.description import Tensors, TrainableWorkload
 from harness.workloads.job import Job
 from harness.workloads.settings import PIPELINES
 
@@ -27,6 +28,34 @@ SEQUENTIAL_PIPELINES = ("timeseries", "tfrecord", "tfrecord-autotune")
 PER_EXAMPLE_PIPELINES = ("per-item", "tfrecord", "tfrecord-autotune")
 """These augment each example inside the pipeline. With the others, the step augments the batch on its device."""
 
+EXPORT_MODE = "export"
+"""The mode of a twin that is ported or only predicts: it has stock layers, and all of its weights are trainable."""
+CONVERTING = "convert"
+"""What `Backend.preload` is told before a model is captured or exported."""
+
+
+class LayerCall(NamedTuple):
+    """What one call of a layer received, or what it gave. A trace is a list of these, in the order of the calls."""
+
+    layer: str
+    inputs: Any = None
+    outputs: Any = None
+
+
+Trace = list[LayerCall]
+
+
+@dataclass(frozen=True)
+class FrameworkInfo:
+    """The device and the versions, as a worker found them."""
+
+    device: str
+    device_name: str | None
+    no_cuda: str | None
+    """Why `--device cuda` would not work, if it would not."""
+    tf32: bool
+    versions: dict[str, str]
+
 
 @dataclass(frozen=True)
 class State:
@@ -39,18 +68,37 @@ class State:
 
 
 @dataclass(frozen=True)
+class ExportOptions:
+    """What a twin brings to a port, if stock layers and the whole model are not all there is to it."""
+
+    signatures: Mapping[str, Callable[..., dict[str, Any]]] = field(default_factory=dict)
+    """A function on scaled tensors for each of the workload's extra signatures."""
+    forward: Callable[[Any], Any] | None = None
+    """What is converted to ONNX in the place of calling the model."""
+    before_tracing: Callable[[], None] | None = None
+    """Changes the model so that a converter can see the input of each of its layers."""
+    layer_source: str | None = None
+    """The Python that defines its custom Keras layers, without which the saved model does not load."""
+
+
+@dataclass(frozen=True)
 class Twin:
-    """What `twin(settings, mode)` returns in each workload's module."""
+    """One framework's implementation of a workload."""
 
     model: Any
     loss: Callable[[Any, dict[str, Any]], Any]
-    """From the model's outputs and the batch."""
+    """Takes the model's outputs and the batch."""
     forward: Callable[[Any], Any] | None = None
     """A pass restructured for this mode, which takes the place of calling the model."""
     flags: dict[str, Any] = field(default_factory=dict)
     """The compiler options that this pass sets."""
+    model_input: Callable[[dict[str, Any]], Any] = field(default=itemgetter("x"))
+    """Picks from a batch what the model is called on."""
     slots: "Callable[[], dict[str, Slot]] | None" = None
     """For a model whose layers do not give its weights their neutral names. Call it once the model is on its device."""
+    trace: Callable[[Any], Trace] | None = None
+    """For such a model: follows one input through its layers."""
+    export: ExportOptions = ExportOptions()
 
 
 class Runner(Protocol):
@@ -63,44 +111,52 @@ class Runner(Protocol):
         """Take the plan's steps from the start of an epoch, until `after_step` says to stop."""
 
     def compilations(self) -> int:
-        """How often the step has been traced or compiled."""
+        """Return how often the step has been traced or compiled."""
 
     def notes(self) -> list[str]:
-        """What a reader of this arm's figures should know."""
+        """Return what a reader of this arm's figures should know."""
 
     def compiler_flags(self) -> dict[str, Any]:
-        """The options that this arm gives its compiler."""
+        """Return the options that this arm gives its compiler."""
 
 
 class Trainer(Runner, Protocol):
+    """An arm whose steps train a twin with Adam."""
+
     def load(self, state: State) -> None: ...
 
     def state(self) -> State: ...
 
     def parameter_count(self) -> int:
-        """Trainable numbers, as the framework counts them."""
+        """Return how many numbers are trained, as the framework counts them."""
 
     def apply(self, gradients: Tensors) -> None:
-        """One update by the step's own optimiser."""
+        """Make one update from these gradients, with the step's own optimiser."""
 
     def evaluate(self, batch: Batch) -> tuple[float, np.ndarray]:
-        """Loss and outputs in inference mode."""
+        """Return the loss and the outputs in inference mode."""
 
-    def layer_inputs(self, x: np.ndarray) -> LayerInputs: ...
+    def trace(self, batch: Batch) -> Trace:
+        """Follow the batch through the layers, in inference mode."""
 
     def reseed(self, seed: int) -> None:
         """Restart the stream of dropout masks."""
 
 
 class Predictor(Protocol):
+    """A twin with fixed weights, on NumPy arrays."""
+
     def call(self, method: str, *arrays: np.ndarray) -> Any:
-        """A method of the model in inference mode. It returns an array, or a dict of them."""
+        """Call a method of the model in inference mode. It returns an array, or a dict of them."""
 
 
 class Backend(Protocol):
-    """The module `backend` of each package."""
+    """The module `runtime.backend` of each package."""
 
-    def start(self, device: str, threads: int, precision: str) -> dict[str, Any]:
+    def preload(self, uses: Collection[str]) -> None:
+        """Import what these modes, or `CONVERTING`, would import later. It must run no op: the process will fork."""
+
+    def start(self, device: str, threads: int, precision: str) -> FrameworkInfo:
         """Set the device, threads and precision, and describe what was found. Raises `Unavailable`."""
 
     def check_mode(self, mode: str) -> None:
@@ -110,10 +166,10 @@ class Backend(Protocol):
 
     def pipeline(self, job: Job, mode: str) -> Runner: ...
 
-    def predictor(self, workload: WindowWorkload, settings: Any, weights: Tensors) -> Predictor: ...
+    def predictor(self, workload: TrainableWorkload, settings: Any, weights: Tensors) -> Predictor: ...
 
     def profiler(self, folder: Path) -> AbstractContextManager[None]:
-        """Writes the framework's own trace of the block into `folder`."""
+        """Return a context that writes the framework's own trace of the block into `folder`."""
 
     def synchronise(self) -> None: ...
 
@@ -133,10 +189,11 @@ class Slot:
     layout: Callable[[np.ndarray], np.ndarray] = lambda array: array
 
     def read(self, stored: np.ndarray) -> np.ndarray:
+        """Return the neutral tensor, from the variable's value."""
         return np.array(self.layout(stored), order="C")
 
     def written(self, stored: np.ndarray, neutral: np.ndarray) -> np.ndarray:
-        """A copy of `stored` with the neutral tensor in its place."""
+        """Return a copy of `stored` with the neutral tensor in its place."""
         result = np.array(stored, order="C")
         result.reshape(-1)[self.layout(np.arange(result.size).reshape(result.shape))] = neutral
         return result
@@ -162,7 +219,7 @@ def check_pipeline(mode: str, offered: Sequence[str], windows: Windows, plan: Pl
 
 
 def feed(runner: Runner, batches: Iterable[Any], step: Callable[[Any], Any], after_step: AfterStep) -> None:
-    """The training loop of every arm but Keras's `fit`, so that all pay for the same bookkeeping."""
+    """Take a step on each batch. Every arm but Keras's `fit` runs this loop, so all pay for the same bookkeeping."""
     assert runner.input_wait_s is not None
     asked = perf_counter()
     for batch in batches:

@@ -1,10 +1,15 @@
-"""What a workload tells the harness about itself."""
+"""The base classes with which a workload describes itself to the harness.
+
+`Workload` is anything that can be compared. `WindowWorkload` adds data that is read from files or made up,
+`TrainableWorkload` adds a model, and `ModelWorkload` has both, so that it can also be trained and ported.
+"""
 
 import dataclasses
+import importlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
@@ -12,8 +17,12 @@ from harness.data.examples import Examples, Preprocessing
 from harness.data.file_source import Source
 from harness.data.windows import Batch
 from harness.workloads.settings import Settings
+from harness.workloads.signatures import Signature
+from harness.workloads.signatures import Tensors as Tensors
 
-Tensors = dict[str, np.ndarray]
+if TYPE_CHECKING:
+    from harness.workloads.contract import Predictor, Twin
+    from harness.workloads.reference import Reference
 
 _NOT_TRAINED = ("codebook", "moving_mean", "moving_variance")
 
@@ -27,7 +36,7 @@ class InputSpec(NamedTuple):
 
 
 class Workload(ABC):
-    """What can be compared. Its twins and reference are the modules called `module` in `models_*` and `reference/`."""
+    """A kind of work that both frameworks can do."""
 
     name: ClassVar[str]
     summary: ClassVar[str]
@@ -37,20 +46,17 @@ class Workload(ABC):
     caveat: ClassVar[str] = ""
     """What every verdict on it must add."""
 
-    @property
-    def module(self) -> str:
-        return self.name.replace("-", "_")
-
     def describe(self, settings: Any) -> dict[str, Any]:
+        """Return its name and settings as a result stores them."""
         return {"name": self.name, **dataclasses.asdict(settings)}
 
     @abstractmethod
     def step_values(self, settings: Any) -> int:
-        """A lower bound on how many numbers one step holds at once."""
+        """Return a lower bound on how many numbers one step holds at once."""
 
 
 class WindowWorkload(Workload):
-    """One of ours, which reads files or makes its own data."""
+    """A workload whose examples are windows of series, from files or synthetic."""
 
     takes_labels: ClassVar[bool] = False
 
@@ -59,80 +65,107 @@ class WindowWorkload(Workload):
         """Read the files, or make synthetic data. `known` is reused instead of being fitted again."""
 
     def sized_for(self, settings: Any, preprocessing: Preprocessing) -> Any:
-        """The settings with the sizes that the data decides."""
+        """Return the settings with the sizes that the data decides."""
         return settings
 
     @abstractmethod
     def synthetic_values(self, settings: Any) -> int:
-        """How many numbers the synthetic data holds."""
+        """Return how many numbers the synthetic data holds."""
 
 
 class TrainableWorkload(Workload):
-    """A model trained with Adam."""
+    """A workload with a model that Adam trains."""
 
     family = "training"
+    twin_module: ClassVar[str] = "models_{framework}.twins.{name}"
+    """The module whose `twin(settings, mode)` makes the model in each framework."""
     parity_changes: ClassVar[Mapping[str, Any]] = {}
     """Settings that parity must change, because the frameworks' random streams differ."""
     adjustments: ClassVar[tuple[str, ...]] = ()
     """What the twins do to agree, beyond aligning Adam."""
 
+    def twin(self, framework: str, settings: Any, mode: str) -> "Twin":
+        """Make the model and its loss. Call this only in that framework's worker."""
+        module = self.twin_module.format(framework=framework, name=self.name.replace("-", "_"))
+        twin: Twin = importlib.import_module(module).twin(settings, mode)
+        return twin
+
     @abstractmethod
     def shapes(self, settings: Any) -> dict[str, tuple[int, ...]]:
-        """Every weight by its neutral name, `layer.weight`, in the order of the computation."""
+        """Return the shape of every weight by its neutral name, `layer.role`, in the order of the computation."""
 
     def initial_weights(self, settings: Any, sample: Batch) -> Tensors:
-        """Seeded, at torch's default scale: Glorot's larger one can make a feedback loop chaotic."""
+        """Return seeded weights at torch's default scale. Glorot's larger one can make a feedback loop chaotic."""
         generator = np.random.default_rng([settings.seed, 1])
         shapes = self.shapes(settings)
-        return {name: _initial(name, shapes, generator).astype(np.float32) for name in shapes}
+        return {name: _initial_value(name, shapes, generator).astype(np.float32) for name in shapes}
 
     def smaller(self, settings: Any) -> Any:
-        """A better conditioned case that the same weights fit."""
-        return dataclasses.replace(
-            settings, window=max(2, settings.window // 5) if settings.window > 2 else settings.window
-        )
+        """Return the settings of a better conditioned case that the same weights fit."""
+        if settings.window <= 2:
+            return settings
+        return dataclasses.replace(settings, window=max(2, settings.window // 5))
 
-    def traced_input(self, x: np.ndarray) -> np.ndarray:
-        """The small part of a batch that is followed layer by layer, to say where two models part."""
-        return x[:2]
+    def traced_batch(self, batch: Batch) -> Batch:
+        """Return the small part of a batch that is followed layer by layer, to say where two models part."""
+        return {name: value[:2] for name, value in batch.items()}
 
     def trained_shapes(self, settings: Any) -> dict[str, tuple[int, ...]]:
-        """The weights that Adam updates."""
+        """Return the shapes of the weights that Adam updates."""
         return {name: shape for name, shape in self.shapes(settings).items() if is_trained(name)}
 
     def parameter_count(self, settings: Any) -> int:
-        return sum(map(math.prod, self.trained_shapes(settings).values()))
+        return sum(math.prod(shape) for shape in self.trained_shapes(settings).values())
 
     def multiply_adds(self, settings: Any) -> int:
-        """Those in the products of one example's forward pass. Unless overridden, each kernel meets each row once."""
-        kernels = (shape for name, shape in self.shapes(settings).items() if name.endswith("kernel"))
-        return int(settings.window * sum(map(math.prod, kernels)))
+        """Count the multiply-adds of one example's forward pass. By default, each kernel meets each row once."""
+        kernels = [shape for name, shape in self.shapes(settings).items() if name.endswith("kernel")]
+        return int(settings.window * sum(math.prod(shape) for shape in kernels))
 
 
 class ModelWorkload(WindowWorkload, TrainableWorkload):
-    """One of our models, which can also be trained to a checkpoint and ported."""
+    """A model on windows, with hand-written twins and a NumPy reference. It can also be trained and ported."""
+
+    takes_scaled_data: ClassVar[bool] = False
+    """Whether its input and output are standardised series, so that a ported file must scale both."""
+    feeds_back: ClassVar[bool] = False
+    """Whether its outputs become its state, so that rounding can decide the rest of a sequence."""
+
+    def reference(self) -> "Reference":
+        """Return the model's mathematics in NumPy: the module `reference` beside the one that defines this class."""
+        package = type(self).__module__.rpartition(".")[0]
+        return cast("Reference", importlib.import_module(f"{package}.reference"))
 
     @abstractmethod
     def trivial_loss(self, settings: Any, examples: Examples) -> float:
-        """The validation loss of the best prediction that ignores the input."""
+        """Return the validation loss of the best prediction that ignores the input."""
 
     @abstractmethod
     def input_spec(self, settings: Any) -> InputSpec: ...
 
     @abstractmethod
     def fresh_input(self, settings: Any, count: int, generator: np.random.Generator) -> np.ndarray:
-        """Random examples, already scaled, on which a port is verified when there is no data."""
+        """Return random examples, already scaled, on which a port is verified."""
 
     def blank_labels(self, settings: Any, count: int) -> Batch:
-        """Labels that let the reference run where only its outputs matter."""
+        """Return labels that let the reference run where only its outputs matter."""
         return {"y": np.zeros(count, np.int64)}
 
     @abstractmethod
     def quality(self, settings: Any, outputs: np.ndarray, batch: Batch) -> tuple[str, float]:
-        """The name and value of the figure by which users judge this model's outputs."""
+        """Return the name and value of the figure by which users judge this model's outputs."""
+
+    def extra_signatures(self, settings: Any) -> list[Signature]:
+        """Return the signatures that a port writes besides the whole model. Each twin has a function for each."""
+        return []
+
+    def extra_outputs(self, settings: Any, predictor: "Predictor", x: np.ndarray) -> Tensors:
+        """Return what those signatures must give for a scaled input, besides `output`."""
+        return {}
 
 
 def dense_shapes(layer: str, inputs: int, outputs: int) -> dict[str, tuple[int, ...]]:
+    """Return the entries of `shapes` for one dense layer."""
     return {f"{layer}.kernel": (inputs, outputs), f"{layer}.bias": (outputs,)}
 
 
@@ -140,7 +173,7 @@ def is_trained(name: str) -> bool:
     return not name.endswith(_NOT_TRAINED)
 
 
-def _initial(name: str, shapes: dict[str, tuple[int, ...]], generator: np.random.Generator) -> np.ndarray:
+def _initial_value(name: str, shapes: dict[str, tuple[int, ...]], generator: np.random.Generator) -> np.ndarray:
     layer, _, role = name.rpartition(".")
     if role in ("gamma", "moving_variance"):
         return np.ones(shapes[name])

@@ -14,6 +14,8 @@ from harness.workloads.job import Job
 
 @dataclass(frozen=True)
 class Epoch:
+    """The figures of one finished epoch."""
+
     epoch: int
     """Counted from 1."""
     loss: float
@@ -22,6 +24,7 @@ class Epoch:
 
     @property
     def score(self) -> float:
+        """The loss by which epochs are ranked."""
         return self.loss if self.validation_loss is None else self.validation_loss
 
 
@@ -34,7 +37,10 @@ def run_epochs(
     during_epoch: Callable[[int, int], None] = lambda epoch, step: None,
 ) -> None:
     """Go on from `done` epochs until `after_epoch` says to stop. A loss that is not finite ends its epoch at once."""
-    plan, step, total, started = job.plan, 0, 0.0, time.perf_counter()
+    plan = job.plan
+    step = 0
+    total = 0.0
+    started = time.perf_counter()
 
     def begin_epoch() -> None:
         # Dropout depends on the epoch alone, so that a resumed run repeats an unbroken one.
@@ -42,7 +48,8 @@ def run_epochs(
 
     def after_step(loss: Any) -> bool:
         nonlocal done, step, total, started
-        total += float(backend.to_numpy(loss)) * min(plan.batch_size, plan.epoch_examples - step * plan.batch_size)
+        examples = min(plan.batch_size, plan.epoch_examples - step * plan.batch_size)
+        total += float(backend.to_numpy(loss)) * examples
         step += 1
         during_epoch(done + 1, step)
         if step < plan.steps and math.isfinite(total):
@@ -51,7 +58,9 @@ def run_epochs(
         validation = validation_loss(trainer, job) if math.isfinite(total) else math.nan
         epoch = Epoch(done, total / plan.epoch_examples, validation, time.perf_counter() - started)
         go_on = after_epoch(epoch) and math.isfinite(epoch.score)
-        step, total, started = 0, 0.0, time.perf_counter()
+        step = 0
+        total = 0.0
+        started = time.perf_counter()
         begin_epoch()
         return go_on
 
@@ -60,6 +69,9 @@ def run_epochs(
 
 
 def validation_loss(trainer: Trainer, job: Job) -> float | None:
-    windows = job.examples.validation
+    """Return the mean loss of the validation examples, or None if there are none."""
+    windows = job.validation_set
+    if windows is None:
+        return None
     losses = [trainer.evaluate(batch)[0] * len(batch["x"]) for batch in windows.in_order(job.settings.batch_size)]
-    return sum(losses) / len(windows) if losses else None
+    return sum(losses) / len(windows)

@@ -1,70 +1,118 @@
-"""A workload with its settings and data: all that a worker needs to build an arm."""
+"""A job: a workload with its settings and data, which is all that a worker needs to build an arm."""
 
 import dataclasses
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, Self, cast
+
+import numpy as np
 
 from harness.data.augmentation import Augmentation, Draws
 from harness.data.examples import Examples
 from harness.data.plan import Plan
-from harness.data.windows import Windows
-from harness.model.generated_workload import GENERATED_WORKLOAD
-from harness.workloads import find_workload
-from harness.workloads.description import TrainableWorkload, Workload
+from harness.data.windows import Batch, Windows
+from harness.errors import InputError, Unavailable
+from harness.data.descriptions import DataDescription
+from harness.workloads.description import Tensors, TrainableWorkload, Workload
 
 PARITY_STEPS = 10
+_ARRAYS_FILE = "arrays.npz"
+_ARRAY_PIPELINES = ("gather", "batched", "materialised", "per-item")
+
+
+class ExampleSet(Protocol):
+    """Numbered examples."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, indices: np.ndarray) -> Batch: ...
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(ABC):
     workload: Workload
     settings: Any
     folder: Path
-    """Where `Examples.save` put the data."""
+    """Where its data lies. Each process loads that for itself."""
     shared_draws: bool = False
     """Whether augmentation takes the draws that both frameworks share, instead of its framework's generator."""
 
-    def to_dict(self) -> dict[str, Any]:
-        settings = dataclasses.asdict(self.settings)
-        return {
-            "workload": self.workload.name,
-            "settings": settings,
-            "folder": str(self.folder),
-            "shared_draws": self.shared_draws,
-        }
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the loaded data behind when the job goes to a worker."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Job":
-        workload = (
-            GENERATED_WORKLOAD if fields["workload"] == GENERATED_WORKLOAD.name else find_workload(fields["workload"])
-        )
-        return cls(
-            workload, workload.defaults.changed(fields["settings"]), Path(fields["folder"]), fields["shared_draws"]
-        )
-
-    def with_settings(self, **changes: Any) -> "Job":
+    def with_settings(self, **changes: Any) -> Self:
         return dataclasses.replace(self, settings=self.settings.changed(changes))
+
+    @property
+    def trains(self) -> bool:
+        """Whether a step trains a model. If not, it only fetches a batch."""
+        return isinstance(self.workload, TrainableWorkload)
 
     @property
     def model(self) -> TrainableWorkload:
         assert isinstance(self.workload, TrainableWorkload)
         return self.workload
 
+    @property
+    @abstractmethod
+    def training_set(self) -> ExampleSet: ...
+
+    @property
+    @abstractmethod
+    def validation_set(self) -> Windows | None: ...
+
+    @property
+    @abstractmethod
+    def data_description(self) -> DataDescription:
+        """What a result says about the data."""
+
+    @property
+    @abstractmethod
+    def augmentation(self) -> Augmentation | None: ...
+
+    def draws(self) -> Draws | None:
+        """Return the random numbers that augmentation takes under `shared_draws`."""
+        return None
+
+    @cached_property
+    def plan(self) -> Plan:
+        plan: Plan = self.settings.plan(len(self.training_set))
+        return plan
+
+    def check(self) -> None:
+        """Refuse settings that do not fit the data, so that no worker has to."""
+        _ = self.plan, self.augmentation
+
+    def first_batch(self) -> Batch:
+        return self.training_set.take(next(self.plan.batches(0)))
+
+    def initial_weights(self) -> Tensors:
+        return self.model.initial_weights(self.settings, self.first_batch()) if self.trains else {}
+
+
+@dataclass(frozen=True)
+class WindowJob(Job):
+    """A job on the windows of series that `Examples.save` has put into its folder."""
+
     @cached_property
     def examples(self) -> Examples:
         return Examples.load(self.folder)
 
     @cached_property
-    def windows(self) -> Windows:
-        """The training windows. Parity may ask for shorter ones than were saved."""
+    def training_set(self) -> Windows:
+        # Parity may ask for shorter windows than were saved.
         return dataclasses.replace(self.examples.train, window=self.settings.window)
 
-    @cached_property
-    def plan(self) -> Plan:
-        plan: Plan = self.settings.plan(len(self.windows))
-        return plan
+    @property
+    def validation_set(self) -> Windows | None:
+        return self.examples.validation or None
+
+    @property
+    def data_description(self) -> DataDescription:
+        return cast(DataDescription, self.examples.description)
 
     @cached_property
     def augmentation(self) -> Augmentation | None:
@@ -74,5 +122,57 @@ class Job:
     def draws(self) -> Draws | None:
         if not (self.shared_draws and self.augmentation):
             return None
-        shape = (self.settings.batch_size, self.settings.window, self.windows.values.shape[1])
+        shape = (self.settings.batch_size, self.settings.window, self.training_set.values.shape[1])
         return self.augmentation.shared_draws(PARITY_STEPS, shape, self.settings.seed)
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """Examples as named arrays of any shape and type, each with the example's number first."""
+
+    arrays: Tensors
+
+    def __len__(self) -> int:
+        return len(next(iter(self.arrays.values())))
+
+    def take(self, indices: np.ndarray) -> Batch:
+        return {name: array[indices] for name, array in self.arrays.items()}
+
+    @property
+    def example_bytes(self) -> int:
+        return sum(array[0].nbytes for array in self.arrays.values())
+
+    def save(self, folder: Path) -> None:
+        np.savez(folder / _ARRAYS_FILE, allow_pickle=False, **self.arrays)
+
+
+@dataclass(frozen=True)
+class ArrayJob(Job):
+    """A job on the examples that `Arrays.save` has put into its folder."""
+
+    description: DataDescription = dataclasses.field(kw_only=True)
+
+    @cached_property
+    def training_set(self) -> Arrays:
+        with np.load(self.folder / _ARRAYS_FILE) as saved:
+            return Arrays(dict(saved))
+
+    @property
+    def validation_set(self) -> None:
+        return None
+
+    @property
+    def data_description(self) -> DataDescription:
+        return self.description
+
+    @property
+    def augmentation(self) -> None:
+        if self.settings.augment:
+            raise InputError("Augmentation is for series and landmarks, not for a model's own inputs. Leave it out.")
+
+    def fetches_single_examples(self) -> bool:
+        """Return whether its pipeline fetches examples one by one, not whole batches."""
+        pipeline = self.settings.pipeline
+        if pipeline not in _ARRAY_PIPELINES:
+            raise Unavailable(f"The '{pipeline}' pipeline reads series. Choose from: {', '.join(_ARRAY_PIPELINES)}.")
+        return bool(pipeline == "per-item")

@@ -1,14 +1,13 @@
-"""The workloads' mathematics in NumPy, in the precision of the arguments. Parity holds every arm to it in float64."""
+"""What a reference is: a model's mathematics, in the precision of its arguments. Parity holds every arm to it."""
 
-import importlib
 from dataclasses import dataclass, field
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import numpy as np
 
 from harness.data.windows import Batch
-from harness.workloads.contract import LayerInputs
-from harness.workloads.description import Tensors, Workload
+from harness.workloads.contract import LayerCall, LayerInputs, Trace
+from harness.workloads.description import Tensors
 
 TIE_MARGIN = 1e-5
 """A choice this close, relative to the values' scale, may fall either way in float32."""
@@ -28,22 +27,25 @@ class Pass:
     undecided: np.ndarray | None = None
     """The outputs that such a choice changes outright."""
     layer_inputs: LayerInputs = field(default_factory=list)
+    layer_outputs: Tensors = field(default_factory=dict)
+
+    @property
+    def trace(self) -> Trace:
+        calls = [LayerCall(layer, inputs=inputs) for layer, inputs in self.layer_inputs]
+        return calls + [LayerCall(layer, outputs=outputs) for layer, outputs in self.layer_outputs.items()]
 
 
 class Reference(Protocol):
     def run(self, settings: Any, weights: Tensors, batch: Batch, training: bool, trace: bool = False) -> Pass:
-        """With `training`, also the gradients; with `trace`, also each layer's input."""
-
-
-def reference_for(workload: Workload) -> Reference:
-    return cast(Reference, importlib.import_module(f"harness.workloads.builtin.{workload.module}.reference"))
+        """Compute the loss and outputs; with `training` also the gradients, and with `trace` what each layer saw."""
 
 
 def in_precision(tensors: Tensors, dtype: type) -> Tensors:
+    """Return the tensors with the floating-point ones cast to `dtype`."""
     return {name: value.astype(dtype) if value.dtype.kind == "f" else value for name, value in tensors.items()}
 
 
 def near_zero(values: np.ndarray) -> int:
-    """How many values are a near-tie with zero. An exact tie is the same in every precision."""
+    """Count the values that are a near-tie with zero. An exact tie is the same in every precision."""
     size = np.abs(values)
     return int(((size > 1e-12 * size.max()) & (size < TIE_MARGIN * size.max())).sum())

@@ -70,6 +70,8 @@ def split_store(
 class Autoencoder(ModelWorkload):
     """A model that reconstructs windows of standardised series."""
 
+    takes_scaled_data = True
+
     def synthetic_lengths(self, settings: Any) -> tuple[int, int]:
         """How many synthetic series there are, and their length."""
         return settings.sequences, settings.window

@@ -9,6 +9,8 @@ import numpy as np
 
 from harness.data.windows import Batch
 from harness.errors import InputError
+from harness.workloads.contract import Predictor
+from harness.workloads.signatures import NEXT_STATE, STATE, Signature, TensorSpec
 from harness.workloads.description import Tensors, dense_shapes
 from harness.workloads.series import Autoencoder
 from harness.workloads.settings import TrainingSettings, channels_setting, setting
@@ -43,14 +45,12 @@ class FraeSettings(TrainingSettings):
             )
 
     def model_arguments(self) -> dict[str, Any]:
-        """What both twins' `Frae` takes."""
-        own = {field.name for field in dataclasses.fields(self)} - {
-            field.name for field in dataclasses.fields(TrainingSettings)
-        }
-        return {name: getattr(self, name) for name in own - {"train_encoder"}}
+        """Return the keyword arguments of both twins' `Frae`."""
+        shared = {field.name for field in dataclasses.fields(TrainingSettings)} | {"train_encoder"}
+        return {name: value for name, value in vars(self).items() if name not in shared}
 
     def layers(self) -> tuple[list[Dense], list[Dense]]:
-        """The encoder and the decoder."""
+        """Return the layers of the encoder, and those of the decoder."""
         activations = self.activations * len(self.hidden) if len(self.activations) == 1 else self.activations
         hidden = list(zip(self.hidden, activations, strict=True))
 
@@ -68,6 +68,7 @@ class Frae(Autoencoder):
     name = "frae"
     summary = "feedback recurrent autoencoder"
     defaults = FraeSettings()
+    feeds_back = True
 
     def step_values(self, settings: FraeSettings) -> int:
         encoder, decoder = settings.layers()
@@ -87,7 +88,7 @@ class Frae(Autoencoder):
         return {name: shape for name, shape in shapes.items() if settings.train_encoder or name.startswith("decoder")}
 
     def initial_weights(self, settings: FraeSettings, sample: Batch) -> Tensors:
-        """A codebook starts as latents of the sample, so that its vectors are in use."""
+        """Return seeded weights. A codebook starts as latents of the sample, so that its vectors are in use."""
         from harness.workloads.builtin.frae.reference import latents
 
         weights = super().initial_weights(settings, sample)
@@ -98,8 +99,26 @@ class Frae(Autoencoder):
             weights["quantiser.codebook"] = generator.normal(chosen, 0.1 * seen.std() + 1e-3).astype(np.float32)
         return weights
 
-    def traced_input(self, x: np.ndarray) -> np.ndarray:
-        return x[:2, :4]
+    def traced_batch(self, batch: Batch) -> Batch:
+        return {"x": batch["x"][:2, :4]}
+
+    def extra_signatures(self, settings: FraeSettings) -> list[Signature]:
+        """Return the stream, which takes one frame at a time, and with a codebook also its two halves."""
+        state = {STATE: TensorSpec((None, settings.history * settings.channels))}
+        from_frame = {"frame": TensorSpec((None, settings.channels)), **state}
+        from_index = {"index": TensorSpec((None,), "int32"), **state}
+        stream = Signature("stream", from_frame, ("output", NEXT_STATE), streams="x")
+        if not settings.codebook_size:
+            return [stream]
+        # An encoder and its decoder must compute the very same state, which two quantised files would not.
+        encoder = Signature("encoder", from_frame, ("index", NEXT_STATE), quantisable=False, streams="x")
+        decoder = Signature("decoder", from_index, ("output", NEXT_STATE), quantisable=False, streams="index")
+        return [stream, encoder, decoder]
+
+    def extra_outputs(self, settings: FraeSettings, predictor: Predictor, x: np.ndarray) -> Tensors:
+        if not settings.codebook_size:
+            return {}
+        return {"index": predictor.call("run", x)["indices"].astype(np.int32)}
 
 
 WORKLOAD = Frae()

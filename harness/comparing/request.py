@@ -1,0 +1,80 @@
+"""A request for a comparison: all that decides what is measured, and the command line that says the same."""
+
+import dataclasses
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.data.file_source import Source
+from harness.measure.schedule import SHORTEST_SAMPLE_S, Schedule
+from harness.model.sources import FactoryLike
+from harness.results.phrases import setting_text
+from harness.results.statistics import MIN_SAMPLES
+from harness.workers.launcher import Launcher
+
+
+@dataclass(frozen=True)
+class Request:
+    """The fields are `compare`'s arguments. A sweep names its folders by a hash of them, so keep their names."""
+
+    workload: FactoryLike = "frae"
+    data: Source | None = None
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    arms: str | Sequence[str] | None = None
+    device: str = "cpu"
+    threads: int | None = None
+    precision: str = "float32"
+    loss: str | None = None
+    framework: str | None = None
+    profile: bool = False
+    rounds: int = MIN_SAMPLES
+    budget: float | None = None
+    quick: bool = False
+    target_loss: float | None = None
+    max_epochs: int = 50
+    timeout: float | None = 900
+    python: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def launcher(self) -> Launcher:
+        return Launcher(self.device, self.threads, self.timeout, self.python, precision=self.precision)
+
+    def schedule(self) -> Schedule:
+        return Schedule(1, self.budget, SHORTEST_SAMPLE_S) if self.quick else Schedule(self.rounds, self.budget)
+
+    def command(self) -> str:
+        """Return the command line that runs this comparison again. A live object has to be put into a file for that."""
+        is_named = isinstance(self.workload, str | os.PathLike)
+        words = ["twinbench", "compare", str(self.workload) if is_named else "FILE.py:FACTORY"]
+        for name, value in self._options().items():
+            words += _option_words(name.replace("_", "-"), value)
+        return shlex.join(words)
+
+    def _options(self) -> dict[str, Any]:
+        """Return the options that are not at their defaults, by name."""
+        defaults = Request()
+        options = {}
+        for name, value in vars(self).items():
+            if name not in ("workload", "data", "settings") and value != getattr(defaults, name):
+                options[name] = value
+        if self.arms:
+            options["arms"] = setting_text(self.arms)
+        if self.python:
+            options["python"] = [f"{name}={path}" for name, path in self.python.items()]
+        if self.data:
+            options["data"] = self.data.given_paths()
+            options |= {name: value for name, value in vars(self.data).items() if name != "paths"}
+            options["skip_rows"] = self.data.skip_rows or None
+        options["set"] = [f"{name}={setting_text(value)}" for name, value in self.settings.items()]
+        return options
+
+
+def _option_words(flag: str, value: Any) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, bool):
+        return [f"--{flag}" if value else f"--no-{flag}"]
+    if isinstance(value, list | tuple):
+        return [word for item in value for word in _option_words(flag, item)]
+    return [f"--{flag}", str(value)]

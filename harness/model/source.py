@@ -1,0 +1,183 @@
+"""The one protocol through which every model enters twinbench, whether it is one of ours or the user's.
+
+A source says what its model takes and gives, and how a worker loads it in either framework. After that, no code asks
+where it came from. `builtin_source.py` and `factory_source.py` implement it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from harness.data.file_source import Source
+from harness.data.scaling import Scaling
+from harness.data.windows import Batch
+from harness.model.inputs import Axes, Sizes
+from harness.model.layer_matching import Inspected
+from harness.results.port_report import PortReport
+from harness.model.workspace import Workspace
+from harness.workers.task import Context
+from harness.workloads.contract import Trace
+from harness.workloads.job import Job
+from harness.workloads.reference import Reference
+from harness.workloads.signatures import Run, Signature, Tensors
+
+
+class Model(Protocol):
+    """A model inside a worker. Each framework's `convert.export` can write it."""
+
+    def run(self, inputs: Tensors) -> Tensors: ...
+
+    def trace(self, inputs: Tensors) -> Trace: ...
+
+    def load_weights(self, path: Path) -> None:
+        """Take the weights of a file that was written in this framework's own format."""
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    """What the user has said about the job of a comparison."""
+
+    settings: Mapping[str, Any]
+    data: Source | None
+    loss: str | None
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What a model takes, as far as a port needs to know."""
+
+    framework: str
+    """The one in which the source is run."""
+    example: Tensors
+    traced_example: Tensors
+    """The input that is followed layer by layer."""
+    axes: Axes
+    """The axes along which other sizes are tried."""
+    free: Axes
+    """Those that every file must leave free."""
+    parameters: int
+    tolerance: float
+    onnx_exporter: str
+    """The framework that writes ONNX, unless the user chooses."""
+    scaling: Mapping[str, Scaling] = field(default_factory=dict)
+    """For inputs and outputs in a recording's own units, by name."""
+    samples: Mapping[str, Tensors] = field(default_factory=dict)
+    """Realistic inputs besides the example, by title."""
+    refused: Sequence[Tensors] = ()
+    """Inputs of shapes that no file should take."""
+    signatures: Sequence[Signature] = ()
+    """Those besides the whole model."""
+    extra_outputs: Sequence[str] = ()
+    """What only those signatures give."""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What came of making a model loadable in both frameworks."""
+
+    free: Axes
+    """The axes that are free in Keras and torch files, which may be more than were asked for."""
+    is_guess: bool = False
+    """Whether a loop was rolled or an axis freed unasked, either of which may be wrong."""
+    loops: int = 0
+    doubtful_sizes: Sizes = field(default_factory=dict)
+    """Sizes at which the files must also be verified."""
+    least_sizes: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    """By input and axis: the size below which the files do not hold."""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class UserData:
+    """The data on which a port is verified and calibrated, in the model's raw units."""
+
+    origin: str
+    arrays: Tensors
+    """By input: many examples."""
+    pieces: int = 32
+    """How many inputs of the example's shape are cut from them."""
+    held_out: Batch | None = None
+    """Examples that the model was not trained on, with their labels."""
+
+
+class ModelSource(ABC):
+    """It travels to workers with their tasks. The methods that take a `Context` run there, and the others here."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Return the source as the user named it."""
+
+    # Comparing
+
+    @property
+    @abstractmethod
+    def family(self) -> str:
+        """The table of each framework's `modes.toml` that lists its arms."""
+
+    @abstractmethod
+    def job(self, request: JobRequest, workspace: Workspace) -> tuple[Job, Reference | None]:
+        """Return the job that is timed, with the reference that parity holds it to if it trains a model."""
+
+    # Porting
+
+    @property
+    @abstractmethod
+    def framework(self) -> str:
+        """The framework that it comes from."""
+
+    @property
+    @abstractmethod
+    def default_formats(self) -> Sequence[str]: ...
+
+    @property
+    @abstractmethod
+    def files(self) -> list[Path]:
+        """The user's files that not even --overwrite may replace."""
+
+    @abstractmethod
+    def read_data(self, data: Source | None, quantising: bool) -> UserData | None:
+        """Read `--data`. For quantising, a source may fall back on the data that it was trained on."""
+
+    @abstractmethod
+    def describe(self, workspace: Workspace, dynamic: Sequence[str]) -> Interface:
+        """Find out what the model takes. `dynamic` names the axes that the user wants free."""
+
+    def check_convertible(self, advice: str) -> None:  # noqa: B027  (most are)
+        """Refuse, with this advice, if the source can have no twin in the other framework."""
+
+    @abstractmethod
+    def convert(self, workspace: Workspace, interface: Interface, cautious: bool) -> Conversion:
+        """Make `load` work in both frameworks. If `cautious`, guess nothing."""
+
+    @abstractmethod
+    def original(self, context: Context) -> Run:
+        """Return the model whose outputs every file must match."""
+
+    @abstractmethod
+    def load(self, context: Context, folder: Path) -> Model:
+        """Return the model in the worker's framework. `folder` is that of the workspace."""
+
+    @abstractmethod
+    def trace(self, workspace: Workspace, interface: Interface) -> Trace:
+        """Return what the layers of a right file see of the traced example."""
+
+    def inspect(self, context: Context) -> Inspected:
+        """Return the model as hand-written layers, whose weights can move into another such model."""
+        raise NotImplementedError
+
+    def undecided(self, inputs: Tensors, outputs: Tensors, scale: float) -> np.ndarray | None:
+        """Return a mask over the outputs' leading axes of what rounding decides, and no file is therefore held to."""
+        return None
+
+    def quality(self, outputs: Tensors, held_out: Batch) -> tuple[str, float]:
+        """Return the name and value of the task's own measure. A source that gives `held_out` data has one."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def add_to_report(self, report: PortReport) -> None:
+        """Add what `port.json` says about this kind of source alone."""

@@ -1,0 +1,137 @@
+"""Writing a model as Keras, TFLite, ONNX and torch files, and tracing a wrong one to its first wrong layer."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.errors import InputError, TwinbenchError
+from harness.model.inputs import Axes
+from harness.model.layer_trace import comparable_calls, first_wrong_layer
+from harness.model.source import ModelSource
+from harness.model.source_outputs import TraceModel, fit_to_conversion
+from harness.model.user_data import cut_pieces
+from harness.model.workspace import Workspace
+from harness.porting.destination import Original, Written, WrittenFile
+from harness.porting.export_tasks import FormatReader, RunTraced, WriteFile, WriteQuantised, WriteTraced
+from harness.porting.targets import LAYER_FILE, Format, Target, whole_model
+from harness.workers.messages import Cause, WorkerFailure
+from harness.workers.task import Reply, Task
+from harness.workloads.contract import CONVERTING, Trace
+from harness.workloads.signatures import WHOLE_MODEL
+
+
+@dataclass(frozen=True)
+class Export:
+    """The destination of a port that writes these formats."""
+
+    formats: Sequence[Format]
+    quantisation: str | None
+    onnx_exporter: str | None
+    into: None = None
+
+    def file_names(self) -> list[str]:
+        return [WHOLE_MODEL + each.suffix for each in self.formats]
+
+    def preload(self, source: ModelSource, workspace: Workspace) -> None:
+        writers = [each.writer(self.onnx_exporter or source.framework) for each in self.formats]
+        for framework in dict.fromkeys([source.framework, *writers]):
+            workspace.launcher.preload(framework, [CONVERTING])
+
+    def write(self, original: Original, workspace: Workspace, cautious: bool) -> Written:
+        source, interface = original.source, original.interface
+        conversion = source.convert(workspace, interface, cautious)
+        cases, limit_notes = fit_to_conversion(original.cases, conversion, source, interface, workspace)
+        exporter = _Exporter(original, workspace, self.onnx_exporter or interface.onnx_exporter, self.quantisation)
+        files = []
+        for each in self.formats:
+            # Only a framework's own file gets the axes that were freed unasked: a converted one is faster without.
+            files += exporter.write_format(each, conversion.free if each.framework else interface.free)
+        layer_file = workspace.folder / LAYER_FILE
+        companions = [layer_file] if Format.KERAS in self.formats and layer_file.exists() else []
+        notes = [*conversion.notes, *limit_notes]
+        if conversion.loops:
+            notes.append(f"{conversion.loops} Python loop(s) stayed a loop.")
+        if companions:
+            notes.append(f"Import {LAYER_FILE} before you load model.keras.")
+        return Written(
+            files=files,
+            cases=cases,
+            free=conversion.free,
+            companions=companions,
+            notes=notes,
+            is_guess=conversion.is_guess,
+            loops=conversion.loops,
+            onnx_exporter=exporter.onnx_exporter if Format.ONNX in self.formats else None,
+        )
+
+
+@dataclass(frozen=True)
+class _Exporter:
+    original: Original
+    workspace: Workspace
+    onnx_exporter: str
+    quantisation: str | None
+
+    def write_format(self, file_format: Format, free: Axes) -> list[WrittenFile]:
+        """Write the whole model and, in a converted format, each extra signature."""
+        interface = self.original.interface
+        signatures = [whole_model(interface.example, self._output_names(), free)]
+        if file_format.framework is None:
+            signatures += interface.signatures
+        # All files of a format come from one model, so one search serves them all.
+        find_wrong_layer = functools.cache(functools.partial(self._first_wrong_layer, file_format))
+        files = []
+        for target in (Target(signature, file_format) for signature in signatures):
+            path = self.workspace.folder / target.name
+            seconds = self._write(f"Writing {target.name}", target, WriteFile(*self._model, target, path))
+            quantise = functools.partial(self._quantise, target) if self.quantisation and target.quantisable else None
+            reader = FormatReader(*self._model, target)
+            files.append(WrittenFile(path, target, reader, free, seconds, find_wrong_layer, quantise))
+        return files
+
+    @property
+    def _model(self) -> tuple[ModelSource, Path]:
+        return self.original.source, self.workspace.folder
+
+    def _output_names(self) -> list[str]:
+        """Return the source's outputs, less those that only an extra signature gives."""
+        extra = self.original.interface.extra_outputs
+        return [name for name in self.original.cases.example.outputs if name not in extra]
+
+    def _quantise(self, target: Target) -> Path:
+        assert self.quantisation is not None
+        data, path = self.original.data, self.workspace.folder / f"quantised-{target.name}"
+        calibration = cut_pieces(data, self.original.interface) if data else []
+        task = WriteQuantised(*self._model, target, path, self.quantisation, calibration)
+        self._write(f"Quantising {target.name}", target, task)
+        return path
+
+    def _write(self, activity: str, target: Target, task: Task[Reply]) -> Reply:
+        self.workspace.progress(activity, None)
+        try:
+            return self.workspace.call(target.format.writer(self.onnx_exporter), task)
+        except WorkerFailure as failure:
+            if failure.cause is Cause.BAD_INPUT:
+                raise InputError(str(failure)) from None
+            raise TwinbenchError(f"{activity} failed, so no file was written. {failure}") from None
+
+    def _first_wrong_layer(self, file_format: Format) -> str | None:
+        self.workspace.progress(f"Looking for the first wrong layer of the {file_format} file", None)
+        try:
+            found = self._trace_file(file_format)
+            expected = self.original.source.trace(self.workspace, self.original.interface)
+        except WorkerFailure:
+            return None
+        return first_wrong_layer(comparable_calls(found, expected), expected, self.original.cases.tolerance)
+
+    def _trace_file(self, file_format: Format) -> Trace:
+        inputs, launcher = self.original.interface.traced_example, self.workspace.launcher
+        if file_format.framework:
+            file = self.workspace.folder / (WHOLE_MODEL + file_format.suffix)
+            return launcher.call(file_format.framework, TraceModel(*self._model, inputs, file))
+        # A converted file hides its layers, so the model is converted again with an output for each.
+        path = self.workspace.folder / f"traced{file_format.suffix}"
+        task = WriteTraced(*self._model, file_format, inputs, path)
+        output_names = self.workspace.call(file_format.writer(self.onnx_exporter), task)
+        return launcher.call(None, RunTraced(file_format, path, inputs, output_names))
