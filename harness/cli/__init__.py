@@ -1,15 +1,36 @@
-"""The `twinbench` command. Commands import their work when they run, which keeps `--help` quick."""
+"""The `twinbench` command line. Each command has a module here, which parses its options and prints its result.
 
+A command imports what it needs only when it runs, which keeps `--help` quick.
+"""
+
+import inspect
 import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from harness.cli import codec, compare, data, doctor, info, port, report, sweep, train
+from harness.cli import compare, data, decode, diff, doctor, encode, help_text, info, port, report, sweep, train
 from harness.cli.options import INTERRUPTED
 from harness.errors import TwinbenchError
 from harness.version import __version__
+
+# The commands in the order in which the help lists them, each with the text that ends its own help.
+_COMMANDS = (
+    (compare.compare, compare.EPILOG),
+    (train.train, train.EPILOG),
+    (encode.encode, encode.EPILOG),
+    (decode.decode, decode.EPILOG),
+    (port.port, port.EPILOG),
+    (doctor.doctor, doctor.EPILOG),
+    (sweep.sweep, sweep.EPILOG),
+    (report.report, report.EPILOG),
+    (diff.diff, diff.EPILOG),
+    (data.data, data.EPILOG),
+    (info.info, info.EPILOG),
+)
+# The options whose value may be left out, and the value that they then have.
+_IMPLIED_VALUES = {"--augment": "all", "--dynamic": "batch,time"}
 
 app = typer.Typer(
     add_completion=False,
@@ -17,21 +38,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
+    epilog=help_text.epilog([help_text.ARM, help_text.WORKLOAD], [compare.EXAMPLE]),
 )
-for command in (
-    compare.compare,
-    train.train,
-    codec.encode,
-    codec.decode,
-    port.port,
-    doctor.doctor,
-    sweep.sweep,
-    report.report,
-    report.diff,
-    data.data,
-    info.info,
-):
-    app.command()(command)
+for command, epilog in _COMMANDS:
+    # Typer would cut off a summary that it takes from the docstring itself, where the terminal is narrow.
+    summary = inspect.cleandoc(str(command.__doc__)).partition("\n")[0]
+    app.command(short_help=summary, epilog=epilog)(command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -44,10 +56,15 @@ def _print_version(wanted: bool) -> None:
 def twinbench(
     version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
 ) -> None:
-    """Compare TensorFlow with PyTorch on work that is proved to be the same."""
+    """Compare TensorFlow with PyTorch on work that is proved to be the same, and port models between them.
+
+    'twinbench COMMAND --help' describes a command. Each exits with 0 if all is well, 1 if a check failed or the work
+    could not be done, 2 for bad usage or input, and 130 when it is interrupted.
+    """
 
 
 def main() -> None:
+    """Run the command line of this process, and exit with its status."""
     # A request to terminate is treated like Ctrl-C: workers end, and what was measured is kept.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -55,8 +72,9 @@ def main() -> None:
 
 
 def run(arguments: list[str]) -> int:
+    """Run one command line and return its exit status. An error that the user can mend is printed as a message."""
     try:
-        app(_with_default_values(arguments), prog_name="twinbench")
+        app(_with_implied_values(arguments), prog_name="twinbench")
     except SystemExit as ending:
         return int(ending.code or 0)
     except KeyboardInterrupt:
@@ -72,16 +90,24 @@ def run(arguments: list[str]) -> int:
     return 0
 
 
-def _with_default_values(arguments: list[str]) -> list[str]:
-    """Typer has no option whose value may be left out."""
-    bare, following = {"--augment": "all", "--dynamic": "batch,time"}, [*arguments[1:], "-"]
-    return [
-        f"{this}={bare[this]}" if this in bare and (after.startswith("-") or ".py:" in after) else this
-        for this, after in zip(arguments, following, strict=False)
-    ]
+def _with_implied_values(arguments: list[str]) -> list[str]:
+    """Give a bare `--augment` or `--dynamic` its value, since Typer has no option whose value may be left out."""
+    completed = []
+    for position, argument in enumerate(arguments):
+        if argument in _IMPLIED_VALUES and not _starts_with_a_value(arguments[position + 1 :]):
+            completed.append(f"{argument}={_IMPLIED_VALUES[argument]}")
+        else:
+            completed.append(argument)
+    return completed
+
+
+def _starts_with_a_value(arguments: list[str]) -> bool:
+    """Return whether there is a first argument, and it is neither an option nor a factory."""
+    return bool(arguments) and not arguments[0].startswith("-") and ".py:" not in arguments[0]
 
 
 def _fail(message: str, status: int) -> int:
+    """Print an error message, and return `status`."""
     from harness.results.views.terminal import say
 
     for line in f"Error: {message}".split("\n"):

@@ -1,20 +1,30 @@
+"""The command `twinbench compare`."""
+
 from typing import Annotated
 
 import typer
 
 import harness
-from harness.cli import options
+from harness.cli import help_text, options
 from harness.cli.progress import live_progress
 from harness.files import to_json
+
+EXAMPLE = "twinbench compare lstm-ae --arms tf:graph,torch:eager --quick --out first"
+EPILOG = help_text.epilog([help_text.ARM, help_text.WORKLOAD, help_text.FACTORY], [EXAMPLE])
 
 
 @options.reads_files
 def compare(
     context: typer.Context,
-    workload: Annotated[
-        str, typer.Argument(help="One of 'twinbench info', or your torch model: FILE.py:FACTORY.")
-    ] = "frae",
-    arms: Annotated[str | None, typer.Option(metavar="A,B", help="Such as tf:graph,torch:eager.")] = None,
+    workload: Annotated[str, typer.Argument(help="A workload's name, or a factory for your own torch model.")] = "frae",
+    arms: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B",
+            help="The arms to compare, such as tf:graph,torch:eager. One may change a setting for itself, as in "
+            "torch:eager@batch_size=256.  [default: see 'twinbench info']",
+        ),
+    ] = None,
     data: options.Data = None,
     labels: options.Labels = None,
     window: options.Window = None,
@@ -25,28 +35,54 @@ def compare(
     seed: options.Seed = None,
     device: options.Device = "cpu",
     threads: options.Threads = None,
-    precision: Annotated[str, typer.Option(metavar="float32|tf32|bf16", help="For both frameworks.")] = "float32",
+    precision: Annotated[
+        str,
+        typer.Option(
+            metavar="float32|tf32|bf16", help="The precision that both frameworks compute in; tf32 needs a GPU."
+        ),
+    ] = "float32",
     loss: Annotated[
-        str | None, typer.Option(metavar="mse|l1|cross-entropy|bce", help="For your own model.  [default: mse]")
+        str | None,
+        typer.Option(
+            metavar="mse|l1|cross-entropy|bce", help="The loss to train a factory's model with.  [default: mse]"
+        ),
     ] = None,
     framework: options.Framework = None,
-    profile: Annotated[bool, typer.Option("--profile", help="Also save each framework's own trace.")] = False,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also trace each arm with its framework's profiler, into profiles/.")
+    ] = False,
     steps: options.Steps = None,
-    rounds: Annotated[int, typer.Option(metavar="N", help="Timed processes for each arm.")] = 5,
-    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="The limit for all timing rounds.")] = None,
-    quick: Annotated[bool, typer.Option("--quick", help="One short round: figures, but no verdict.")] = False,
-    target_loss: Annotated[
-        float | None, typer.Option(metavar="X", help="Also time training to this validation loss.")
+    rounds: Annotated[
+        int,
+        typer.Option(metavar="N", help="How often each arm is timed, each time in a new process. A verdict needs 5."),
+    ] = 5,
+    budget: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help="The time limit for all rounds together. The first round always finishes."
+        ),
     ] = None,
-    max_epochs: Annotated[int, typer.Option(metavar="N", help="Where --target-loss gives up.")] = 50,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="Run one short round, which gives figures but no verdict.")
+    ] = False,
+    target_loss: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Also time how long each arm trains until its validation loss is this low."),
+    ] = None,
+    max_epochs: Annotated[int, typer.Option(metavar="N", help="Give up on --target-loss after so many epochs.")] = 50,
     timeout: options.Timeout = 900,
     python: options.Python = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Prove that the arms do the same work, then time them."""
-    from harness.results.views.compare import print_comparison
+    """Time the same work in TensorFlow and in PyTorch.
+
+    This proves that the arms compute the same thing, times them, and gives a verdict on which is faster. It writes
+    result.json and report.html. Without --data, it runs on synthetic data.
+    """
+    from harness.results.phrases import failure_sentence
+    from harness.results.views.compare import comparison_page
     from harness.results.views.terminal import say
 
     with live_progress() as progress:
@@ -77,9 +113,12 @@ def compare(
         print(to_json(result.to_dict()), end="")
         for arm in result.arms:
             if arm.reason:
-                say(f"{arm.id}, {arm.status}: {arm.reason}", error=True)
+                say(failure_sentence(arm), error=True)
     else:
-        print_comparison(result, steps)
+        comparison_page(result, steps).print()
     say(error=True)
     say(f"Saved {result.folder}/result.json and report.html", error=True)
-    raise typer.Exit(options.INTERRUPTED if result.interrupted else int(not result.succeeded))
+    if result.interrupted:
+        raise typer.Exit(options.INTERRUPTED)
+    if not result.succeeded:
+        raise typer.Exit(1)

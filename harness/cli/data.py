@@ -1,9 +1,13 @@
+"""The command `twinbench data`."""
+
 import typer
 
 import harness
-from harness.cli import options
+from harness.cli import help_text, options
 from harness.errors import InputError
 from harness.files import to_json
+
+EPILOG = help_text.epilog([help_text.SERIES], ["twinbench data series.csv --window 100"], help_text.WITH_YOUR_SERIES)
 
 
 @options.reads_files
@@ -15,8 +19,13 @@ def data(
     stride: options.Stride = None,
     json: options.Json = False,
 ) -> None:
-    """Show how these files are read."""
-    from harness.results.views.data import describe_data, print_data
+    """Show how your data files are read.
+
+    This lists the series, each channel's range, the missing values and the skipped columns, and with --window counts
+    the examples. It reads CSV and other text tables, spreadsheets, Parquet, .npy, .npz and .ts files. All commands
+    read files with the same options.
+    """
+    from harness.results.views.data import data_page, describe_data
 
     if not (paths or data):
         raise InputError("Name the data to read: twinbench data PATH...")
@@ -29,4 +38,4 @@ def data(
     if json:
         print(to_json(document), end="")
     else:
-        print_data(document, store, policy=source.missing)
+        data_page(document, store, missing_handled=source.missing is not None).print()

@@ -1,29 +1,44 @@
+"""The command `twinbench doctor`."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import harness
-from harness.cli import options
+from harness.cli import help_text, options
 from harness.cli.progress import live_progress
 from harness.files import to_json
 
+EPILOG = help_text.epilog(
+    [f"{help_text.FACTORY} For a data pipeline, it returns a tf.data.Dataset or a torch DataLoader."],
+    ["twinbench doctor examples/tf_pipelines.py:frozen_random"],
+    help_text.IN_THE_CHECKOUT,
+)
+
 
 def doctor(
-    factory: Annotated[str, typer.Argument(help="FILE.py:FACTORY, which returns (model, inputs) or a pipeline.")],
+    factory: Annotated[str, typer.Argument(help="The factory of the model or data pipeline to examine.")],
     other: Annotated[
-        str | None, typer.Argument(help="A second model, meant to be the same: where do they differ?")
+        str | None,
+        typer.Argument(help="The factory of a second model that should be the same, to find where the two differ."),
     ] = None,
     framework: options.Framework = None,
     threads: options.Threads = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The limit for each experiment.")] = 120,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The time limit for each check.")] = 120,
     python: options.Python = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also keep the findings and the log here.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write the findings and the log to this folder.")
+    ] = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Find out why your own model or pipeline is slow, or silently wrong."""
-    from harness.results.views.doctor import print_findings
+    """Find out why your model or pipeline is slow or silently wrong.
+
+    This runs small experiments on your code. Each finding has its evidence, the line that causes it, and a cure. It
+    exits with 1 if there is a finding.
+    """
+    from harness.results.views.doctor import doctor_page
 
     with live_progress() as progress:
         document = harness.diagnose(
@@ -40,5 +55,6 @@ def doctor(
     if json:
         print(to_json(document), end="")
     else:
-        print_findings(document)
-    raise typer.Exit(int(bool(document["findings"])))
+        doctor_page(document).print()
+    if document["findings"]:
+        raise typer.Exit(1)

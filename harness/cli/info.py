@@ -1,20 +1,30 @@
+"""The command `twinbench info`."""
+
 from typing import Annotated
 
 import typer
 
 import harness
-from harness.cli import options
+from harness.cli import help_text, options
 from harness.files import to_json
+
+EPILOG = help_text.epilog([help_text.ARM, help_text.WORKLOAD], ["twinbench info frae"])
 
 
 def info(
-    workload: Annotated[str | None, typer.Argument(help="Show this workload's settings too.")] = None,
-    device: options.Device = "cpu",
+    workload: Annotated[
+        str | None, typer.Argument(help="Describe only this workload, with its arms and settings in full.")
+    ] = None,
+    device: Annotated[str, typer.Option(metavar="cpu|cuda", help="The device to check the arms on.")] = "cpu",
     python: options.Python = None,
     json: options.Json = False,
 ) -> None:
-    """List workloads, arms, versions and devices."""
-    from harness.results.views.info import print_info
+    """List the workloads, their arms, and what this machine can run.
+
+    An arm's role is stock if it is written the documented way, tuned if it is restructured or compiled, and ceiling if
+    it is a kernel of ours that shows what the hardware can do.
+    """
+    from harness.results.views.info import info_page
     from harness.workloads import find_workload
 
     chosen = find_workload(workload) if workload else None
@@ -24,4 +34,4 @@ def info(
     if json:
         print(to_json(document), end="")
     else:
-        print_info(document, chosen)
+        info_page(document, detailed=chosen is not None).print()

@@ -1,4 +1,4 @@
-"""Options that mean the same in every command."""
+"""The options that several commands share, and the functions that turn them into arguments of the Python API."""
 
 import dataclasses
 import functools
@@ -13,43 +13,86 @@ from harness.data.file_source import Source
 from harness.errors import InputError
 
 INTERRUPTED = 130
+"""The exit status after Ctrl-C."""
 
-Data = Annotated[list[str] | None, Option("--data", metavar="PATH", help="A file, folder or glob; repeatable.")]
-Paths = Annotated[list[str] | None, Argument(help="Files, folders or globs; the same as --data.")]
-Labels = Annotated[str | None, Option(metavar="TABLE", help="For landmarks: a table with the columns path and label.")]
-Columns = Annotated[str | None, Option(metavar="LIST", help="Names or 0-based positions: 0-7 or x,y,z.")]
-SeriesBy = Annotated[str | None, Option(metavar="COLUMN", help="Split a table into series by this column.")]
-Missing = Annotated[str | None, Option(metavar="POLICY", help="For missing values: refuse, interpolate or split.")]
+Data = Annotated[
+    list[str] | None, Option("--data", metavar="PATH", help="A file, folder or glob of your data; repeatable.")
+]
+Paths = Annotated[list[str] | None, Argument(help="Files, folders or globs of your data; the same as --data.")]
+Labels = Annotated[
+    str | None,
+    Option(metavar="TABLE", help="For the landmarks workload: a table of the clips, with the columns path and label."),
+]
+Columns = Annotated[
+    str | None, Option(metavar="LIST", help="The columns to read, by name or position from 0: x,y,z or 0-7.")
+]
+SeriesBy = Annotated[
+    str | None, Option(metavar="COLUMN", help="Split a table into one series for each value in this column.")
+]
+Missing = Annotated[
+    str | None,
+    Option(metavar="POLICY", help="What to do about missing values: refuse, interpolate, or split the series there."),
+]
 Na = Annotated[list[str] | None, Option(metavar="MARKER", help="A value that means missing, such as -200; repeatable.")]
-Separator = Annotated[str | None, Option(metavar="CHAR", help="Between columns, if misread; or tab, whitespace.")]
-Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark, . or , if it is ambiguous.")]
-Header = Annotated[bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")]
+Separator = Annotated[
+    str | None,
+    Option(metavar="CHAR", help="What separates the columns: a character, tab or whitespace.  [default: detected]"),
+]
+Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark: '.' or ','.  [default: detected]")]
+Header = Annotated[
+    bool | None, Option("--header/--no-header", help="Whether the first row names the columns.  [default: detected]")
+]
 SkipRows = Annotated[int | None, Option(metavar="N", help="Lines to skip at the top of each file.")]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="The text encoding, if misread.")]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The text encoding, such as utf-8.  [default: detected]")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet to read from a spreadsheet file.")]
 
-Window = Annotated[int | None, Option(metavar="ROWS", help="Rows in each example.")]
-Stride = Annotated[int | None, Option(metavar="ROWS", help="Rows from one window to the next.")]
+Window = Annotated[int | None, Option(metavar="ROWS", help="Cut the data into windows, or examples, of so many rows.")]
+Stride = Annotated[int | None, Option(metavar="ROWS", help="Rows from the start of one window to that of the next.")]
 BatchSize = Annotated[int | None, Option(metavar="N", help="Examples in each step.")]
-Seed = Annotated[int | None, Option(metavar="N", help="Fixes synthetic data, weights, order and draws.")]
-Augment = Annotated[str | None, Option(metavar="[LIST]", help="Augment: all, or a list such as swap,noise=0.1.")]
+Seed = Annotated[
+    int | None,
+    Option(metavar="N", help="The seed for synthetic data, initial weights, the order of examples and random draws."),
+]
+Augment = Annotated[
+    str | None,
+    Option(metavar="[LIST]", help="The augmentations to apply, such as scale,noise=0.1. Without a list, all."),
+]
 Set = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting; see 'twinbench info WORKLOAD'.")
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a setting of the workload; repeatable. 'twinbench info WORKLOAD' lists them.",
+    ),
 ]
 
-Device = Annotated[str, Option(metavar="cpu|cuda", help="Where to compute.")]
-Threads = Annotated[int | None, Option(metavar="N", help="Threads for each arm.  [default: all cores]")]
-Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The limit for each worker process.")]
-Python = Annotated[list[str] | None, Option(metavar="tf|torch=PATH", help="A framework's own interpreter; repeatable.")]
-Steps = Annotated[int | None, Option(metavar="N", min=1, help="Recommend for a job of this many steps.")]
-Framework = Annotated[str | None, Option(metavar="tf|torch", help="Of the factory.  [default: by its imports]")]
+Device = Annotated[str, Option(metavar="cpu|cuda", help="Compute on the CPU, or on an NVIDIA GPU.")]
+Threads = Annotated[int | None, Option(metavar="N", help="CPU threads to compute with.  [default: all cores]")]
+Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The time limit for each worker process.")]
+Python = Annotated[
+    list[str] | None,
+    Option(metavar="tf|torch=PATH", help="Run a framework with the Python of another environment; repeatable."),
+]
+Steps = Annotated[
+    int | None, Option(metavar="N", min=1, help="Recommend an arm for a job of so many steps, start-up included.")
+]
+Framework = Annotated[
+    str | None,
+    Option(metavar="tf|torch", help="The framework that the factory uses.  [default: the one that its file imports]"),
+]
 
-Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write.  [default: a new folder in runs/]")]
+Codec = Annotated[Path, Argument(help="The codec: a folder from 'twinbench train', or a .safetensors file in it.")]
+CodecFramework = Annotated[
+    str | None,
+    Option(metavar="tf|torch", help="The framework to run the codec in.  [default: the one that trained it]"),
+]
+Chunk = Annotated[int, Option(metavar="FRAMES", help="Frames to give the codec at once; 1 goes frame by frame.")]
+
+Out = Annotated[Path | None, Option(metavar="DIR", help="The folder to write to.  [default: a new one in runs/]")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace this command's files in --out.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
 
-
-_READING = {
+_READING_OPTIONS = {
     "columns": Columns,
     "series_by": SeriesBy,
     "missing": Missing,
@@ -61,41 +104,63 @@ _READING = {
     "encoding": Encoding,
     "sheet": Sheet,
 }
+# The settings that have an option of their own, besides `--set`.
+_SETTING_OPTIONS = ("window", "stride", "batch_size", "seed", "augment")
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options that say how files are read. The command finds them through `source_of`."""
+    """Add the options that say how files are read to a command, which gets their values through `source_of`."""
 
     @functools.wraps(command)
     def with_options(**given: Any) -> None:
-        command(**{name: value for name, value in given.items() if name not in _READING})
+        command(**{name: value for name, value in given.items() if name not in _READING_OPTIONS})
 
-    added = [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in _READING.items()]
-    parameters = [*signature(command).parameters.values(), *added]
+    # Typer finds a command's options in its signature and its annotations.
+    parameters = list(signature(command).parameters.values())
+    for name, annotation in _READING_OPTIONS.items():
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
     vars(with_options)["__signature__"] = Signature(parameters)
     with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_options
 
 
 def source_of(paths: list[str] | None, options: dict[str, Any]) -> Source | None:
-    """The data that a command's options describe. `options` is its `context.params`."""
-    names = [field.name for field in dataclasses.fields(Source)[1:]]
-    given = {name: options[name] for name in names if options.get(name) is False or options.get(name)}
-    if given and not paths:
-        raise InputError(f"--{next(iter(given)).replace('_', '-')} says how to read files. Name them with --data.")
-    return Source(paths, **given) if paths else None
+    """Return the files and how to read them, or None without files. `options` is the command's `context.params`."""
+    given = {}
+    for field in dataclasses.fields(Source):
+        value = options.get(field.name)
+        if field.name != "paths" and (value or value is False):  # --no-header gives False
+            given[field.name] = value
+    if paths:
+        return Source(paths, **given)
+    if given:
+        raise InputError(f"{_flag(next(iter(given)))} says how to read files. Name them with --data.")
+    return None
 
 
-def settings_of(options: dict[str, Any]) -> dict[str, Any]:
-    settings: dict[str, Any] = pairs(options.get("set_"), "--set")
-    for name in ("window", "stride", "batch_size", "seed", "augment"):
-        if options.get(name) is not None and str(options[name]) != settings.setdefault(name, str(options[name])):
-            raise InputError(f"--{name.replace('_', '-')} and --set {name} disagree. Give only one of them.")
+def settings_of(options: dict[str, Any]) -> dict[str, str]:
+    """Return the settings from `--set` and from options such as `--window`. `options` is `context.params`."""
+    settings = pairs(options.get("set_"), "--set")
+    for name in _SETTING_OPTIONS:
+        if options.get(name) is None:
+            continue
+        value = str(options[name])
+        if name in settings and settings[name] != value:
+            raise InputError(f"{_flag(name)} and --set {name} disagree. Give only one of them.")
+        settings[name] = value
     return settings
 
 
 def pairs(texts: list[str] | None, option: str) -> dict[str, str]:
+    """Return the values of a repeatable KEY=VALUE option by their keys. `option` is its flag, for the error."""
+    values = {}
     for text in texts or ():
         if "=" not in text:
             raise InputError(f"{option} takes KEY=VALUE, but '{text}' has no '='.")
-    return {key.strip().replace("-", "_"): value for key, _, value in (text.partition("=") for text in texts or ())}
+        key, _, value = text.partition("=")
+        values[key.strip().replace("-", "_")] = value
+    return values
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

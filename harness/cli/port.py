@@ -1,12 +1,16 @@
+"""The command `twinbench port`."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import harness
-from harness.cli import options
+from harness.cli import help_text, options, train
 from harness.cli.progress import live_progress
 from harness.files import to_json
+
+EPILOG = help_text.epilog([help_text.FACTORY], [train.EXAMPLE, "twinbench port run --to keras,tflite --out ported"])
 
 
 @options.reads_files
@@ -14,32 +18,61 @@ def port(
     context: typer.Context,
     source: Annotated[
         Path,
-        typer.Argument(help="A checkpoint or its folder, an earlier port's .keras or .pt file, or FILE.py:FACTORY."),
+        typer.Argument(
+            help="The model: a factory, a folder or checkpoint from 'twinbench train', "
+            "or an earlier port's .keras or .pt file."
+        ),
     ],
     to: Annotated[
-        str | None, typer.Option(metavar="LIST", help="[default: keras,tflite,onnx,torch; for a factory keras,tflite]")
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="The formats to write, from keras,tflite,onnx,torch.  [default: all; for a factory, keras,tflite]",
+        ),
     ] = None,
     weights: Annotated[
-        Path | None, typer.Option(metavar="CKPT", help="Weights to load into the factory's model.")
+        Path | None, typer.Option(metavar="FILE", help="A file of weights to load into the factory's model.")
     ] = None,
-    weights_key: Annotated[str | None, typer.Option(metavar="KEY", help="Which, if the file has several sets.")] = None,
+    weights_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The set to load if --weights has several, such as model or ema.")
+    ] = None,
     allow_pickle: Annotated[
-        bool, typer.Option("--allow-pickle", help="Let --weights run the code that it holds.")
+        bool,
+        typer.Option("--allow-pickle", help="Load --weights even if it holds pickled objects, which can run any code."),
     ] = False,
     dynamic: Annotated[
-        list[str] | None, typer.Option(metavar="[batch,time]", help="Axes to leave free; also INPUT:AXIS.")
+        list[str] | None,
+        typer.Option(
+            metavar="[batch,time]",
+            help="The axes of a factory's inputs that may have any size: batch, time, or INPUT:AXIS such as x:2. "
+            "Without a list, batch and time.",
+        ),
     ] = None,
     into: Annotated[
-        str | None, typer.Option(metavar="FILE.py:FACTORY", help="Fill your hand-written model in the other framework.")
+        str | None,
+        typer.Option(
+            metavar="FILE.py:FACTORY",
+            help="Copy the weights into this model, which you wrote by hand in the other framework.",
+        ),
     ] = None,
     framework: options.Framework = None,
     data: options.Data = None,
     labels: options.Labels = None,
     quantize: Annotated[
-        str | None, typer.Option(metavar="float16|dynamic|int8", help="Quantise the TFLite model.")
+        str | None,
+        typer.Option(
+            metavar="float16|dynamic|int8",
+            help="Store the TFLite model's weights in 16 bits (float16) or 8 bits (dynamic), "
+            "or also compute in 8 bits (int8).",
+        ),
     ] = None,
     onnx_exporter: Annotated[
-        str | None, typer.Option(metavar="tf|torch", help="tf2onnx or torch's own.  [default: the source's]")
+        str | None,
+        typer.Option(
+            metavar="tf|torch",
+            help="Write ONNX with tf2onnx (tf), or with torch's own exporter.  "
+            "[default: the checkpoint's framework; for a factory, tf]",
+        ),
     ] = None,
     timeout: options.Timeout = 900,
     python: options.Python = None,
@@ -47,7 +80,11 @@ def port(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Write a trained model, ours or yours, as Keras, TFLite, ONNX and torch files, each verified."""
+    """Convert a model to Keras, TFLite, ONNX or torch, and verify it.
+
+    Each file is run in its own runtime and compared with the source, on random inputs or on --data. If any file is
+    wrong, none is written, and the command exits with 1.
+    """
     from harness.results.views.port import print_port, problems
     from harness.results.views.terminal import say
 
@@ -76,4 +113,5 @@ def port(
         print_port(report)
     for line in problems(report):
         say(line, "red", error=True)
-    raise typer.Exit(int(not report["passed"]))
+    if not report["passed"]:
+        raise typer.Exit(1)

@@ -1,30 +1,42 @@
+"""The command `twinbench train`."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import harness
-from harness.cli import options
+from harness.cli import help_text, options
 from harness.cli.progress import live_progress
 from harness.files import to_json
+from harness.results.statuses import TrainingStatus
+
+EXAMPLE = "twinbench train lstm-ae --epochs 2 --out run"
+EPILOG = help_text.epilog(
+    [help_text.ARM, help_text.WORKLOAD], [EXAMPLE, "twinbench train --resume run --arm tf:graph --epochs 3"]
+)
 
 
 @options.reads_files
 def train(
     context: typer.Context,
-    workload: Annotated[str | None, typer.Argument(help="What to train; with --resume, the checkpoint knows.")] = None,
+    workload: Annotated[
+        str | None, typer.Argument(help="The workload to train. It is not needed with --resume.")
+    ] = None,
     arm: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help=("[default: the resumed run's; torch:fused for frae on cpu, else torch:eager]")
+            metavar="NAME",
+            help="The arm to train with.  [default: torch:eager; for frae on cpu, torch:fused; "
+            "with --resume, that run's]",
         ),
     ] = None,
     epochs: Annotated[int, typer.Option(metavar="N", help="Epochs in total, counting those of a resumed run.")] = 10,
     patience: Annotated[
-        int, typer.Option(metavar="N", help="Stop after N epochs without a better loss; 0: never.")
+        int, typer.Option(metavar="N", help="Stop after N epochs without a better loss. 0 turns this off.")
     ] = 10,
     resume: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Go on with this run, in either framework.")
+        Path | None, typer.Option(metavar="DIR", help="Continue the run in this folder, in either framework.")
     ] = None,
     data: options.Data = None,
     labels: options.Labels = None,
@@ -42,9 +54,13 @@ def train(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Train one arm to a checkpoint that both frameworks read."""
+    """Train a built-in model to a checkpoint that both frameworks read.
+
+    This writes the last and the best checkpoint, history.json and a picture of the losses. Without --data, it trains
+    on synthetic data.
+    """
     from harness.results.views.terminal import say
-    from harness.results.views.train import ending_message, print_training
+    from harness.results.views.train import failure_message, training_page
 
     with live_progress() as progress:
         report = harness.train(
@@ -66,7 +82,7 @@ def train(
     if json:
         print(to_json(report), end="")
     else:
-        print_training(report)
-    if message := ending_message(report):
+        training_page(report, with_failure=False).print()
+    if message := failure_message(report):
         say(message, "red", error=True)
-        raise typer.Exit(options.INTERRUPTED if report["status"] == "interrupted" else 1)
+        raise typer.Exit(options.INTERRUPTED if report["status"] == TrainingStatus.INTERRUPTED else 1)

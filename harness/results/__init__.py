@@ -1,1 +1,1 @@
-"""Typed records of what was measured, and their presentation."""
+"""What the commands find out: typed records, how they are stored, and how they are shown and reported."""

@@ -1,53 +1,85 @@
-"""Which results may be set against each other: those of one kind of machine and the same work."""
+"""Which results may be compared with each other: those of the same work on the same kind of machine."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from harness.results.records import Result
 
-SCALED = {"window": "sequence length", "batch_size": "batch size"}
+# The settings that a report may plot step times against, and what a chart calls them.
+SIZE_LABELS = {"window": "sequence length", "batch_size": "batch size"}
 
 
-def machine_of(result: Result) -> dict[str, Any]:
-    """What must match before two figures form a ratio. Versions need not: comparing those is the point of a diff."""
-    devices = sorted({arm.device_name for arm in result.arms if arm.device_name})
-    return {key: result.environment[key] for key in ("cpu", "cores", "system")} | {"gpu": ", ".join(devices) or None}
+def gpu_names(result: Result) -> str | None:
+    """Return the names of the GPUs that the arms ran on, or None if they ran on none."""
+    names = sorted({arm.device_name for arm in result.arms if arm.device_name})
+    return ", ".join(names) if names else None
 
 
-def work_of(result: Result) -> dict[str, Any]:
-    """Synthetic data is fixed by the settings, though its last bits differ between processors."""
-    settings, files = result.settings, not isinstance(result.data["source"], str)
-    how = {
-        "device": settings["device"],
-        "threads": settings["threads"],
-        "precision": settings.get("precision", "float32"),
+def machine_of(result: Result) -> dict[str, object]:
+    """Return the facts about the machine that must match before two results are compared.
+
+    Versions are not among them, since comparing versions is the point of a diff.
+    """
+    environment = result.environment
+    return {
+        "cpu": environment["cpu"],
+        "cores": environment["cores"],
+        "system": environment["system"],
+        "gpu": gpu_names(result),
     }
-    if "factory" in result.workload:  # the file may have been edited
-        how["parameters"] = max(arm.parameters or 0 for arm in result.arms)
-    return {**result.workload, **how, "data": result.data["sha256"][:16] if files else result.data["source"]}
 
 
-def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """A setting that only one release has does not count."""
+def work_of(result: Result) -> dict[str, object]:
+    """Return the facts about the work that must match before two results are compared."""
+    work = {
+        **result.workload,
+        "device": result.settings["device"],
+        "threads": result.settings["threads"],
+        "precision": result.precision,
+    }
+    if result.is_user_model:
+        # The shapes of its example are already in the data's source.
+        work.pop("window", None)
+        # The factory's name stays the same when its file is edited.
+        work["parameters"] = max(arm.parameters or 0 for arm in result.arms)
+    if isinstance(result.data["source"], str):
+        # The settings fix synthetic data. Its hash would not do: the last bits differ between processors.
+        work["data"] = result.data["source"]
+    else:
+        work["data"] = result.data["sha256"][:16]
+    return work
+
+
+def differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """Return a phrase for each key whose values differ. A key that only one side has does not count."""
     return [f"{key}: {old[key]} against {new[key]}" for key in old if key in new and old[key] != new[key]]
 
 
-class Series(NamedTuple):
-    """Results of one machine that differ in one size alone, from the smallest."""
+class ScalingSeries(NamedTuple):
+    """Results from one machine that differ only in one size setting, smallest first."""
 
     setting: str
     results: list[Result]
 
 
-def scaling_series(results: Sequence[Result]) -> list[Series]:
+def scaling_series(results: Sequence[Result]) -> list[ScalingSeries]:
+    """Return each group of two or more timed results that differ only in their window, or only in their batch size."""
+    timed = [result for result in results if any(arm.step_s for arm in result.arms)]
     found = []
-    for setting in SCALED:
-        groups: dict[str, dict[int, Result]] = defaultdict(dict)
-        for result in (result for result in results if any(arm.step_s for arm in result.arms)):
-            fixed = {**machine_of(result), **work_of(result), setting: None, "rounds": result.settings.get("rounds")}
-            groups[repr(fixed)][result.workload[setting]] = result
-        found += [
-            Series(setting, [group[size] for size in sorted(group)]) for group in groups.values() if len(group) > 1
-        ]
+    for setting in SIZE_LABELS:
+        for by_size in _grouped_apart_from(setting, timed):
+            if len(by_size) > 1:
+                found.append(ScalingSeries(setting, [by_size[size] for size in sorted(by_size)]))
     return found
+
+
+def _grouped_apart_from(setting: str, results: Sequence[Result]) -> list[dict[int, Result]]:
+    """Group the results that agree in all but `setting`. Each group holds its results by that setting's value."""
+    groups: dict[str, dict[int, Result]] = defaultdict(dict)
+    for result in results:
+        work = work_of(result)
+        if setting in work:
+            shared = {**machine_of(result), **work, setting: None, "rounds": result.settings.get("rounds")}
+            groups[repr(shared)][result.workload[setting]] = result
+    return list(groups.values())

@@ -1,102 +1,133 @@
-"""Which arm to use: in the long run, or for a job of a given length."""
+"""Advice on which arm to use: in the long run, or for a job of a given number of steps."""
 
 import math
+from typing import NamedTuple
 
-from harness.results.phrases import long_duration, roughly, significant
-from harness.results.records import ArmResult, Result
-from harness.results.statistics import interval
+from harness.results.phrases import counted, long_duration, roughly, significant
+from harness.results.records import ArmResult, Interval, Result
+from harness.results.statistics import interval, paired_ratios
+from harness.results.statuses import Role, VerdictStatus
 from harness.workloads.arms import FRAMEWORKS
 
-# A start is measured once, so it is taken to be known within this factor.
-_START_DOUBT = 1.25
+# A start-up is measured only once, so it is taken to be known within this factor.
+_STARTUP_UNCERTAINTY = 1.25
+
+
+class BreakEven(NamedTuple):
+    """The length of job from which the fastest arm finishes first."""
+
+    steps: int
+    early_leader: ArmResult
+    """The arm that finishes first in shorter jobs."""
 
 
 def candidates(result: Result) -> list[ArmResult]:
-    """The arms that a verdict may name."""
-    timed = (arm for arm in result.arms if arm.step_s and arm.startup_s and arm.status in ("ok", "interrupted"))
-    return [arm for arm in timed if arm.same_work and arm.role != "ceiling"]
+    """Return the arms that may be recommended: those that were timed on the same work, except a ceiling."""
+    return [arm for arm in result.arms if arm.measured and arm.startup_s and arm.same_work and arm.role != Role.CEILING]
 
 
 def total_s(arm: ArmResult, steps: float) -> float:
-    """From the start of a process with empty caches."""
-    assert arm.startup_s is not None and arm.step_s is not None
-    return arm.startup_s + (steps - 1) * arm.step_s.median
+    """Return how long the arm takes for so many steps, from the start of a process with empty caches."""
+    assert arm.startup_s is not None
+    return arm.startup_s + (steps - 1) * _step_s(arm)
 
 
-def _least_ratio(slower: ArmResult, faster: ArmResult) -> float:
-    """The low end of their step times' ratio, round by round."""
-    rounds = {sample.round: sample.step_s for sample in faster.samples}
-    ratios = [sample.step_s / rounds[sample.round] for sample in slower.samples if sample.round in rounds]
-    return interval(ratios).low if len(ratios) > 1 else 0.0
-
-
-def _earlier(result: Result) -> list[tuple[ArmResult, ArmResult]]:
-    """Each arm that starts sooner than the verdict's faster one, with that one."""
-    arms = candidates(result)
-    bests = [arm for arm in arms if arm.id == result.verdicts["tuned"].faster]
-    return [(arm, best) for best in bests for arm in arms if total_s(arm, 1) < total_s(best, 1)]
-
-
-def break_even(result: Result) -> tuple[int, ArmResult] | None:
-    """From how many steps the fastest arm is ahead of all that are measurably slower, and which leads until then."""
+def break_even(result: Result) -> BreakEven | None:
+    """Return from how many steps the fastest arm leads all that are measurably slower, or None if it always does."""
+    fastest = next((arm for arm in candidates(result) if arm.id == result.verdicts["tuned"].faster), None)
+    if fastest is None:
+        return None
     crossings = []
-    for arm, best in _earlier(result):
-        gain = total_s(arm, 2) - total_s(arm, 1) - (total_s(best, 2) - total_s(best, 1))
-        if gain > 0 and _least_ratio(arm, best) > 1:
-            crossings.append((1 + math.ceil((total_s(best, 1) - total_s(arm, 1)) / gain), arm))
-    return max(crossings, key=lambda crossing: crossing[0], default=None)
+    for arm in _starting_sooner(result, fastest):
+        gain_per_step = _step_s(arm) - _step_s(fastest)
+        if gain_per_step > 0 and _lowest_ratio(arm, fastest) > 1:
+            head_start = total_s(fastest, 1) - total_s(arm, 1)
+            crossings.append(BreakEven(1 + math.ceil(head_start / gain_per_step), arm))
+    return max(crossings, key=lambda crossing: crossing.steps, default=None)
 
 
 def recommendation(result: Result, steps: int | None = None) -> str:
-    verdict, arms = result.verdicts["tuned"], {arm.id: arm for arm in candidates(result)}
+    """Return the advice in words: for a job of `steps` steps with its start-up, or else for the long run."""
+    verdict = result.verdicts["tuned"]
+    arms = {arm.id: arm for arm in candidates(result)}
     if verdict.ratio is None or verdict.faster not in arms or verdict.slower not in arms:
         return verdict.summary.replace("No verdict", "No recommendation")
-    scope = " Only one framework's arms ran." * verdict.one_framework
-    scope += " The Keras twin was generated from your torch model." * ("factory" in result.workload)
     if steps:
-        return _for_a_job(list(arms.values()), steps, verdict.status != "inconclusive") + scope
-    faster, slower, ratio = arms[str(verdict.faster)], arms[str(verdict.slower)], verdict.ratio
-    if verdict.status == "inconclusive":
+        advice = _advice_for_a_job(list(arms.values()), steps, verdict.status)
+    else:
+        advice = _advice_for_the_long_run(result, arms[verdict.faster], arms[verdict.slower], verdict.ratio)
+    if verdict.one_framework:
+        advice += " Only one framework's arms ran."
+    if result.is_user_model:
+        advice += " The Keras twin was generated from your torch model."
+    return advice
+
+
+def _advice_for_the_long_run(result: Result, faster: ArmResult, slower: ArmResult, ratio: Interval) -> str:
+    status = result.verdicts["tuned"].status
+    if status == VerdictStatus.INCONCLUSIVE:
         return (
             f"{_named(faster)} looks {significant(ratio.median)} times as fast as {_named(slower)}, "
-            f"but too few rounds ran to recommend it.{scope}"
-        )
-    if verdict.status == "no_difference":
-        return (
-            "Choose on other grounds than speed: "
-            f"{_named(faster)} and {_named(slower)} do not differ measurably.{scope}"
-        )
-    short, equals = "", [arm.id for arm, best in _earlier(result) if _least_ratio(arm, best) <= 1]
-    if equals:
-        short = f"; {equals[0]} is as fast within the noise, and starts sooner"
-    elif crossing := break_even(result):
-        short = f", though {crossing[1].id} finishes first in jobs of under about {roughly(crossing[0])} steps"
-    return (
-        f"Use {FRAMEWORKS.get(faster.framework)}: {faster.id} is {significant(ratio.median)} times as fast as "
-        f"{slower.id} ({significant(ratio.low)} to {significant(ratio.high)}){short}.{scope}"
-    )
-
-
-def _for_a_job(arms: list[ArmResult], steps: int, proved: bool) -> str:
-    best, *others = sorted(arms, key=lambda arm: total_s(arm, steps))
-    rival = next((arm for arm in others if arm.framework != best.framework), others[0])
-    job, times = f"For {steps:,} step{'s' * (steps > 1)}", [long_duration(total_s(arm, steps)) for arm in (best, rival)]
-    if not proved:
-        return (
-            f"{job}, {_named(best)} looks quickest, at {times[0]} against {times[1]} for {_named(rival)}, "
             "but too few rounds ran to recommend it."
         )
-    assert best.step_s is not None
-    least = total_s(rival, 1) / _START_DOUBT + (steps - 1) * best.step_s.median * _least_ratio(rival, best)
-    if least <= total_s(best, steps):
+    if status == VerdictStatus.NO_DIFFERENCE:
+        return f"Choose on other grounds than speed: {_named(faster)} and {_named(slower)} do not differ measurably."
+    return (
+        f"Use {FRAMEWORKS.get(faster.framework)}: {faster.id} is {significant(ratio.median)} times as fast as "
+        f"{slower.id} ({significant(ratio.low)} to {significant(ratio.high)}){_startup_clause(result, faster)}."
+    )
+
+
+def _startup_clause(result: Result, fastest: ArmResult) -> str:
+    """Return a clause that names an arm which is the better choice for short jobs, or "" if there is none."""
+    for arm in _starting_sooner(result, fastest):
+        if _lowest_ratio(arm, fastest) <= 1:
+            return f"; {arm.id} is as fast within the noise, and starts sooner"
+    if crossing := break_even(result):
+        steps, leader = crossing
+        return f", though {leader.id} finishes first in jobs of under about {roughly(steps)} steps"
+    return ""
+
+
+def _advice_for_a_job(arms: list[ArmResult], steps: int, status: VerdictStatus) -> str:
+    best, *others = sorted(arms, key=lambda arm: total_s(arm, steps))
+    rival = next((arm for arm in others if arm.framework != best.framework), others[0])
+    opening = f"For {counted(steps, 'step')}"
+    best_time = long_duration(total_s(best, steps))
+    rival_time = long_duration(total_s(rival, steps))
+    if status == VerdictStatus.INCONCLUSIVE:
         return (
-            f"{job}, it is too close to call: {_named(best)} takes about {times[0]} with its start-up, "
-            f"and {_named(rival)} {times[1]}."
+            f"{opening}, {_named(best)} looks quickest, at {best_time} against {rival_time} for {_named(rival)}, "
+            "but too few rounds ran to recommend it."
+        )
+    # The rival gets the benefit of every doubt, about its start-up and about its steps.
+    shortest_startup_s = total_s(rival, 1) / _STARTUP_UNCERTAINTY
+    shortest_steps_s = (steps - 1) * _step_s(best) * _lowest_ratio(rival, best)
+    if shortest_startup_s + shortest_steps_s <= total_s(best, steps):
+        return (
+            f"{opening}, it is too close to call: {_named(best)} takes about {best_time} with its start-up, "
+            f"and {_named(rival)} {rival_time}."
         )
     return (
-        f"{job}, use {_named(best)}: it takes about {times[0]} with its start-up, "
-        f"against {times[1]} for {_named(rival)}."
+        f"{opening}, use {_named(best)}: it takes about {best_time} with its start-up, "
+        f"against {rival_time} for {_named(rival)}."
     )
+
+
+def _starting_sooner(result: Result, other: ArmResult) -> list[ArmResult]:
+    """Return the candidates that finish their first step before `other` does."""
+    return [arm for arm in candidates(result) if total_s(arm, 1) < total_s(other, 1)]
+
+
+def _lowest_ratio(slower: ArmResult, faster: ArmResult) -> float:
+    """Return the low end of the interval for the ratio of two arms' step times, or 0 if there is no interval."""
+    ratios = paired_ratios(slower, faster)
+    return interval(ratios).low if len(ratios) > 1 else 0.0
+
+
+def _step_s(arm: ArmResult) -> float:
+    assert arm.step_s is not None
+    return arm.step_s.median
 
 
 def _named(arm: ArmResult) -> str:

@@ -1,14 +1,22 @@
-"""The records of `result.json`. Times are seconds, sizes are bytes, and None means not measured."""
+"""The records of a comparison, as `result.json` stores them.
+
+Times are seconds, sizes are bytes, and None means not measured.
+"""
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
+
+from harness.results.descriptions import ComparisonSettings, DataDescription, Environment
+from harness.results.statuses import ArmStatus, Role, VerdictStatus
 
 FORMAT = 1
 
 
 @dataclass(frozen=True)
 class Interval:
+    """An estimate of a time or a ratio, and the range in which the true value probably lies."""
+
     median: float
     low: float
     high: float
@@ -16,7 +24,7 @@ class Interval:
 
 @dataclass(frozen=True)
 class Sample:
-    """One process."""
+    """What one process of an arm measured in one round."""
 
     round: int
     import_s: float
@@ -24,16 +32,21 @@ class Sample:
     first_step_s: float
     warm_up_steps: int
     turn_step_s: list[float]
+    """The step time in each turn. The arms of a round take turns, so that they share the machine's state."""
     step_s: float
     """The median of the turns, each corrected for how fast the machine was just then."""
     input_wait_share: float | None
     recompilations: int
     peak_host_bytes: int
     peak_device_bytes: int | None
+    forked: bool = False
+    """True if the process was forked from one that had already imported its framework."""
 
 
 @dataclass
 class ArmParity:
+    """How closely one arm agrees with the reference. If it failed, `stage`, `tensor` and `message` say where."""
+
     passed: bool
     errors: dict[str, float] = field(default_factory=dict)
     """The largest error of each stage, as a share of its tensor's largest value."""
@@ -47,7 +60,7 @@ class ArmParity:
 
 @dataclass
 class TimeToTarget:
-    """One run from a cold start. The loss is looked at after each epoch."""
+    """How long an arm took from a cold start to a target loss. The loss is looked at after each epoch."""
 
     reached: bool = False
     seconds: float | None = None
@@ -59,14 +72,18 @@ class TimeToTarget:
 
 @dataclass
 class ArmResult:
+    """Everything that a comparison found out about one arm."""
+
     id: str
+    """The arm as the user wrote it, made unique: `torch:eager@batch_size=8` or `torch:eager#2`."""
     name: str
-    role: str
+    """Its `framework:mode`."""
+    role: Role
     settings: dict[str, Any] = field(default_factory=dict)
-    """What this arm changes for itself."""
+    """The settings that this arm changes for itself."""
     same_work: bool = True
     """False if those changes alter the work of a step, which keeps the arm out of the verdicts."""
-    status: str = "interrupted"
+    status: ArmStatus = ArmStatus.INTERRUPTED
     reason: str | None = None
     device: str | None = None
     device_name: str | None = None
@@ -76,7 +93,7 @@ class ArmResult:
     setup_s: float | None = None
     first_step_s: float | None = None
     warm_first_step_s: float | None = None
-    """In a later process, which finds the compilers' caches filled."""
+    """The first step of a later process, which finds the compilers' caches filled."""
     step_s: Interval | None = None
     examples_per_s: float | None = None
     flops_per_s: float | None = None
@@ -96,8 +113,13 @@ class ArmResult:
         return self.name.partition(":")[0]
 
     @property
+    def measured(self) -> bool:
+        """Whether the arm has a step time, and did not fail in a later round."""
+        return self.step_s is not None and self.status in (ArmStatus.OK, ArmStatus.INTERRUPTED)
+
+    @property
     def startup_s(self) -> float | None:
-        """From the start of a process with empty caches to the end of its first step."""
+        """The time from the start of a process with empty caches to the end of its first step."""
         if self.import_s is None or self.setup_s is None or self.first_step_s is None:
             return None
         return self.import_s + self.setup_s + self.first_step_s
@@ -105,19 +127,26 @@ class ArmResult:
 
 @dataclass
 class Parity:
+    """Whether all arms that were checked compute the same thing."""
+
     passed: bool = False
     tolerance: float = 0.0
     errors: dict[str, float] = field(default_factory=dict)
+    """The largest error of each stage, over all arms."""
     checked: list[str] = field(default_factory=list)
     adjustments: list[str] = field(default_factory=list)
+    """Sentences that say what was done to make the frameworks comparable."""
 
 
 @dataclass
 class Verdict:
-    status: str
+    """Which of two arms is faster, and by how much."""
+
+    status: VerdictStatus
     faster: str | None = None
     slower: str | None = None
     ratio: Interval | None = None
+    """The slower arm's step time over the faster one's."""
     confidence: float | None = None
     break_even_steps: int | None = None
     samples: int = 0
@@ -127,12 +156,16 @@ class Verdict:
 
 @dataclass
 class Result:
+    """A whole comparison: what was run and where, each arm's figures, and the verdicts."""
+
     workload: dict[str, Any]
-    data: dict[str, Any]
-    settings: dict[str, Any]
+    """Its `name` and every setting."""
+    data: DataDescription
+    settings: ComparisonSettings
     arms: list[ArmResult]
     folder: str
-    environment: dict[str, Any] = field(default_factory=dict)
+    environment: Environment = field(default_factory=lambda: cast(Environment, {}))
+    """Empty until the comparison ends, since the workers report their frameworks."""
     parity: Parity = field(default_factory=Parity)
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     measuring_s: float | None = None
@@ -142,10 +175,40 @@ class Result:
 
     @property
     def succeeded(self) -> bool:
-        """Something was measured, and no arm failed parity."""
-        return self.parity.passed and any(arm.status == "ok" for arm in self.arms)
+        """Whether something was measured, and no arm failed parity."""
+        return self.parity.passed and any(arm.status == ArmStatus.OK for arm in self.arms)
+
+    @property
+    def is_user_model(self) -> bool:
+        """Whether the user's own model was compared, and not a built-in workload."""
+        return "factory" in self.workload
+
+    @property
+    def precision(self) -> str:
+        """The precision that the arms computed in. The earliest results, all in float32, do not store it."""
+        return self.settings.get("precision", "float32")
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """The version of each package that the frameworks reported."""
+        versions: dict[str, str] = {}
+        for framework in self.environment["frameworks"].values():
+            versions |= framework["versions"]
+        return versions
+
+    @property
+    def has_single_sample(self) -> bool:
+        """Whether an arm ran in only one round, so that its `step_s` is the range seen and no confidence interval."""
+        return any(len(arm.samples) == 1 for arm in self.arms)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the result as `result.json` holds it."""
         fields = dataclasses.asdict(self)
         del fields["folder"]
         return {"format": FORMAT, "kind": "compare", **fields}
+
+    def _repr_html_(self) -> str:
+        # Workers import these records, and need not have Rich.
+        from harness.results.views.compare import comparison_page
+
+        return comparison_page(self).html()

@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from harness.errors import InputError
 from harness.files import PathLike, check_output_folder, make_output_folder, write_atomically
+from harness.results.documents import ReportDocument, ReportedComparison
 from harness.results.html_report import html_report
 from harness.results.recommendation import recommendation
 from harness.results.records import FORMAT
 from harness.results.sections import machines_warning, titles
 from harness.results.storage import HTML_FILE, load_results
 from harness.results.text_reports import csv_report, markdown_report
+from harness.results.views.page import displayed
+from harness.results.views.report import report_page
 
 _WRITERS = {HTML_FILE: html_report, "report.md": markdown_report, "report.csv": csv_report}
 
@@ -22,8 +24,12 @@ def report(
     steps: int | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
-    """One report of results, comparisons' folders or sweeps: `twinbench report`. Returns its JSON."""
+) -> ReportDocument:
+    """Write one report of stored results, as `twinbench report` does, and return what its `--json` prints.
+
+    Each of `results` is a `result.json`, or the folder of a comparison or a sweep. With `steps`, the recommendations
+    are for a job of that length.
+    """
     paths = [results] if isinstance(results, str | os.PathLike) else results
     if not paths or (steps is not None and steps < 1):
         raise InputError("Name at least one result, and a number of --steps of at least 1.")
@@ -33,16 +39,16 @@ def report(
     folder = make_output_folder(out, "report")
     for name, text in texts.items():
         write_atomically(folder / name, text)
-    advice = [
-        {"title": title, "recommendation": recommendation(result, steps)}
+    comparisons = [
+        ReportedComparison(title=title, recommendation=recommendation(result, steps))
         for result, title in zip(loaded, titles(loaded), strict=True)
     ]
-    files = [str(folder / name) for name in texts]
-    return {
-        "format": FORMAT,
-        "kind": "report",
-        "steps": steps,
-        "comparisons": advice,
-        "warning": machines_warning(loaded),
-        "files": files,
-    }
+    document = ReportDocument(
+        format=FORMAT,
+        kind="report",
+        steps=steps,
+        comparisons=comparisons,
+        warning=machines_warning(loaded),
+        files=[str(folder / name) for name in texts],
+    )
+    return displayed(document, report_page)

@@ -1,32 +1,31 @@
-"""What a report says, as plain text and tables. HTML and Markdown only lay it out."""
+"""What a report says about each comparison, as plain text and tables. HTML and Markdown only lay it out."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from harness.machine import readable_bytes
-from harness.results import phrases as sentences
-from harness.results.comparability import machine_of, work_of
+from harness.results import phrases
+from harness.results.comparability import gpu_names, machine_of, work_of
 from harness.results.recommendation import recommendation
 from harness.results.records import Result
-from harness.results.views.compare import arm_table, race_table
+from harness.results.views.compare import arm_table, time_to_target_table
+from harness.results.views.page import Table
 from harness.workloads import WORKLOADS, find_workload
 
-
-class Table(NamedTuple):
-    headers: Sequence[str]
-    rows: Sequence[Sequence[str]]
+_MOST_FACTS_IN_A_TITLE = 4
 
 
 @dataclass(frozen=True)
 class Section:
+    """The part of a report that is about one comparison."""
+
     title: str
     recommendation: str
     verdicts: dict[str, str]
     arms: Table
     notes: list[str]
-    race: Table | None
+    time_to_target: Table | None
     parity: str
     errors: Table | None
     adjustments: list[str]
@@ -35,102 +34,123 @@ class Section:
 
 
 def sections(results: Sequence[Result], steps: int | None) -> list[Section]:
+    """Return a section for each result. With `steps`, it recommends an arm for a job of that length."""
     return [_section(result, title, steps) for result, title in zip(results, titles(results), strict=True)]
 
 
 def machines_warning(results: Sequence[Result]) -> str | None:
+    """Return a warning if the results come from different kinds of machine."""
+    # One machine may have run some comparisons on its GPU and others without.
     count = len({repr(machine_of(result) | {"gpu": None}) for result in results})
-    return (
-        f"These results come from {count} kinds of machine. Every ratio is from one comparison on one machine."
-        if count > 1
-        else None
-    )
+    if count <= 1:
+        return None
+    return f"These results come from {count} kinds of machine. Every ratio is from one comparison on one machine."
 
 
 def titles(results: Sequence[Result]) -> list[str]:
-    """With whatever else tells results of the same title apart."""
-    plain, facts = (
-        [sentences.title(result) for result in results],
-        [work_of(result) | machine_of(result) for result in results],
-    )
-    full = []
-    for title, own in zip(plain, facts, strict=True):
-        alike = [each for other, each in zip(plain, facts, strict=True) if other == title]
-        telling = [f"{key}={value}" for key, value in own.items() if any(each.get(key) != value for each in alike)]
-        full.append("; ".join([title, *telling[:4]]))
-    return full
+    """Return a title for each result. Results that would share one get the facts that tell them apart added."""
+    short_titles = [phrases.title(result) for result in results]
+    all_facts = [work_of(result) | machine_of(result) for result in results]
+    facts_by_title: dict[str, list[dict[str, object]]] = {}
+    for title, facts in zip(short_titles, all_facts, strict=True):
+        facts_by_title.setdefault(title, []).append(facts)
+    full_titles = []
+    for title, facts in zip(short_titles, all_facts, strict=True):
+        differing = _differing_facts(facts, facts_by_title[title])
+        full_titles.append("; ".join([title, *differing[:_MOST_FACTS_IN_A_TITLE]]))
+    return full_titles
+
+
+def _differing_facts(facts: dict[str, object], others: list[dict[str, object]]) -> list[str]:
+    return [f"{key}={value}" for key, value in facts.items() if any(other.get(key) != value for other in others)]
 
 
 def _section(result: Result, title: str, steps: int | None) -> Section:
-    headers, rows = arm_table(result)
-    checked = [(arm.id, arm.parity) for arm in result.arms if arm.parity]
-    stages = list(result.parity.errors)
-    errors = [
-        [
-            name,
-            "passed" if parity.passed else "FAILED",
-            *(f"{parity.errors.get(stage, 0):.1e}" for stage in stages),
-            f"{sum(parity.left_out.values()):,}",
-        ]
-        for name, parity in checked
-    ]
+    notes = [note for arm in result.arms for note in phrases.arm_notes(arm)]
+    if result.interrupted:
+        notes.append("It was stopped before its end.")
     return Section(
         title=title,
         recommendation=recommendation(result, steps),
-        verdicts={
-            sentences.VERDICT_TITLES.get(name, name): verdict.summary for name, verdict in result.verdicts.items()
-        },
-        arms=Table([header.replace("\n/", "/").replace("\n", " ") for header in headers], rows),
-        notes=[note for arm in result.arms for note in sentences.arm_notes(arm)]
-        + ["It was stopped before its end."] * result.interrupted,
-        race=Table(*race_table(result)) if "target_loss" in result.settings else None,
-        parity=sentences.parity_sentence(result),
-        errors=Table(["arm", "parity", *stages, "left out"], errors) if errors else None,
+        verdicts={phrases.verdict_title(name): verdict.summary for name, verdict in result.verdicts.items()},
+        arms=_with_one_line_headers(arm_table(result)),
+        notes=notes,
+        time_to_target=time_to_target_table(result) if "target_loss" in result.settings else None,
+        parity=phrases.parity_sentence(result),
+        errors=_error_table(result),
         adjustments=result.parity.adjustments,
-        environment=_environment(result),
-        command=result.command or _rebuilt_command(result),
+        environment=_environment_facts(result),
+        command=result.command if result.command else _rebuilt_command(result),
     )
 
 
-def _environment(result: Result) -> dict[str, str]:
-    found, flags = result.environment, {arm.id: arm.compiler_flags for arm in result.arms if arm.compiler_flags}
-    versions = {name: version for each in found["frameworks"].values() for name, version in each["versions"].items()}
+def _with_one_line_headers(table: Table) -> Table:
+    return Table([header.replace("\n/", "/").replace("\n", " ") for header in table.headers], table.rows)
+
+
+def _error_table(result: Result) -> Table | None:
+    """Return each arm's error in each stage of the parity check, or None if no arm was checked."""
+    stages = list(result.parity.errors)
+    rows = []
+    for arm in result.arms:
+        if arm.parity:
+            outcome = "passed" if arm.parity.passed else "FAILED"
+            errors = [f"{arm.parity.errors.get(stage, 0):.1e}" for stage in stages]
+            rows.append([arm.id, outcome, *errors, f"{sum(arm.parity.left_out.values()):,}"])
+    return Table(["arm", "parity", *stages, "left out"], rows) if rows else None
+
+
+def _environment_facts(result: Result) -> dict[str, str]:
+    """Return the facts about the machine, the data and the settings, by heading. Empty ones are left out."""
+    environment = result.environment
+    memory = readable_bytes(environment["memory_bytes"])
+    versions = {"twinbench": environment.get("twinbench"), "Python": environment.get("python"), **result.versions}
+    flags = [f"{arm.id}: {_pairs(arm.compiler_flags)}" for arm in result.arms if arm.compiler_flags]
+    rounds = max(len(arm.samples) for arm in result.arms)
     facts = {
-        "Machine": (
-            f"{found['cpu']}, {found['cores']} core(s), {readable_bytes(found['memory_bytes'])}, {found['system']}"
-        ),
-        "GPU": machine_of(result)["gpu"],
-        "Versions": _pairs({"twinbench": found.get("twinbench"), "Python": found.get("python"), **versions}, " "),
-        "Compiler flags": "; ".join(f"{name}: {_pairs(own)}" for name, own in flags.items()),
-        "Variables": _pairs(found.get("variables", {})),
-        "Measured": f"{found.get('date')}, in {max(len(arm.samples) for arm in result.arms)} round(s)",
-        "Data": ". ".join(sentence.rstrip(".") for sentence in sentences.data_sentences(result.data)),
+        "Machine": f"{environment['cpu']}, {environment['cores']} core(s), {memory}, {environment['system']}",
+        "GPU": gpu_names(result),
+        "Versions": _pairs(versions, separator=" "),
+        "Compiler flags": "; ".join(flags),
+        "Variables": _pairs(environment.get("variables", {})),
+        "Measured": f"{environment.get('date')}, in {rounds} round(s)",
+        "Data": ". ".join(sentence.rstrip(".") for sentence in phrases.data_sentences(result.data)),
         "Data's SHA-256": result.data["sha256"],
         "Settings": _pairs({key: value for key, value in result.workload.items() if key != "name"}),
     }
-    return {name: text for name, text in facts.items() if text}
+    return {heading: text for heading, text in facts.items() if text}
 
 
-def _pairs(values: dict[str, object], sign: str = "=") -> str:
-    return ", ".join(f"{key}{sign}{sentences.setting_text(value)}" for key, value in values.items())
+def _pairs(values: Mapping[str, object], separator: str = "=") -> str:
+    return ", ".join(f"{key}{separator}{phrases.setting_text(value)}" for key, value in values.items())
 
 
 def _rebuilt_command(result: Result) -> str:
-    """For a result that does not hold its command. It lacks only the options with which files were read."""
-    name, settings, source = result.workload["name"], result.settings, result.data["source"]
-    defaults = vars(find_workload(name).defaults) | {"last_batch": "drop"} if name in WORKLOADS else {}
-    words = ["twinbench", "compare", name, "--arms", ",".join(arm.id.partition("#")[0] for arm in result.arms)]
-    words += [
-        "--device",
-        settings["device"],
-        "--threads",
-        str(settings["threads"]),
-        "--rounds",
-        str(settings.get("rounds", 5)),
-    ]
-    for path in () if isinstance(source, str) else source:
-        words += ["--data", str(path)]
+    """Return the command line of a result that does not store it. Only the options for reading files are lost."""
+    words = ["twinbench", "compare", result.workload["name"]]
+    words += ["--arms", ",".join(arm.id.partition("#")[0] for arm in result.arms)]
+    words += ["--device", result.settings["device"]]
+    words += ["--threads", str(result.settings["threads"])]
+    words += ["--rounds", str(result.settings.get("rounds", 5))]
+    comment = ""
+    if not isinstance(result.data["source"], str):
+        comment = "  # and the options that its files were read with"
+        for path in result.data["source"]:
+            words += ["--data", path]
+    for key, value in _changed_settings(result).items():
+        words += ["--set", f"{key}={value}"]
+    return shlex.join(words) + comment
+
+
+def _changed_settings(result: Result) -> dict[str, str]:
+    """Return the settings of a built-in workload that differ from a comparison's defaults, as `--set` takes them."""
+    name = result.workload["name"]
+    if name not in WORKLOADS:
+        return {}
+    defaults = vars(find_workload(name).defaults) | {"last_batch": "drop"}
+    changed = {}
     for key, default in defaults.items():
-        if (value := sentences.setting_text(result.workload.get(key, default))) != sentences.setting_text(default):
-            words += ["--set", f"{key}={value}"]
-    return shlex.join(words) + "  # and the options that its files were read with" * (not isinstance(source, str))
+        text = phrases.setting_text(result.workload.get(key, default))
+        if text != phrases.setting_text(default):
+            changed[key] = text
+    return changed

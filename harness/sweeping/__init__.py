@@ -1,1 +1,1 @@
-"""Many comparisons from one file, resumable, here or on a cluster."""
+"""`twinbench sweep`: many comparisons from one file, which can be resumed, on this machine or on a cluster."""

@@ -1,4 +1,4 @@
-"""Running one case, on whichever machine this is."""
+"""Running one case of a sweep, on this machine or on a worker of a cluster."""
 
 import fcntl
 import os
@@ -15,28 +15,34 @@ from harness.progress import Progress, silent
 
 
 class Outcome(NamedTuple):
+    """The files that a case wrote, or the reason why it wrote none."""
+
     files: dict[str, bytes]
-    """By their path in the case's folder. They travel as bytes, since a cluster need not share a disk."""
+    """The content of each file, by its path in the case's folder. A cluster need not share a disk."""
     failure: str | None = None
 
 
 def run_case(request: Request, progress: Progress = silent) -> Outcome:
-    with _machine_to_ourselves(progress), scratch_folder() as folder:
+    """Run one comparison and return its files. An error becomes the outcome's `failure`; only Ctrl-C is raised."""
+    with _machine_lock(progress), scratch_folder() as folder:
         try:
-            if request.run(folder, progress).interrupted:
-                raise KeyboardInterrupt
+            result = request.run(folder, progress)
         except TwinbenchError as error:
             return Outcome({}, str(error))
         except Exception as error:  # one case must not stop the rest
             return Outcome({}, f"{type(error).__name__}: {error}")
-        return Outcome(
-            {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-        )
+        if result.interrupted:
+            raise KeyboardInterrupt
+        files = [path for path in folder.rglob("*") if path.is_file()]
+        return Outcome({str(path.relative_to(folder)): path.read_bytes() for path in files})
 
 
 @contextmanager
-def _machine_to_ourselves(progress: Progress) -> Iterator[None]:
-    """Two sweeps at once would time each other. The kernel frees the lock of a process that dies."""
+def _machine_lock(progress: Progress) -> Iterator[None]:
+    """Wait until no other case of this user runs on this machine, since two at once would slow each other.
+
+    The kernel frees the lock of a process that dies.
+    """
     path = Path(tempfile.gettempdir(), f"twinbench-{os.getuid()}.lock")
     with open(os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)) as lock:
         try:

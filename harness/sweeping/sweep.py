@@ -1,20 +1,38 @@
-"""A sweep's folder: which cases are missing, storing each as it ends, and the report of them all."""
+"""`twinbench sweep`: run the cases that a folder lacks, store each as it ends, and write one report of them all."""
 
 import fcntl
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from harness.errors import InputError
 from harness.files import PathLike, check_output_folder, make_output_folder, replace_folder, to_json, write_atomically
 from harness.progress import Progress, silent
+from harness.results.documents import CaseRow, SweepDocument
+from harness.results.phrases import failure_sentence
 from harness.results.records import FORMAT, Result
-from harness.results.storage import HTML_FILE, RESULT_FILE, SWEEP_FILE, load_result, read_document
+from harness.results.statuses import CaseStatus
+from harness.results.storage import HTML_FILE, RESULT_FILE, SWEEP_FILE, NewerFormat, load_result, read_document
+from harness.results.views.page import displayed
+from harness.results.views.sweep import sweep_page
 from harness.sweeping.case_runner import Outcome, run_case
 from harness.sweeping.suite import Case, read_suite
+
+
+@dataclass
+class _CaseState:
+    """What is known about one case so far."""
+
+    case: Case
+    result: Result | None = None
+    failure: str | None = None
+    """Why the case ended without a result."""
+    kept: bool = False
+    """Whether an earlier run of the sweep left a good result, so that the case need not run."""
+    ran: bool = False
 
 
 def sweep(
@@ -25,91 +43,129 @@ def sweep(
     wait: float = 60,
     overwrite: bool = False,
     progress: Progress = silent,
-) -> dict[str, Any]:
-    """Run the cases of a suite that `out` lacks, or with `overwrite` all: `twinbench sweep`. Returns its JSON."""
+) -> SweepDocument:
+    """Run the cases of a suite, as `twinbench sweep` does, and return what its `--json` prints.
+
+    Cases that `out` already holds are kept, unless `overwrite` is set. With a Dask `scheduler`, the others run on its
+    cluster, and `wait` is how many seconds they wait for a suitable worker. Ctrl-C returns with `interrupted` set.
+    """
     progress("Checking the suite", None)
     cases = read_suite(Path(suite), absolute_paths=scheduler is not None)
-    if not _is_sweep(Path(out)):
+    if not _holds_a_sweep(Path(out)):
         check_output_folder(out, [SWEEP_FILE, HTML_FILE, RESULT_FILE], overwrite)
     folder = make_output_folder(out, "sweep")
-    with _alone_in(folder):
-        results = {} if overwrite else {case.folder: _stored(folder, case) for case in cases}
-        missing = [case for case in cases if not ((kept := results.get(case.folder)) and kept.succeeded)]
-        failures: dict[str, str | None] = {}
+    with _folder_lock(folder):
+        states = {case.folder: _CaseState(case) if overwrite else _stored_state(folder, case) for case in cases}
+        to_run = [state.case for state in states.values() if not state.kept]
+        _write_index(suite, folder, states)
         interrupted = False
-
-        def index() -> dict[str, Any]:
-            rows = [_row(case, results.get(case.folder), failures, case not in missing) for case in cases]
-            document = {"format": FORMAT, "kind": "sweep", "suite": str(suite), "folder": str(folder), "cases": rows}
-            document |= {"passed": all(row["status"] == "ok" for row in rows), "interrupted": interrupted}
-            write_atomically(folder / SWEEP_FILE, to_json(document))
-            return document
-
-        index()
         try:
-            for case, outcome in _outcomes(missing, scheduler, wait, progress):
-                if outcome.files:
-                    _store(folder / case.folder, outcome.files)
-                results[case.folder] = _stored(folder, case) if outcome.files else None
-                failures[case.folder] = outcome.failure
-                index()
+            for case, outcome in _run_cases(to_run, scheduler, wait, progress):
+                states[case.folder] = _store_outcome(folder, case, outcome)
+                _write_index(suite, folder, states)
         except KeyboardInterrupt:
             interrupted = True
-        document = index()
-        if finished := [result for case in cases if (result := results.get(case.folder))]:
-            from harness.results.html_report import html_report
-
-            write_atomically(folder / HTML_FILE, html_report(finished, None))
-    return document
+        document = _write_index(suite, folder, states, interrupted)
+        _write_report(folder, [state.result for state in states.values() if state.result])
+    return displayed(document, sweep_page)
 
 
-def _outcomes(
+def _run_cases(
     cases: Sequence[Case], scheduler: str | None, wait: float, progress: Progress
 ) -> Iterator[tuple[Case, Outcome]]:
+    """Yield each case with its outcome as soon as it ends."""
     if scheduler is not None and cases:
         from harness.sweeping.cluster import Dispatcher, connect
 
         with connect(scheduler) as client:
             yield from Dispatcher(client, wait, progress).run(cases)
-        return
-    for number, case in enumerate(cases):
-
-        def within(activity: str, share: float | None, done: int = number, label: str = case.label) -> None:
-            progress(f"Case {done + 1} of {len(cases)}, {label}: {activity}", done / len(cases))
-
-        yield case, run_case(case.request, within)
+    else:
+        for done, case in enumerate(cases):
+            prefix = f"Case {done + 1} of {len(cases)}, {case.label}"
+            yield case, run_case(case.request, _prefixed(progress, prefix, done / len(cases)))
 
 
-def _row(case: Case, result: Result | None, failures: dict[str, str | None], kept: bool) -> dict[str, Any]:
-    row = {"label": case.label, "folder": case.folder, "command": case.request.command(), "kept": kept}
-    if result is None:
-        status = "failed" if case.folder in failures else "missing"
-        return row | {"status": status, "reason": failures.get(case.folder), "summary": None}
-    reasons = " ".join(f"{arm.id}, {arm.status}: {arm.reason}" for arm in result.arms if arm.reason)
-    status = "ok" if result.succeeded else "failed"
-    return row | {"status": status, "reason": reasons or None, "summary": result.verdicts["tuned"].summary}
+def _prefixed(progress: Progress, prefix: str, sweep_share: float) -> Progress:
+    """Return a progress function for one case, which names the case and gives the share of the whole sweep."""
+    return lambda activity, share: progress(f"{prefix}: {activity}", sweep_share)
 
 
-def _stored(folder: Path, case: Case) -> Result | None:
-    """A result that no longer loads is missing. One of a newer format is not ours to replace."""
+def _stored_state(folder: Path, case: Case) -> _CaseState:
+    result = _stored_result(folder, case)
+    return _CaseState(case, result, kept=result is not None and result.succeeded)
+
+
+def _stored_result(folder: Path, case: Case) -> Result | None:
+    """Return the case's result in the sweep's folder, or None if it is missing or damaged."""
     try:
         return load_result(folder / case.folder / RESULT_FILE)
-    except InputError as error:
-        if "newer format" in str(error):
-            raise
+    except NewerFormat:
+        raise  # running the case again would replace a later release's result
+    except InputError:
         return None
 
 
-def _store(folder: Path, files: dict[str, bytes]) -> None:
-    with tempfile.TemporaryDirectory() as written:
-        for name, content in files.items():
-            Path(written, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(written, name).write_bytes(content)
-        os.chmod(written, folder.parent.stat().st_mode)
-        replace_folder(Path(written), folder)
+def _store_outcome(folder: Path, case: Case, outcome: Outcome) -> _CaseState:
+    """Put the files of a case that has just ended into its folder, all or none, and return its new state."""
+    if not outcome.files:
+        return _CaseState(case, failure=outcome.failure, ran=True)
+    with tempfile.TemporaryDirectory() as staging:
+        for name, content in outcome.files.items():
+            path = Path(staging, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        os.chmod(staging, folder.stat().st_mode)  # a temporary folder is private, and its copy would be too
+        replace_folder(Path(staging), folder / case.folder)
+    return _CaseState(case, _stored_result(folder, case), outcome.failure, ran=True)
 
 
-def _is_sweep(folder: Path) -> bool:
+def _write_index(
+    suite: PathLike, folder: Path, states: dict[str, _CaseState], interrupted: bool = False
+) -> SweepDocument:
+    """Write `sweep.json`, and return what it holds."""
+    rows = [_row(state) for state in states.values()]
+    document = SweepDocument(
+        format=FORMAT,
+        kind="sweep",
+        suite=str(suite),
+        folder=str(folder),
+        cases=rows,
+        passed=all(row["status"] == CaseStatus.OK for row in rows),
+        interrupted=interrupted,
+    )
+    write_atomically(folder / SWEEP_FILE, to_json(document))
+    return document
+
+
+def _row(state: _CaseState) -> CaseRow:
+    if state.result is None:
+        status = CaseStatus.FAILED if state.ran else CaseStatus.MISSING
+        reason = state.failure
+        summary = None
+    else:
+        status = CaseStatus.OK if state.result.succeeded else CaseStatus.FAILED
+        failures = [failure_sentence(arm) for arm in state.result.arms if arm.reason]
+        reason = " ".join(failures) if failures else None
+        summary = state.result.verdicts["tuned"].summary
+    return CaseRow(
+        label=state.case.label,
+        folder=state.case.folder,
+        command=state.case.request.command(),
+        kept=state.kept,
+        status=status,
+        reason=reason,
+        summary=summary,
+    )
+
+
+def _write_report(folder: Path, results: list[Result]) -> None:
+    if results:
+        from harness.results.html_report import html_report
+
+        write_atomically(folder / HTML_FILE, html_report(results, None))
+
+
+def _holds_a_sweep(folder: Path) -> bool:
     try:
         return bool(read_document(folder / SWEEP_FILE)["kind"] == "sweep")
     except InputError:
@@ -117,7 +173,8 @@ def _is_sweep(folder: Path) -> bool:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _folder_lock(folder: Path) -> Iterator[None]:
+    """Keep other sweeps out of the folder, or raise an error if one is writing to it."""
     with (folder / ".lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

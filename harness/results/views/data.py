@@ -1,63 +1,83 @@
-"""What was understood of a user's files."""
+"""How series that were read from a user's files are described and shown."""
 
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from harness.data.store import SeriesStore, blocks
 from harness.data.windows import Windows
 from harness.errors import listed
+from harness.results.documents import DataDocument
+from harness.results.phrases import reading_notes
 from harness.results.records import FORMAT
-from harness.results.views.terminal import print_table, say
+from harness.results.views.page import Page
 
-_SHOWN_COLUMNS = 80
-_SHOWN_LANDMARK_COLUMNS = 6
+# A table with more columns than this, such as one of landmarks, shows only its first few.
+_MOST_COLUMNS = 80
+_FIRST_FEW_COLUMNS = 6
 
 
-def describe_data(store: SeriesStore, window: int | None, stride: int | None) -> dict[str, Any]:
-    document = {"format": FORMAT, "kind": "data", **store.describe()}
+def describe_data(store: SeriesStore, window: int | None = None, stride: int | None = None) -> DataDocument:
+    """Return what `twinbench data --json` prints. With a `window`, count the windows that the series give."""
+    document = cast(DataDocument, {"format": FORMAT, "kind": "data", **store.describe()})
     if window is not None:
         windows = Windows.over(store, window, stride)
-        document |= {"windows": len(windows), "short_series": [store.names[index] for index in windows.too_short]}
+        document["windows"] = len(windows)
+        document["short_series"] = [store.names[index] for index in windows.too_short]
     return document
 
 
-def print_data(document: dict[str, Any], store: SeriesStore, policy: str | None) -> None:
-    lengths = f" ({document['shortest']:,} to {document['longest']:,} in a series)" if len(store) > 1 else ""
-    say(f"{len(store):,} series, {document['rows']:,} rows{lengths}, {document['channels']:,} channel(s)", "bold")
-    shown = len(store.columns) if len(store.columns) <= _SHOWN_COLUMNS else _SHOWN_LANDMARK_COLUMNS
-    values = store.values[:, :shown]
-    lowest = np.fmin.reduce([np.fmin.reduce(block) for block in blocks(values)])
-    highest = np.fmax.reduce([np.fmax.reduce(block) for block in blocks(values)])
-    rows = [
-        [
-            name,
-            f"{first:.7g}",
-            f"{low:.7g}",
-            f"{high:.7g}",
-            f"{store.missing.get(name, 0):,}",
-            "constant" * bool(low == high),
-        ]
-        for name, first, low, high in zip(store.columns[:shown], values[0], lowest, highest, strict=True)
-    ]
-    print_table(["column", "first", "lowest", "highest", "missing", ""], rows)
-    if shown < len(store.columns):
-        say(f"... and {len(store.columns) - shown:,} more; --json lists them.")
-    say()
-    if store.skipped_columns:
-        say("Skipped columns: " + ", ".join(f"{name} ({reason})" for name, reason in store.skipped_columns.items()))
-    for note in store.notes:
-        say(note)
-    if document["missing"] and policy is None:
-        say(
+def store_page(store: SeriesStore) -> Page:
+    """Lay out the series that `read_data` returned."""
+    document = describe_data(store)
+    has_gaps = document["missing"] > 0 and any(np.isnan(block).any() for block in blocks(store.values))
+    return data_page(document, store, missing_handled=not has_gaps)
+
+
+def data_page(document: DataDocument, store: SeriesStore | None = None, missing_handled: bool = False) -> Page:
+    """Lay out what was read. With the `store`, the table also has each column's first, lowest and highest value.
+
+    `missing_handled` says that missing values were filled in or dropped, so that no warning is needed.
+    """
+    page = Page()
+    rows = f"{document['rows']:,} rows"
+    if document["series"] > 1:
+        rows += f" ({document['shortest']:,} to {document['longest']:,} in a series)"
+    page.line(f"{document['series']:,} series, {rows}, {document['channels']:,} channel(s)", "bold")
+    _add_columns(page, document, store)
+    page.line()
+    for note in reading_notes(document["skip_reasons"], document["notes"]):
+        page.line(note)
+    if document["missing"] and not missing_handled:
+        page.line(
             f"{document['missing']:,} values are missing. Workloads on landmarks mask them; the others refuse them "
             "unless you pass --missing interpolate or --missing split.",
             "yellow",
         )
     if "windows" in document:
-        short = document["short_series"]
-        say(
-            f"{document['windows']:,} windows."
-            + (f" {len(short):,} series are too short for one: {listed(short, 3)}." if short else "")
-        )
-    say(f"SHA-256 of the values: {document['sha256']}")
+        sentence = f"{document['windows']:,} windows."
+        if short := document["short_series"]:
+            sentence += f" {len(short):,} series are too short for one: {listed(short, 3)}."
+        page.line(sentence)
+    page.line(f"SHA-256 of the values: {document['sha256']}")
+    return page
+
+
+def _add_columns(page: Page, document: DataDocument, store: SeriesStore | None) -> None:
+    names = document["columns"]
+    if len(names) > _MOST_COLUMNS:
+        names = names[:_FIRST_FEW_COLUMNS]
+    missing = [f"{document['missing_by_column'].get(name, 0):,}" for name in names]
+    if store is None:
+        page.table(["column", "missing"], zip(names, missing, strict=True))
+    else:
+        values = store.values[:, : len(names)]
+        lowest = np.fmin.reduce([np.fmin.reduce(block) for block in blocks(values)])
+        highest = np.fmax.reduce([np.fmax.reduce(block) for block in blocks(values)])
+        rows = [
+            [name, f"{first:.7g}", f"{low:.7g}", f"{high:.7g}", count, "constant" if low == high else ""]
+            for name, first, low, high, count in zip(names, values[0], lowest, highest, missing, strict=True)
+        ]
+        page.table(["column", "first", "lowest", "highest", "missing", ""], rows)
+    if hidden := len(document["columns"]) - len(names):
+        page.line(f"... and {hidden:,} more; --json lists them.")

@@ -1,52 +1,51 @@
-"""A diff as the terminal shows it."""
+"""How the differences between old and new results are shown."""
 
-from typing import Any
-
+from harness.results.documents import ArmDiff, ComparisonDiff, DiffDocument
 from harness.results.phrases import duration, significant
-from harness.results.regression import FAILING
-from harness.results.views.terminal import print_table, say
+from harness.results.statuses import REGRESSIONS, ArmChange, DiffStatus
+from harness.results.views.page import Page
 
 
-def print_diff(document: dict[str, Any]) -> None:
+def diff_page(document: DiffDocument) -> Page:
+    """Lay out a table of the arms' changes for each comparison, and then the outcome."""
+    page = Page()
     for comparison in document["comparisons"]:
-        say(comparison["title"], "bold")
-        for key, what in (
-            ("machine_differences", "The machines differ"),
-            ("workload_differences", "The workloads differ"),
-        ):
-            if comparison[key]:
-                say(f"{what}, so no ratio is formed: {'; '.join(comparison[key])}.", "yellow")
-        if comparison["version_changes"]:
-            say(f"Versions: {'; '.join(comparison['version_changes'])}.")
-        rows = [
-            [
-                arm["id"],
-                arm["status"].replace("_", " "),
-                duration(arm["old_s"]),
-                duration(arm["new_s"]),
-                _ratio(arm["ratio"]),
-            ]
-            for arm in comparison["arms"]
-        ]
-        print_table(["arm", "change", "old step", "new step", "new over old"], rows, left=2)
-        for arm in (arm for arm in comparison["arms"] if arm["status"] == "broken"):
-            say(f"{arm['id']} no longer runs: {arm['reason']}", "red")
-        if comparison["few_rounds"]:
-            say("With fewer than 5 rounds the noise is poorly known. Measure without --quick for a gate.", "yellow")
-        say()
-    for line in document["unpaired"]:
-        say(line, "yellow")
-    failing = [
-        arm["id"] for comparison in document["comparisons"] for arm in comparison["arms"] if arm["status"] in FAILING
-    ]
+        _add_comparison(page, comparison)
+    for sentence in document["unpaired"]:
+        page.line(sentence, "yellow")
     limit = f"{100 * document['threshold']:g}% and the noise"
-    if document["status"] == "not_comparable":
-        say("These cannot be compared. Measure both on one kind of machine, with the same work and arms.", "bold red")
-    elif failing:
-        say(f"Broken, or slower beyond {limit}: {', '.join(failing)}.", "bold red")
+    if document["status"] == DiffStatus.NOT_COMPARABLE:
+        page.line(
+            "These cannot be compared. Measure both on one kind of machine, with the same work and arms.", "bold red"
+        )
+    elif document["status"] == DiffStatus.REGRESSED:
+        arms = [arm for comparison in document["comparisons"] for arm in comparison["arms"]]
+        regressed = [arm["id"] for arm in arms if arm["status"] in REGRESSIONS]
+        page.line(f"Broken, or slower beyond {limit}: {', '.join(regressed)}.", "bold red")
     else:
-        say(f"No arm became slower beyond {limit}.", "green")
+        page.line(f"No arm became slower beyond {limit}.", "green")
+    return page
 
 
-def _ratio(ratio: dict[str, float] | None) -> str:
-    return "{} ({}-{})".format(*(significant(ratio[key]) for key in ("median", "low", "high"))) if ratio else "-"
+def _add_comparison(page: Page, comparison: ComparisonDiff) -> None:
+    page.line(comparison["title"], "bold")
+    obstacles = {"machines": comparison["machine_differences"], "workloads": comparison["workload_differences"]}
+    for what, differences in obstacles.items():
+        if differences:
+            page.line(f"The {what} differ, so no ratio is formed: {'; '.join(differences)}.", "yellow")
+    if comparison["version_changes"]:
+        page.line(f"Versions: {'; '.join(comparison['version_changes'])}.")
+    page.table(["arm", "change", "old step", "new step", "new over old"], map(_row, comparison["arms"]), left=2)
+    for arm in comparison["arms"]:
+        if arm["status"] == ArmChange.BROKEN:
+            page.line(f"{arm['id']} no longer runs: {arm['reason']}", "red")
+    if comparison["few_rounds"]:
+        page.line("With fewer than 5 rounds the noise is poorly known. Measure without --quick for a gate.", "yellow")
+    page.line()
+
+
+def _row(arm: ArmDiff) -> list[str]:
+    ratio_text = "-"
+    if ratio := arm["ratio"]:
+        ratio_text = f"{significant(ratio['median'])} ({significant(ratio['low'])}-{significant(ratio['high'])})"
+    return [arm["id"], arm["status"].replace("_", " "), duration(arm["old_s"]), duration(arm["new_s"]), ratio_text]

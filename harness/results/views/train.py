@@ -1,68 +1,71 @@
-"""A training run and a codec as the terminal shows them."""
+"""How a training run is shown."""
 
-from typing import Any
+from harness.results.documents import TrainDocument
+from harness.results.phrases import duration, loss_text
+from harness.results.statuses import TrainingStatus
+from harness.results.views.codec import add_codec_table
+from harness.results.views.compare import add_data_summary
+from harness.results.views.page import Page
 
-from harness.results.phrases import duration
-from harness.results.views.compare import print_data_summary
-from harness.results.views.terminal import print_table, say
-
-_SHOWN_EPOCHS = 20
+_MOST_EPOCHS = 20
 
 
-def print_training(report: dict[str, Any]) -> None:
-    say(
-        f"{report['workload']['name']} with {report['arm']}: "
-        f"{report['parameters']:,} parameters, {report['epochs']} epoch(s)",
-        "bold",
-    )
-    print_data_summary(report["data"])
-    ran = report["history"][len(report["history"]) - len(report["losses"]) :]
-    if ran:
-        say()
-        rows = [
-            [epoch["epoch"], _loss(epoch["loss"]), _loss(epoch["validation_loss"]), duration(epoch["seconds"])]
-            for epoch in ran[-_SHOWN_EPOCHS:]
-        ]
-        print_table(["epoch", "loss", "validation", "time"], rows, left=0)
-    say()
-    if report["status"] == "stopped_early":
-        say(f"Stopped early: no better loss since epoch {report['best_epoch']}. Raise --patience to go on.")
-    elif report["status"] == "finished" and not ran:
-        say("No epoch was run: --epochs counts from the start of the run, and it has that many.")
-    if report["best_loss"] is not None:
-        trivial = report["trivial_loss"]
-        kind, baseline = (
-            ("training", "") if trivial is None else ("validation", f"; ignoring the input gives {_loss(trivial)}")
-        )
-        say(f"Best {kind} loss: {_loss(report['best_loss'])}, after epoch {report['best_epoch']}{baseline}.")
+def training_page(report: TrainDocument, with_failure: bool = True) -> Page:
+    """Lay out the last epochs, the best loss and the files, and unless told otherwise why the run failed if it did."""
+    page = Page()
+    size = f"{report['parameters']:,} parameters, {report['epochs']} epoch(s)"
+    page.line(f"{report['workload']['name']} with {report['arm']}: {size}", "bold")
+    add_data_summary(page, report["data"])
+    _add_epochs(page, report)
+    page.line()
+    _add_outcome(page, report)
     if codec := report["codec"]:
-        print_codec(codec)
-        say(
-            f"Without the codebook the loss was {_loss(codec['loss_unquantised'])}, after epoch {codec['after_epoch']}."
-        )
-    for name, path in report["files"].items():
-        say(f"{name + ':':12}{path or 'not drawn, as matplotlib is missing'}")
+        add_codec_table(page, codec)
+        loss = loss_text(codec["loss_unquantised"])
+        page.line(f"Without the codebook the loss was {loss}, after epoch {codec['after_epoch']}.")
+    page.line()
+    files = [[name, path or "not drawn, as matplotlib is missing"] for name, path in report["files"].items()]
+    page.table(["file", "path"], files, left=2)
+    if with_failure and (message := failure_message(report)):
+        page.line(message, "bold red")
+    return page
 
 
-def ending_message(report: dict[str, Any]) -> str | None:
-    """Why a run did not end well."""
+def failure_message(report: TrainDocument) -> str | None:
+    """Return why the run ended before its time and how to go on, or None if it ended well."""
     kept = f"{report['files']['checkpoint']} is the last good checkpoint, from epoch {report['epochs']}."
-    return {
-        "diverged": f"The loss turned NaN or infinite in epoch {report['epochs'] + 1}. {kept} "
-        "Go on from it with --resume and a lower --set learning_rate.",
-        "interrupted": f"Interrupted. {kept} Go on from it with --resume.",
-    }.get(report["status"])
+    if report["status"] == TrainingStatus.DIVERGED:
+        return (
+            f"The loss turned NaN or infinite in epoch {report['epochs'] + 1}. {kept} "
+            "Go on from it with --resume and a lower --set learning_rate."
+        )
+    if report["status"] == TrainingStatus.INTERRUPTED:
+        return f"Interrupted. {kept} Go on from it with --resume."
+    return None
 
 
-def print_codec(figures: dict[str, Any]) -> None:
-    bits = figures["bits_per_frame"]
-    ratio = "" if figures["snr_db"] is None else f" (signal to noise {figures['snr_db']:.1f} dB)"
-    say(
-        f"Codec: distortion {_loss(figures['distortion'])}{ratio} at {bits['fixed']} bits per frame fixed, "
-        f"{bits['entropy']:.2f} with entropy coding; "
-        f"{figures['vectors_used']} of {figures['codebook_size']} vectors are used."
-    )
+def _add_epochs(page: Page, report: TrainDocument) -> None:
+    """Add a table of the last epochs that this call ran. Those from before a run was resumed are left out."""
+    count = min(len(report["losses"]), _MOST_EPOCHS)
+    if not count:
+        return
+    rows = [
+        [epoch["epoch"], loss_text(epoch["loss"]), loss_text(epoch["validation_loss"]), duration(epoch["seconds"])]
+        for epoch in report["history"][-count:]
+    ]
+    page.line()
+    page.table(["epoch", "loss", "validation", "time"], rows, left=0)
 
 
-def _loss(value: float | None) -> str:
-    return "-" if value is None else f"{value:#.4g}"
+def _add_outcome(page: Page, report: TrainDocument) -> None:
+    if report["status"] == TrainingStatus.STOPPED_EARLY:
+        page.line(f"Stopped early: no better loss since epoch {report['best_epoch']}. Raise --patience to go on.")
+    elif report["status"] == TrainingStatus.FINISHED and not report["losses"]:
+        page.line("No epoch was run: --epochs counts from the start of the run, and it has that many.")
+    if report["best_loss"] is None:
+        return
+    best = f"{loss_text(report['best_loss'])}, after epoch {report['best_epoch']}"
+    if report["trivial_loss"] is None:  # the run has no validation data
+        page.line(f"Best training loss: {best}.")
+    else:
+        page.line(f"Best validation loss: {best}; ignoring the input gives {loss_text(report['trivial_loss'])}.")

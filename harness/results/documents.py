@@ -1,0 +1,255 @@
+"""The types of the JSON documents that commands print with `--json`, and that their functions return as dicts."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from harness.results.descriptions import DataDescription, Environment, StoreDescription
+from harness.results.statuses import ArmChange, CaseStatus, DiffStatus, Role, TrainingStatus
+
+
+class BitsPerFrame(TypedDict):
+    fixed: int
+    """With the same number of bits for every index."""
+    entropy: float
+    """With ideal entropy coding."""
+
+
+class CodecFigures(TypedDict):
+    """How many bits a codec needs, and how much of the signal it loses."""
+
+    codebook_size: int
+    vectors_used: int
+    bits_per_frame: BitsPerFrame
+    distortion: float
+    """The mean squared error of the standardised channels."""
+    snr_db: float | None
+
+
+class TrainedCodec(CodecFigures):
+    """A codec's figures, and where its training stood when the codebook was fitted."""
+
+    after_epoch: int
+    loss_unquantised: float
+    train_encoder: NotRequired[bool]
+
+
+class EpochRow(TypedDict):
+    """One finished epoch of a training run."""
+
+    epoch: int
+    loss: float
+    validation_loss: float | None
+    seconds: float
+
+
+class TrainingFiles(TypedDict):
+    checkpoint: str
+    best: str
+    history: str
+    picture: str | None
+    """None where matplotlib is missing."""
+
+
+class TrainDocument(TypedDict):
+    """What `train` returns, and stores as `history.json`."""
+
+    format: int
+    kind: Literal["train"]
+    status: TrainingStatus
+    arm: str
+    device: str
+    workload: dict[str, Any]
+    """Its `name` and every setting."""
+    data: DataDescription
+    parameters: int
+    epochs: int
+    losses: list[float]
+    """For the epochs that this call ran, like `validation_losses`. `history` has all epochs of the run."""
+    validation_losses: list[float | None]
+    best_epoch: int
+    best_loss: float | None
+    trivial_loss: float | None
+    """The validation loss of the best prediction that ignores the input."""
+    codec: TrainedCodec | None
+    history: list[EpochRow]
+    files: TrainingFiles
+
+
+class EncodeDocument(CodecFigures):
+    """What `encode` returns."""
+
+    format: int
+    kind: Literal["encode"]
+    framework: str
+    series: int
+    frames: int
+    notes: list[str]
+    file: str
+
+
+class DecodeDocument(TypedDict):
+    """What `decode` returns."""
+
+    format: int
+    kind: Literal["decode"]
+    framework: str
+    series: int
+    frames: int
+    columns: list[str]
+    file: str
+
+
+class DoctorFinding(TypedDict):
+    """One problem that a check found."""
+
+    check: str
+    evidence: str
+    place: str
+    """The file and line of the user's code."""
+    cure: str
+    figures: dict[str, Any]
+
+
+class DoctorSubject(TypedDict):
+    """One model or pipeline that was examined."""
+
+    factory: str
+    framework: str
+    type: str
+    checked: list[str]
+    skipped: dict[str, str]
+    """The reason for each check that could not be made."""
+    notes: list[str]
+
+
+class DoctorDocument(TypedDict):
+    """What `diagnose` returns."""
+
+    format: int
+    kind: Literal["doctor"]
+    subjects: list[DoctorSubject]
+    findings: list[DoctorFinding]
+
+
+class ArmInfo(TypedDict):
+    name: str
+    role: Role
+    default: bool
+    summary: str
+    available: bool
+    reason: str | None
+    """Why it is unavailable."""
+
+
+class WorkloadInfo(TypedDict):
+    summary: str
+    settings: dict[str, Any]
+    """The default of each setting."""
+    arms: list[ArmInfo]
+
+
+class InfoDocument(TypedDict):
+    """What `info` returns."""
+
+    format: int
+    kind: Literal["info"]
+    environment: Environment
+    devices: dict[str, dict[str, str | None]]
+    """By framework and device: why the device cannot be used, or None if it can."""
+    workloads: dict[str, WorkloadInfo]
+
+
+class DataDocument(StoreDescription):
+    """What `twinbench data` prints. The optional keys come with `--window`."""
+
+    format: int
+    kind: Literal["data"]
+    windows: NotRequired[int]
+    short_series: NotRequired[list[str]]
+    """The names of the series that are too short for a window."""
+
+
+class ReportedComparison(TypedDict):
+    title: str
+    recommendation: str
+
+
+class ReportDocument(TypedDict):
+    """What `report` returns."""
+
+    format: int
+    kind: Literal["report"]
+    steps: int | None
+    comparisons: list[ReportedComparison]
+    warning: str | None
+    files: list[str]
+
+
+class Ratio(TypedDict):
+    """A ratio of two step times, with its 95% interval."""
+
+    median: float
+    low: float
+    high: float
+
+
+class ArmDiff(TypedDict):
+    """One arm's step time in an old and a new result."""
+
+    id: str
+    old_s: float | None
+    new_s: float | None
+    ratio: Ratio | None
+    """New over old."""
+    reason: str | None
+    """Why the arm failed in the new result."""
+    status: ArmChange
+
+
+class ComparisonDiff(TypedDict):
+    """The differences between an old and a new result of one comparison."""
+
+    title: str
+    machine_differences: list[str]
+    workload_differences: list[str]
+    version_changes: list[str]
+    few_rounds: bool
+    """Whether an arm ran too few rounds for its noise to be known."""
+    arms: list[ArmDiff]
+
+
+class DiffDocument(TypedDict):
+    """What `diff` returns."""
+
+    format: int
+    kind: Literal["diff"]
+    status: DiffStatus
+    threshold: float
+    comparisons: list[ComparisonDiff]
+    unpaired: list[str]
+    """A sentence for each comparison that only one side has."""
+
+
+class CaseRow(TypedDict):
+    """One case of a sweep."""
+
+    label: str
+    folder: str
+    command: str
+    kept: bool
+    """Whether its result is from an earlier run of the sweep."""
+    status: CaseStatus
+    reason: str | None
+    summary: str | None
+    """Its tuned verdict in words, or None if it has no result."""
+
+
+class SweepDocument(TypedDict):
+    """What `sweep` returns, and stores as `sweep.json`."""
+
+    format: int
+    kind: Literal["sweep"]
+    suite: str
+    folder: str
+    cases: list[CaseRow]
+    passed: bool
+    interrupted: bool
