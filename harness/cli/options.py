@@ -126,7 +126,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
 def source_of(paths: list[str] | None, options: dict[str, Any]) -> Source | None:
     """Return the files and how to read them, or None without files. `options` is the command's `context.params`."""
-    given = {}
+    given: dict[str, Any] = {}
     for field in dataclasses.fields(Source):
         value = options.get(field.name)
         if field.name != "paths" and (value or value is False):  # --no-header gives False

@@ -1,3 +1,5 @@
+"""Stored results: loading them, and what `report` and `diff` make of them."""
+
 import base64
 import csv
 import json
@@ -10,8 +12,11 @@ import pytest
 
 import harness
 from harness.model.checkpoint import load_checkpoint
+from harness.results.comparability import scaling_series
 from harness.results.recommendation import break_even, recommendation, total_s
+from harness.results.statuses import ArmStatus, Role, VerdictStatus
 from harness.results.storage import load_results
+from harness.results.text_reports import csv_report, markdown_report
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STORED = FIXTURES / "result-1.json"
@@ -19,6 +24,7 @@ REFERENCE = next((Path(__file__).parents[2] / "results/cpu").glob("frae-referenc
 
 
 def variant(name, change=lambda document: None, source=REFERENCE):
+    """Write a copy of a stored result that `change` has edited, and return its name."""
     document = json.loads(source.read_text())
     change(document)
     Path(name).write_text(json.dumps(document))
@@ -26,6 +32,8 @@ def variant(name, change=lambda document: None, source=REFERENCE):
 
 
 def scaled(factor, arm_id="tf:xla", spread=1.03):
+    """Return a change that multiplies one arm's step time by `factor`, and gives all intervals the same spread."""
+
     def change(document):
         for arm in document["arms"]:
             step = arm["step_s"]["median"] * (factor if arm["id"] == arm_id else 1)
@@ -37,7 +45,8 @@ def scaled(factor, arm_id="tf:xla", spread=1.03):
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.text = [], ""
+        self.tags = []
+        self.text = ""
         self.feed(Path(path).read_text())
         self.charts = [
             base64.b64decode(named["src"].partition(",")[2]).decode() for tag, named in self.tags if tag == "img"
@@ -50,7 +59,7 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_a_format_1_result_and_checkpoint_open_whole(twinbench, pooled):
+def test_a_format_1_result_and_checkpoint_open_whole(twinbench):
     stored, (result,) = json.loads(STORED.read_text()), load_results(STORED)
 
     def assert_within(part, whole):
@@ -127,14 +136,15 @@ def test_users_text_stays_text(twinbench):
 
 
 def test_scaling_is_drawn_only_within_one_kind_of_machine(twinbench):
-    def shorter(cpu):
-        return lambda document: (
-            document["workload"].update(window=300),
-            cpu and document["environment"].update(cpu=cpu),
-        )
+    def shorter(document):
+        document["workload"]["window"] = 300
 
-    twinbench(f"report {REFERENCE} {variant('same.json', shorter(None))} --out same")
-    twinbench(f"report {REFERENCE} {variant('other.json', shorter('Other'))} --out other")
+    def shorter_elsewhere(document):
+        shorter(document)
+        document["environment"]["cpu"] = "Other"
+
+    twinbench(f"report {REFERENCE} {variant('same.json', shorter)} --out same")
+    twinbench(f"report {REFERENCE} {variant('other.json', shorter_elsewhere)} --out other")
     same, other = Page("same/report.html").text, Page("other/report.html").text
     assert "step time by sequence length" in same and "kinds of machine" not in same
     assert "by sequence length" not in other and "2 kinds of machine" in other
@@ -180,6 +190,9 @@ def test_diff_forms_no_ratio_across_machines_or_workloads(twinbench, part, chang
         (lambda document: document["arms"][0]["step_s"].update(median="fast"), "median has the wrong type"),
         (lambda document: document["arms"][0]["step_s"].update(low=-1), "not above zero"),
         (lambda document: document["environment"].pop("cpu"), "environment.cpu"),
+        (lambda document: document["arms"][0].update(status="fine"), "no twinbench result: status is none of ok,"),
+        (lambda document: document["arms"][0].update(role="best"), "no twinbench result: role is none of stock,"),
+        (lambda document: document["verdicts"]["tuned"].update(status="won"), "no twinbench result: status is none"),
     ],
 )
 def test_a_damaged_or_newer_result_gets_a_clear_error(twinbench, change, words):
@@ -188,28 +201,79 @@ def test_a_damaged_or_newer_result_gets_a_clear_error(twinbench, change, words):
         assert (ran.status, ran.out) == (2, "") and words in ran.err
 
 
+def test_a_sweep_with_an_unknown_status_is_damaged():
+    variant("sweep.json", lambda sweep: sweep["cases"][0].update(status="fine"), REFERENCE.parents[1] / "sweep.json")
+    with pytest.raises(harness.InputError, match=r"damaged.*status is none of ok, failed, missing"):
+        load_results("sweep.json")
+
+
+def test_statuses_load_as_enums_and_are_written_as_their_strings():
+    (result,) = load_results(REFERENCE)
+    arm = result.arms[0]
+    assert arm.status is ArmStatus.OK and arm.role is Role.STOCK
+    assert result.verdicts["tuned"].status is VerdictStatus.FASTER
+    assert '"role": "stock"' in json.dumps(result.to_dict()) and f"{arm.status}" == "ok"
+
+
+def test_a_sample_that_does_not_say_so_was_not_forked():
+    def change(document):
+        for sample in document["arms"][0]["samples"]:
+            sample.pop("forked", None)
+        document["arms"][0]["samples"][1]["forked"] = True
+
+    (result,) = load_results(variant("forked.json", change))
+    assert [sample.forked for sample in result.arms[0].samples[:3]] == [False, True, False]
+
+
+def test_the_window_is_no_part_of_the_work_of_a_users_model(twinbench):
+    def users_model(**window):
+        def change(document):
+            document["workload"] = {"name": "model", "factory": "model.py:make", "batch_size": 4, **window}
+
+        return change
+
+    names = [variant("a.json", users_model(window=1)), variant("b.json", users_model(window=2))]
+    names.append(variant("c.json", users_model()))
+    assert [harness.diff("a.json", name)["status"] for name in names] == ["passed"] * 3
+    assert not scaling_series([load_results(name)[0] for name in names])
+    assert twinbench("report", *names).status == 0
+
+
+def field_paths(value, path=()):
+    """Yield the keys that lead to each field of a JSON value. A list's first item stands for all of them."""
+    keys = []
+    if isinstance(value, dict):
+        keys = list(value)
+    elif isinstance(value, list) and value:
+        keys = [0]
+    for key in keys:
+        yield (*path, key)
+        yield from field_paths(value[key], (*path, key))
+
+
+def replaced(path, value):
+    """Return a change that gives the field at `path` this value, or removes it if the value is "gone"."""
+
+    def change(document):
+        for key in path[:-1]:
+            document = document[key]
+        if value == "gone":
+            del document[path[-1]]
+        else:
+            document[path[-1]] = value
+
+    return change
+
+
 def test_no_missing_or_mistyped_field_gives_a_traceback():
-    def paths(value, path=()):
-        for key in value if isinstance(value, dict) else range(min(1, len(value))) if isinstance(value, list) else ():
-            yield (*path, key)
-            yield from paths(value[key], (*path, key))
-
-    from harness.results.text_reports import csv_report, markdown_report
-
     outcomes = set()
-    for path in paths(json.loads(REFERENCE.read_text())):
+    for path in field_paths(json.loads(REFERENCE.read_text())):
         for value in ("gone", None, [1]):
-
-            def change(document, path=path, value=value):
-                for key in path[:-1]:
-                    document = document[key]
-                document.pop(path[-1]) if value == "gone" else document.__setitem__(path[-1], value)
-
             try:
-                results = load_results(variant("bad.json", change))
-                outcomes.add(
-                    bool(markdown_report(results, 9) and csv_report(results, 9) and harness.diff(REFERENCE, "bad.json"))
-                )
+                results = load_results(variant("bad.json", replaced(path, value)))
+                assert markdown_report(results, 9) and csv_report(results, 9) and results[0]._repr_html_()
+                assert harness.diff(REFERENCE, "bad.json")._repr_html_()
+                outcomes.add("opened")
             except harness.InputError:
-                outcomes.add(False)
-    assert outcomes == {True, False}
+                outcomes.add("refused")
+    assert outcomes == {"opened", "refused"}

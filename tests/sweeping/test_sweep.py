@@ -1,6 +1,9 @@
+"""Suites, and running their cases on this machine and on a cluster."""
+
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,8 +15,10 @@ import pytest
 from distributed import Client, LocalCluster
 
 import harness
+from harness.sweeping.case_runner import Outcome
 from harness.sweeping.suite import read_suite
 
+PUBLISHED = Path(__file__).parents[2] / "results"
 SUITE = """
 workload = "windows"
 arms = ["torch:gather"]
@@ -64,8 +69,44 @@ def test_a_suite_is_a_grid_and_its_paths_count_from_its_own_folder():
 
 
 def test_the_published_suites_are_valid():
-    for path in (Path(__file__).parents[2] / "results").glob("*.toml"):
+    for path in PUBLISHED.glob("*.toml"):
         assert len(read_suite(path)) > 3
+
+
+def test_the_folder_names_of_a_stored_sweep_stay_the_same():
+    stored = json.loads((PUBLISHED / "cpu/sweep.json").read_text())["cases"]
+    assert [case.folder for case in read_suite(PUBLISHED / "cpu.toml")] == [case["folder"] for case in stored]
+
+
+@pytest.fixture
+def finished_sweep():
+    """Put a stored result into the folder of each case of SUITE, and return the paths of those results."""
+    files = [Path("out", case.folder, "result.json") for case in read_suite(suite(SUITE))]
+    for file in files:
+        file.parent.mkdir(parents=True)
+        shutil.copyfile(next(PUBLISHED.glob("cpu/windows-*/result.json")), file)
+    return files
+
+
+def test_a_sweep_returns_a_dict_that_shows_itself_in_a_notebook(finished_sweep):
+    document = harness.sweep("suite.toml", out="out")
+    assert document == json.loads(Path("out/sweep.json").read_text()) and document["passed"]
+    assert document._repr_html_().count("ok, from an earlier run</td>") == 2
+
+
+def test_a_result_of_a_newer_format_is_never_replaced(twinbench, finished_sweep):
+    newer = '{"format": 2, "kind": "compare"}'
+    finished_sweep[0].write_text(newer)
+    ran = twinbench("sweep suite.toml --out out")
+    assert ran.status == 2 and "newer format 2" in ran.err and finished_sweep[0].read_text() == newer
+
+
+def test_a_damaged_result_is_run_again_whatever_its_folder_is_called(finished_sweep, monkeypatch):
+    finished_sweep[0].write_text("{")
+    Path("out").rename("newer format")
+    monkeypatch.setattr("harness.sweeping.sweep.run_case", lambda request, progress: Outcome({}, "It ran."))
+    cases = harness.sweep("suite.toml", out="newer format")["cases"]
+    assert [(case["status"], case["reason"]) for case in cases] == [("failed", "It ran."), ("ok", None)]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +137,8 @@ def test_after_a_kill_only_what_is_missing_runs_and_a_failing_case_stops_nothing
         next(text for text in first.stderr if "Case 3 of 3" in text)
         first.kill()
     (kept,) = Path("out").glob("*/result.json")
-    before, ran = kept.read_bytes(), twinbench(f"{line} --json")
+    before = kept.read_bytes()
+    ran = twinbench(f"{line} --json")
     cases = ran.json["cases"]
     assert ran.status == 1 and [(case["status"], case["kept"]) for case in cases] == [
         ("failed", False),
@@ -123,7 +165,9 @@ def test_a_cluster_runs_one_case_at_a_time_survives_a_lost_worker_and_gives_gpu_
     }
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster, set_as_default=False) as client:
-        processes, placed, busy = client.run(os.getpid), [], []
+        processes = client.run(os.getpid)
+        placed = []
+        busy = []
 
         def progress(activity, share):
             if " runs on " in activity:
@@ -134,14 +178,12 @@ def test_a_cluster_runs_one_case_at_a_time_survives_a_lost_worker_and_gives_gpu_
 
         def sweep(wait):
             path = suite(SUITE + "[[case]]\ndevice = 'cuda'")
-            return harness.sweep(path, out="out", scheduler=cluster.scheduler_address, wait=wait, progress=progress)[
-                "cases"
-            ]
+            document = harness.sweep(path, out="out", scheduler=cluster.scheduler_address, wait=wait, progress=progress)
+            return document["cases"]
 
         cases = sweep(wait=0)
-        assert [case["status"] for case in cases] == ["ok", "ok", "failed"] and "no worker with a GPU" in cases[2][
-            "reason"
-        ]
+        assert [case["status"] for case in cases] == ["ok", "ok", "failed"]
+        assert "no worker with a GPU" in cases[2]["reason"]
         assert len(placed) == 3 and placed[0] not in placed[1:] and max(busy) <= 1
         cluster.worker_spec["gpu"] = {
             **cluster.new_spec,
