@@ -1,4 +1,7 @@
-"""A rolled graph for any length, from those of two short ones: what differs between them is linear in the length."""
+"""Making a rolled graph for any length of sequence, from the rolled graphs for two short lengths.
+
+Every number that differs between the two is taken to be linear in the length. A long loop thus never has to be traced.
+"""
 
 import dataclasses
 import math
@@ -9,57 +12,78 @@ from typing import Any
 import numpy as np
 
 from harness.graph.ir import Dim, Graph, Node, Ref, Spec
-from harness.graph.passes.roll_loops import Unrollable
+from harness.graph.loop_step import NotRollable
 
 LENGTHS = (12, 24)
+"""The lengths at which the two graphs must be captured."""
 _DIFFERS = "the model does other things at other lengths"
 
+InputAxis = tuple[str, int]
+"""The name of an input, and one of its axes."""
 
-def stretch(short: Graph, long: Graph, length: int | tuple[str, int]) -> Graph:
-    """`length` is the real one or, to leave it free, the input and axis that have it."""
-    if len(list(short.walk())) != len(list(long.walk())):
-        raise Unrollable(_DIFFERS)
-    names = {second.name: first.name for first, second in zip(short.walk(), long.walk(), strict=True)}
-    for node in short.walk():
+
+def extrapolate(short: Graph, long: Graph, length: int | InputAxis) -> Graph:
+    """Return the graph for this length or, given the axis that holds the length, for any length.
+
+    Raise `NotRollable` if the two graphs differ in more than their sizes.
+    """
+    short_nodes = list(short.walk())
+    long_nodes = list(long.walk())
+    if len(short_nodes) != len(long_nodes):
+        raise NotRollable(_DIFFERS)
+    for node in short_nodes:
         if node.op == "constant" and not np.array_equal(short.tensors[node.name], long.tensors.get(node.name, ())):
-            raise Unrollable("a constant of the model depends on the length")
-    stretcher = _Stretcher(names, length)
-    graph, inputs = stretcher.graph(short, long), len(short.inputs)
+            raise NotRollable("a constant of the model depends on the length")
+    short_names = {in_long.name: in_short.name for in_short, in_long in zip(short_nodes, long_nodes, strict=True)}
+    extrapolator = _Extrapolator(short_names, length)
+    graph = extrapolator.graph(short, long)
     others = [node for node in graph.nodes if node.op != "input"]
-    graph.nodes = [*graph.inputs[:inputs], *stretcher.sizes.values(), *others]
-    if isinstance(length, tuple):  # every loop must take a step
-        counts = [
-            stretcher.sizes[node.args["count"].node].args
-            for node in graph.nodes
-            if isinstance(node.args.get("count"), Ref)
-        ]
-        least = max((math.ceil((1 - each["plus"]) * each["over"] / each["times"]) for each in counts), default=0)
-        next(node for node in graph.inputs if node.name == length[0]).args["limits"][length[1]][0] = least
-    return dataclasses.replace(graph, tensors=short.tensors)
+    graph.nodes = [*graph.inputs, *extrapolator.sizes.values(), *others]
+    graph.tensors = short.tensors
+    if isinstance(length, tuple):
+        name, axis = length
+        limits = next(node for node in graph.inputs if node.name == name).args["limits"]
+        limits[axis][0] = _least_length(graph, extrapolator.sizes)
+    return graph
+
+
+def _least_length(graph: Graph, sizes: dict[str, Node]) -> int:
+    """Return the shortest length at which every loop takes a step."""
+    least = []
+    for node in graph.nodes:
+        count = node.args.get("count")
+        if isinstance(count, Ref):
+            line = sizes[count.node].args
+            least.append(math.ceil((1 - line["plus"]) * line["over"] / line["times"]))
+    return max(least, default=0)
 
 
 @dataclass
-class _Stretcher:
-    names: dict[str, str]
-    length: int | tuple[str, int]
+class _Extrapolator:
+    """Walks both graphs together. Each method takes a part of both, and returns that part for the wanted length."""
+
+    short_names: dict[str, str]
+    """By name in the long graph: the same node's name in the short one."""
+    length: int | InputAxis
     sizes: dict[str, Node] = field(default_factory=dict)
+    """By name: the new nodes that compute a size from a free length."""
 
     def graph(self, short: Graph, long: Graph) -> Graph:
         if len(short.nodes) != len(long.nodes):
-            raise Unrollable(_DIFFERS)
+            raise NotRollable(_DIFFERS)
         nodes = [self._node(*pair) for pair in zip(short.nodes, long.nodes, strict=True)]
         return Graph(nodes, self._value(short.outputs, long.outputs))
 
     def _node(self, short: Node, long: Node) -> Node:
-        if (short.op, len(short.outputs)) != (long.op, len(long.outputs)):
-            raise Unrollable(f"{_DIFFERS} ({short.source})")
+        if short.op != long.op or len(short.outputs) != len(long.outputs):
+            raise NotRollable(f"{_DIFFERS} ({short.source})")
         outputs = [self._spec(*pair) for pair in zip(short.outputs, long.outputs, strict=True)]
         body = self.graph(short.body, long.body) if short.body and long.body else None
         return dataclasses.replace(short, args=self._value(short.args, long.args), outputs=outputs, body=body)
 
     def _spec(self, short: Spec, long: Spec) -> Spec:
         if len(short.shape) != len(long.shape):
-            raise Unrollable(_DIFFERS)
+            raise NotRollable(_DIFFERS)
         size = None if short.size is None or long.size is None else self._dim(short.size, long.size)
         return Spec(tuple(map(self._dim, short.shape, long.shape)), short.dtype, size)
 
@@ -67,7 +91,7 @@ class _Stretcher:
         if short == long:
             return short
         if not (isinstance(short, int) and isinstance(long, int)):
-            return f"{short}|{long}"
+            return f"{short}|{long}"  # it depends on another free axis too, so it only gets a name
         size = self._linear(short, long)
         return size.node if isinstance(size, Ref) else size
 
@@ -76,18 +100,21 @@ class _Stretcher:
             return {key: self._value(short[key], long[key]) for key in short}
         if isinstance(short, list) and isinstance(long, list) and len(short) == len(long):
             return list(map(self._value, short, long))
-        if short == (Ref(self.names[long.node], long.index) if isinstance(long, Ref) else long):
+        if isinstance(long, Ref):
+            long = Ref(self.short_names[long.node], long.index)
+        if short == long:
             return short
         if type(short) is int and type(long) is int:
             return self._linear(short, long)
-        raise Unrollable(_DIFFERS)
+        raise NotRollable(_DIFFERS)
 
     def _linear(self, short: int, long: int) -> int | Ref:
-        slope = Fraction(long - short, LENGTHS[1] - LENGTHS[0])
-        times, over = slope.as_integer_ratio()
+        """Return `length * times // over + plus`, fitted to both values: a number, or a node if the length is free."""
+        times, over = Fraction(long - short, LENGTHS[1] - LENGTHS[0]).as_integer_ratio()
         plus = short - LENGTHS[0] * times // over
         if isinstance(self.length, int):
             return self.length * times // over + plus
+        input_name, axis = self.length
         name = f"time*{times}//{over}+{plus}"
-        args = {"x": Ref(self.length[0]), "dim": self.length[1], "times": times, "over": over, "plus": plus}
+        args = {"x": Ref(input_name), "dim": axis, "times": times, "over": over, "plus": plus}
         return self.sizes.setdefault(name, Node(name, "sym_size", args, [Spec((), "int64", name)])).ref

@@ -1,4 +1,7 @@
-"""The neutral graph: torch's ops by their ATen names and arguments, in torch's axes, with no framework needed."""
+"""The graph: the framework-free form of a model, from which a twin is generated.
+
+Its nodes are torch's ops, with their ATen names and arguments, and its tensors have torch's order of axes.
+"""
 
 import dataclasses
 import json
@@ -15,16 +18,21 @@ from harness.workloads.description import Tensors
 Dim = int | str
 """A size, or the expression of a free one. Equal expressions are equal sizes."""
 SOURCES = ("input", "parameter", "constant")
+"""The ops that read no other node."""
 
 
 @dataclass(frozen=True)
 class Ref:
+    """A reference to one output of a node."""
+
     node: str
     index: int = 0
 
 
 @dataclass(frozen=True)
 class Spec:
+    """The shape and type of one output of a node."""
+
     shape: tuple[Dim, ...]
     dtype: str
     size: Dim | None = None
@@ -33,43 +41,52 @@ class Spec:
 
 @dataclass
 class Node:
+    """One call of an op. Its arguments hold a `Ref` wherever the op takes a tensor or a free size."""
+
     name: str
     op: str
     args: dict[str, Any]
     """The op's main operand is called `x`."""
     outputs: list[Spec]
     module: str = ""
+    """The name of the torch module that made the call."""
     source: str = ""
+    """The line of the model that made the call, as `file:line: text`."""
     overload: str = ""
+    """Which ATen overload of the op was called. It is empty in a node that a pass has made."""
     body: "Graph | None" = None
     """The step of a `loop`. It takes a frame of each of `sequences` and then the carried values, and gives the next
     carried values and then what is collected. It may refer to any node before the loop."""
 
     @property
     def ref(self) -> Ref:
+        """The reference to the node's first output."""
         return Ref(self.name)
 
     def refs(self) -> list[Ref]:
+        """Return every reference that the node reads, with those by which its body reads outer nodes."""
         found: list[Ref] = []
         map_refs(self.args, found.append)
         if self.body:
             inner = {node.name for node in self.body.nodes}
-            used = [*(ref for node in self.body.nodes for ref in node.refs()), *self.body.outputs.values()]
-            found += [ref for ref in used if ref.node not in inner]
+            found += [ref for ref in self.body.refs() if ref.node not in inner]
         return found
 
     def redirect(self, change: Callable[[Ref], Any]) -> None:
+        """Replace each reference that the node reads with what `change` returns for it."""
         self.args = map_refs(self.args, change)
         if self.body:
             self.body.redirect(change)
 
     def derived(self, name: str, op: str, shape: Any, dtype: str, **args: Any) -> "Node":
-        """A new node that stands for the same line of the model."""
+        """Return a new node with one output, which stands for the same line of the model as this one."""
         return Node(name, op, args, [Spec(tuple(shape), dtype)], self.module, self.source)
 
 
 @dataclass
 class Graph:
+    """A model as a list of nodes, each after the nodes that it reads."""
+
     nodes: list[Node]
     outputs: dict[str, Ref]
     tensors: Tensors = field(default_factory=dict)
@@ -80,57 +97,72 @@ class Graph:
         return [node for node in self.nodes if node.op == "input"]
 
     def walk(self) -> Iterator[Node]:
+        """Yield every node, with those in the bodies of loops."""
         for node in self.nodes:
             yield node
-            yield from node.body.walk() if node.body else ()
+            if node.body:
+                yield from node.body.walk()
+
+    def refs(self) -> list[Ref]:
+        """Return every reference that a node or an output reads, once for each use."""
+        read_by_nodes = [ref for node in self.nodes for ref in node.refs()]
+        return [*read_by_nodes, *self.outputs.values()]
 
     def specs(self) -> dict[Ref, Spec]:
+        """Return the shape and type of every output of every node."""
         return {Ref(node.name, at): spec for node in self.walk() for at, spec in enumerate(node.outputs)}
 
     def redirect(self, change: Callable[[Ref], Any]) -> None:
+        """Replace each reference in the nodes and outputs with what `change` returns for it."""
         for node in self.nodes:
             node.redirect(change)
         self.outputs = map_refs(self.outputs, change)
 
     def live(self) -> set[str]:
-        """The nodes that an output depends on, and the inputs."""
+        """Return the names of the inputs, and of the nodes that an output depends on."""
         names = {ref.node for ref in self.outputs.values()} | {node.name for node in self.inputs}
         for node in reversed(self.nodes):
             if node.name in names:
                 names.update(ref.node for ref in node.refs())
         return names
 
-    def prune(self) -> None:
-        for node in self.nodes:
-            if node.body:
-                node.body.prune()
-        live = self.live()
-        self.nodes = [node for node in self.nodes if node.name in live]
-        self.tensors = {name: value for name, value in self.tensors.items() if name in live}
-
     def save(self, folder: Path) -> None:
-        def encoded(value: Any) -> dict[str, Any]:
-            return {"@": type(value).__name__, **{key: item for key, item in vars(value).items() if key != "tensors"}}
-
-        (folder / "graph.json").write_text(json.dumps(self, default=encoded))
+        """Write `graph.json` and `graph.safetensors` into the folder."""
+        (folder / "graph.json").write_text(json.dumps(self, default=_encode))
         tensors = {name: np.array(value, order="C") for name, value in self.tensors.items()}
         save_file(tensors, folder / "graph.safetensors")
 
     @classmethod
     def load(cls, folder: Path) -> "Graph":
-        def decoded(fields: dict[str, Any]) -> Any:
-            if fields.get("@") == "Spec":
-                fields["shape"] = tuple(fields["shape"])
-            kinds = {kind.__name__: kind for kind in (Ref, Spec, Node, Graph)}
-            return kinds[fields.pop("@")](**fields) if "@" in fields else fields
-
-        graph: Graph = json.loads((folder / "graph.json").read_text(), object_hook=decoded)
+        """Read the graph that `save` wrote into the folder."""
+        graph: Graph = json.loads((folder / "graph.json").read_text(), object_hook=_decode)
         return dataclasses.replace(graph, tensors=load_file(folder / "graph.safetensors"))
 
 
 def map_refs(value: Any, change: Callable[[Ref], Any]) -> Any:
+    """Return a copy of nested lists and dicts in which `change` has replaced each reference."""
     if isinstance(value, Ref):
         return change(value)
     if isinstance(value, list | tuple):
         return [map_refs(item, change) for item in value]
-    return {key: map_refs(item, change) for key, item in value.items()} if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        return {key: map_refs(item, change) for key, item in value.items()}
+    return value
+
+
+_CLASSES = {kind.__name__: kind for kind in (Ref, Spec, Node, Graph)}
+
+
+def _encode(value: Any) -> dict[str, Any]:
+    """Return the fields of one of the classes above for JSON, with the name of the class under `@`."""
+    fields = {key: item for key, item in vars(value).items() if key != "tensors"}
+    return {"@": type(value).__name__, **fields}
+
+
+def _decode(fields: dict[str, Any]) -> Any:
+    if "@" not in fields:
+        return fields
+    kind = _CLASSES[fields.pop("@")]
+    if kind is Spec:
+        fields["shape"] = tuple(fields["shape"])
+    return kind(**fields)

@@ -1,63 +1,43 @@
-"""Computing in torch what does not depend on the inputs: constants, and views of parameters."""
+"""Computing single nodes of a graph in torch, for the pass that folds constants."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from harness.graph.ir import Graph, Node, map_refs
-
-_RESHAPES = ("view", "reshape", "_unsafe_view", "unsqueeze", "squeeze", "flatten", "unflatten")
-_VIEWS = (*_RESHAPES, "t", "transpose", "permute", "numpy_T", "mT", "movedim", "select", "slice", "narrow", "flip")
-
-
-def constant_names(graph: Graph) -> set[str]:
-    names: set[str] = set()
-    for node in graph.nodes:
-        if node.op == "constant" or (_is_foldable(node) and all(ref.node in names for ref in node.refs())):
-            names.add(node.name)
-    return names
+from harness.graph.ir import Node, map_refs
+from harness.graph.passes.fold_constants import RESHAPES
+from models_torch import compat
 
 
-def fold(graph: Graph) -> None:
-    """A view of a parameter keeps its op, and gets the places of its elements: a layer can then own that weight."""
-    fixed, parameters = constant_names(graph), {node.name for node in graph.nodes if node.op == "parameter"}
+class TorchEvaluator:
+    """The `Evaluator` that calls each node's ATen op."""
 
-    def places(name: str) -> np.ndarray:
-        stored = graph.tensors[name]
-        return np.arange(stored.size, dtype=np.int32).reshape(stored.shape) if name in parameters else stored
+    def can_evaluate(self, node: Node) -> bool:
+        if node.op == "cast":
+            return True
+        op = _aten_op(node)
+        return op is not None and torch.Tag.nondeterministic_seeded not in getattr(op, "tags", ())
 
-    for node in graph.nodes:
-        if node.name in fixed and node.op != "constant":
-            graph.tensors[node.name] = _evaluate(node, graph.tensors.__getitem__).astype(node.outputs[0].dtype)
-            node.op, node.args = "constant", {}
-        elif node.op in _VIEWS and _is_foldable(node) and all(ref.node in graph.tensors for ref in node.refs()):
-            graph.tensors[node.name] = _evaluate(node, places)
-    graph.prune()
-
-
-def _overload(node: Node) -> Any:
-    packet = getattr(torch.ops.aten, node.op, None)
-    return getattr(packet, node.overload, None) if node.overload else packet
-
-
-def _is_foldable(node: Node) -> bool:
-    static = len(node.outputs) == 1 and all(isinstance(size, int) for size in node.outputs[0].shape)
-    if not static or "dropout" in node.op or node.op in ("batch_norm", "sym_size", "input"):
-        return False
-    op = _overload(node)
-    return node.op == "cast" or (op is not None and torch.Tag.nondeterministic_seeded not in getattr(op, "tags", ()))
+    def evaluate(self, node: Node, value_of: Callable[[str], np.ndarray]) -> np.ndarray:
+        args = map_refs(node.args, lambda ref: torch.tensor(value_of(ref.node)))
+        (output,) = node.outputs
+        if node.op in (*RESHAPES, "cast"):  # the pass gives the result its type
+            return np.array(args["x"].reshape(output.shape).numpy())
+        op = _aten_op(node)
+        schema = compat.op_schema(op) if node.overload else None
+        if schema is None:  # a pass has made the node, with its arguments in order
+            return np.array(op(*args.values()).numpy())
+        names = {argument.name for argument in schema.arguments}
+        operand = next((name for name in ("self", "input") if name in names), "x")
+        args = {operand if key == "x" else key: value for key, value in args.items()}
+        if "dtype" in names:
+            args["dtype"] = getattr(torch, output.dtype)
+        return np.array(op(**args).contiguous().numpy())
 
 
-def _evaluate(node: Node, value_of: Any) -> np.ndarray:
-    args = map_refs(node.args, lambda ref: torch.tensor(value_of(ref.node)))
-    if node.op in (*_RESHAPES, "cast"):
-        return np.array(args["x"].reshape(node.outputs[0].shape).numpy())
-    if not node.overload:  # made by the harness, with its arguments in order
-        return np.array(_overload(node)(*args.values()).numpy())
-    names = {each.name for each in _overload(node)._schema.arguments}
-    main = "self" if "self" in names else "input" if "input" in names else "x"
-    args = {main if key == "x" else key: value for key, value in args.items()}
-    if "dtype" in names:
-        args["dtype"] = getattr(torch, node.outputs[0].dtype)
-    return np.array(_overload(node)(**args).contiguous().numpy())
+def _aten_op(node: Node) -> Any:
+    """Return the node's overload, or all overloads of its op if it names none, or None if ATen has no such op."""
+    overloads = getattr(torch.ops.aten, node.op, None)
+    return getattr(overloads, node.overload, None) if node.overload else overloads

@@ -1,7 +1,6 @@
-"""From torch.export's graph to the neutral one."""
+"""Translating the fx graph that torch.export gives into the framework-free graph."""
 
 import hashlib
-import json
 import operator
 import re
 from collections.abc import Sequence
@@ -15,15 +14,20 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from harness.errors import InputError
 from harness.graph.ir import Graph, Node, Ref, Spec
-from harness.graph.passes.simplify import simplify
 from harness.workers.tracebacks import frames_in
+from models_torch import compat
 from models_torch.convert.free_sizes import dim_of, limits_of
+from models_torch.convert.opaque_op import decode_stand_in
 from models_torch.convert.user_model import UserModel
 
-# The neutral graph has one device and layout, and a node's type is in its outputs.
-_IGNORED = {"dtype", "device", "layout", "pin_memory", "memory_format", "non_blocking", "implicit", "sparse"}
-_IGNORED |= {"sparse_grad", "cudnn_enable", "cudnn_enabled", "half_to_float", "requires_grad"}
-_RENAMED = {
+_MODEL_PREFIX = "program.model."
+"""The path from the exported module to the user's model, with which torch.export begins each weight's name."""
+# The graph has one device and one memory layout, and a node's type is in its outputs.
+_IGNORED_ARGUMENTS = {
+    *("dtype", "device", "layout", "pin_memory", "memory_format", "non_blocking", "implicit", "sparse"),
+    *("sparse_grad", "cudnn_enable", "cudnn_enabled", "half_to_float", "requires_grad"),
+}
+_RENAMED_OPS = {
     **dict.fromkeys(("to", "_to_copy", "type_as", "sym_float"), "cast"),
     **{"floordiv": "floor_divide", "mod": "remainder", "truediv": "div", "sym_max": "maximum", "sym_min": "minimum"},
     **{"empty": "zeros", "empty_like": "zeros_like", "new_empty": "new_zeros", "concat": "cat", "concatenate": "cat"},
@@ -32,62 +36,51 @@ _RENAMED = {
 
 
 def translate(program: UserModel, exported: ExportedProgram) -> Graph:
-    graph = _Translator(program, exported).graph
-    simplify(graph)
-    return graph
+    """Return the exported program as a graph, node for node, before any pass."""
+    translator = _Translator(program, exported)
+    results = translator.inline(exported.graph_module, translator.add_placeholders(), "%")
+    translator.set_outputs(results)
+    return translator.graph
 
 
 def op_name(target: Any) -> str:
-    """An op that works in place has the name of the one that does not."""
-    name = target._schema.name.partition("::")[2] if hasattr(target, "_schema") else target.__name__
-    return _RENAMED.get(name, _RENAMED.get(name.rstrip("_"), name.rstrip("_")))
+    """Return the graph's name for an fx node's target. An in-place op has the name of the plain one."""
+    schema = compat.op_schema(target)
+    name = target.__name__ if schema is None else schema.name.partition("::")[2]
+    if name not in _RENAMED_OPS:
+        name = name.rstrip("_")
+    return _RENAMED_OPS.get(name, name)
 
 
 class _Translator:
+    """Builds the graph of one exported program."""
+
     def __init__(self, program: UserModel, exported: ExportedProgram) -> None:
-        self.program, self.graph = program, Graph([], {})
-        self.parameters = {id(tensor): name for name, tensor in program.model.named_parameters()}
-        signature, inputs = exported.graph_signature, iter(program.example)
+        self.program = program
+        self.exported = exported
+        self.graph = Graph([], {})
+        self.parameter_names = {id(tensor): name for name, tensor in program.model.named_parameters()}
+        self.buffer_names = {name for name, _ in program.model.named_buffers(remove_duplicate=False)}
+
+    def add_placeholders(self) -> list[Ref]:
+        """Add the inputs, parameters and constants, and return them in the order of the program's arguments."""
+        exported = self.exported
+        input_names = iter(self.program.example)
         stored = {**exported.state_dict, **exported.constants}
-        own = dict(program.model.named_parameters(remove_duplicate=False))
-        arguments = []
-        for spec, node in zip(signature.input_specs, exported.graph.find_nodes(op="placeholder"), strict=True):
-            name = (spec.target or "").removeprefix("program.model.")
+        parameters = dict(self.program.model.named_parameters(remove_duplicate=False))
+        placeholders = exported.graph.find_nodes(op="placeholder")
+        refs = []
+        for spec, node in zip(exported.graph_signature.input_specs, placeholders, strict=True):
             if spec.kind == InputKind.USER_INPUT:
                 limits = [limits_of(size, exported) for size in node.meta["val"].shape]
-                arguments.append(self._add(Node(next(inputs), "input", {"limits": limits}, _specs(node))))
+                refs.append(self._add(Node(next(input_names), "input", {"limits": limits}, _specs(node))))
             else:
-                arguments.append(self._stored(name, own.get(name, stored[str(spec.target)])))
-        results = list(zip(signature.output_specs, self._inline(exported.graph_module, arguments, "%"), strict=True))
-        if written := [spec.target for spec, _ in results if spec.kind == OutputKind.BUFFER_MUTATION]:
-            raise InputError(
-                f"The model changes {str(written[0]).removeprefix('program.model.')} on each call, and a ported file "
-                "keeps no state. Take the state as an input, and return the new one."
-            )
-        outputs = [ref for spec, ref in results if spec.kind == OutputKind.USER_OUTPUT]
-        self.graph.outputs = dict(zip(program.output_names, outputs, strict=True))
+                name = str(spec.target).removeprefix(_MODEL_PREFIX)
+                refs.append(self._add_stored(name, parameters.get(name, stored[str(spec.target)])))
+        return refs
 
-    def _add(self, node: Node) -> Ref:
-        self.graph.nodes.append(node)
-        return node.ref
-
-    def _stored(self, name: str, tensor: Any) -> Ref:
-        """Tied parameters are one node, and so are equal constants."""
-        value = (tensor.float() if tensor.is_floating_point() else tensor).detach().numpy()
-        is_buffer = name in dict(self.program.model.named_buffers(remove_duplicate=False))
-        op, name = ("parameter", self.parameters[id(tensor)]) if id(tensor) in self.parameters else ("constant", name)
-        if op == "constant" and not is_buffer:
-            name = (
-                "constant_"
-                + hashlib.sha256(repr((value.shape, value.dtype)).encode() + value.tobytes()).hexdigest()[:12]
-            )
-        if f".{name}" not in self.graph.tensors:  # the dot keeps it apart from the inputs
-            self.graph.tensors[f".{name}"] = np.array(value)
-            args = {"trained": tensor.requires_grad} if op == "parameter" else {}
-            self._add(Node(f".{name}", op, args, [Spec(value.shape, value.dtype.name)]))
-        return Ref(f".{name}")
-
-    def _inline(self, module: Any, arguments: Sequence[Any], prefix: str) -> list[Any]:
+    def inline(self, module: Any, arguments: Sequence[Any], prefix: str) -> list[Any]:
+        """Add the nodes of an fx module called with these arguments, and return its results."""
         values: dict[fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
         for node in module.graph.nodes:
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)
@@ -96,34 +89,68 @@ class _Translator:
             if node.op == "get_attr":
                 values[node] = getattr(module, node.target)
             elif node.op == "call_function":
-                values[node] = self._call(node, prefix + node.name, list(args), dict(kwargs))
+                values[node] = self._add_call(node, prefix + node.name, list(args), dict(kwargs))
         raise AssertionError("a graph ends in its output")
 
-    def _call(self, node: fx.Node, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def set_outputs(self, results: list[Ref]) -> None:
+        """Name the program's results, and refuse a model that changes its buffers."""
+        pairs = list(zip(self.exported.graph_signature.output_specs, results, strict=True))
+        changed = [str(spec.target) for spec, _ in pairs if spec.kind == OutputKind.BUFFER_MUTATION]
+        if changed:
+            raise InputError(
+                f"The model changes {changed[0].removeprefix(_MODEL_PREFIX)} on each call, and a ported file "
+                "keeps no state. Take the state as an input, and return the new one."
+            )
+        outputs = [ref for spec, ref in pairs if spec.kind == OutputKind.USER_OUTPUT]
+        self.graph.outputs = dict(zip(self.program.output_names, outputs, strict=True))
+
+    def _add(self, node: Node) -> Ref:
+        self.graph.nodes.append(node)
+        return node.ref
+
+    def _add_stored(self, name: str, tensor: Any) -> Ref:
+        """Add a parameter or constant, unless it is there: tied parameters are one node, and so are equal constants."""
+        value = (tensor.float() if tensor.is_floating_point() else tensor).detach().numpy()
+        op = "constant"
+        args = {}
+        if id(tensor) in self.parameter_names:
+            op = "parameter"
+            args = {"trained": tensor.requires_grad}
+            name = self.parameter_names[id(tensor)]
+        elif name not in self.buffer_names:
+            content = repr((value.shape, value.dtype)).encode() + value.tobytes()
+            name = f"constant_{hashlib.sha256(content).hexdigest()[:12]}"
+        name = f".{name}"  # the dot keeps it apart from the inputs
+        if name not in self.graph.tensors:
+            self.graph.tensors[name] = np.array(value)
+            self._add(Node(name, op, args, [Spec(value.shape, value.dtype.name)]))
+        return Ref(name)
+
+    def _add_call(self, node: fx.Node, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """Add the nodes for one call, and return a reference to its result, or a list if it has several."""
         if node.target is operator.getitem:
             return args[0][args[1]]
-        op, schema = op_name(node.target), getattr(node.target, "_schema", None)
-        module = list(node.meta.get("nn_module_stack", {"": ("",)}).values())[-1][0]
-        module = re.sub(r"^program(\.model)?\.?|@\d+", "", module)
-        new = Node(name, op, {}, _specs(node), module, self._source(node), getattr(node.target, "_overloadname", ""))
+        op = op_name(node.target)
+        new = Node(name, op, {}, _specs(node), _module_of(node), self._source(node), compat.overload_name(node.target))
         if op in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
-            return self._block(new, args)
+            return self._inline_block(new, args)
         if op == "stand_in":
-            tensors, call = args[:2]
-            new.op, new.args = json.loads(
-                call, object_hook=lambda item: tensors[item["tensor"]] if "tensor" in item else item
-            )
+            new.op, new.args = decode_stand_in(*args[:2])
+        elif op == "cast":
+            new.args = {"x": args[0]}
         else:
-            new.args = {"x": args[0]} if op == "cast" else _named(schema, args, kwargs)
+            new.args = _named_arguments(compat.op_schema(node.target), args, kwargs)
         self._add(new)
-        several = isinstance(node.meta.get("val"), Sequence)
-        return [Ref(name, at) for at in range(len(new.outputs))] if several else new.ref
+        if isinstance(node.meta.get("val"), Sequence):
+            return [Ref(name, index) for index in range(len(new.outputs))]
+        return new.ref
 
-    def _block(self, block: Node, args: list[Any]) -> list[Any]:
-        """The body of a `with torch.no_grad()` or `torch.autocast`."""
-        at = next(at for at, argument in enumerate(args) if isinstance(argument, fx.GraphModule))
-        results = self._inline(args[at], args[at + 1 :], f"{block.name}.")
-        if block.op == "wrap_with_autocast" or args[0]:
+    def _inline_block(self, block: Node, args: list[Any]) -> list[Any]:
+        """Add the body of a `with torch.no_grad()` or `with torch.autocast()`, and return its results."""
+        body_at = next(at for at, argument in enumerate(args) if isinstance(argument, fx.GraphModule))
+        results = self.inline(args[body_at], args[body_at + 1 :], f"{block.name}.")
+        stops_gradients = block.op == "wrap_with_set_grad_enabled" and not args[0]
+        if not stops_gradients:
             return results
         return [
             self._add(block.derived(f"{block.name}.{number}", "detach", spec.shape, spec.dtype, x=x))
@@ -131,42 +158,57 @@ class _Translator:
         ]
 
     def _source(self, node: fx.Node) -> str:
-        """The user's innermost line, or else that of the library that the model comes from."""
+        """Return the user's innermost line that made the node, or else that of the library that the model is from."""
         if line := node.meta.get("custom", {}).get("line"):
             return str(line)
-        frames = [
-            frame
-            for frame in frames_in(node.meta.get("stack_trace") or "")
-            if "models_torch/convert" not in frame.filename
-        ]
-        return self.program.factory.line(frames[-1].filename, frames[-1].lineno or 0) if frames else ""
+        frames = frames_in(node.meta.get("stack_trace") or "")
+        frames = [frame for frame in frames if "models_torch/convert" not in frame.filename]
+        if not frames:
+            return ""
+        return self.program.factory.line(frames[-1].filename, frames[-1].lineno or 0)
 
 
-def _named(schema: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Python's operators on sizes have no schema."""
-    if schema is None:
-        return dict(zip(("x", "other"), map(_plain, args), strict=False))
-    given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
-    return {
-        "x" if each.name in ("self", "input") else each.name: _plain(given.get(each.name, each.default_value))
-        for each in schema.arguments
-        if each.name not in _IGNORED
-    }
+def _module_of(node: fx.Node) -> str:
+    """Return the name, in the user's model, of the innermost module that made the node."""
+    stack = node.meta.get("nn_module_stack")
+    if not stack:
+        return ""
+    path, _ = list(stack.values())[-1]
+    return re.sub(r"^program(\.model)?\.?|@\d+", "", path)  # `@2` marks a later call of the same module
 
 
-def _plain(value: Any) -> Any:
+def _named_arguments(schema: torch.FunctionSchema | None, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Return all of a call's arguments by name, with the defaults filled in and the main operand called `x`."""
+    if schema is None:  # one of Python's operators, on sizes
+        return dict(zip(("x", "other"), map(_json_value, args), strict=False))
+    given = dict(zip((argument.name for argument in schema.arguments), args, strict=False)) | kwargs
+    named = {}
+    for argument in schema.arguments:
+        if argument.name not in _IGNORED_ARGUMENTS:
+            name = "x" if argument.name in ("self", "input") else argument.name
+            named[name] = _json_value(given.get(argument.name, argument.default_value))
+    return named
+
+
+def _json_value(value: Any) -> Any:
+    """Return an argument in a form that a saved graph can hold."""
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value if value is None or isinstance(value, Ref | bool | int | float | str) else str(value)
+        return [_json_value(item) for item in value]
+    if value is None or isinstance(value, Ref | bool | int | float | str):
+        return value
+    return str(value)
 
 
 def _specs(node: fx.Node) -> list[Spec]:
     value = node.meta.get("val")
-    return [_spec(each) for each in (value if isinstance(value, Sequence) else [value])]
+    results = value if isinstance(value, Sequence) else [value]
+    return [_spec(result) for result in results]
 
 
 def _spec(value: Any) -> Spec:
     if isinstance(value, Tensor):
         dtype = "float32" if value.is_floating_point() else str(value.dtype).removeprefix("torch.")
         return Spec(tuple(map(dim_of, value.shape)), dtype)
-    return Spec((), "float32") if isinstance(value, torch.SymFloat | float) else Spec((), "int64", dim_of(value))
+    if isinstance(value, torch.SymFloat | float):
+        return Spec((), "float32")
+    return Spec((), "int64", dim_of(value))

@@ -1,87 +1,68 @@
-"""Looking into a hand-written torch model, layer by layer."""
+"""Describing a hand-written torch model layer by layer, so that it can be matched with a Keras one."""
 
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.modules.conv import _ConvNd
-from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.overrides import TorchFunctionMode
 
 from harness.model.factory_source import UserSource
 from harness.model.layer_matching import Layer
 from harness.workloads.contract import Slot
 from harness.workloads.description import Tensors
-from models_torch import layer_map
-from models_torch.convert.call_log import training_calls
+from models_torch import compat, layer_map
+from models_torch.convert.call_log import log_training_calls
 from models_torch.convert.user_model import UserModel, load_user_model
+from models_torch.layer_map import Kind
 
-_KINDS = {
-    nn.Linear: "dense",
-    _ConvNd: "convolution",
-    nn.Embedding: "embedding",
-    _BatchNorm: "batch norm",
-    nn.LayerNorm: "layer norm",
-    nn.GroupNorm | _InstanceNorm: "group norm",
-    nn.MultiheadAttention: "attention",
-    nn.LSTM | nn.LSTMCell: "lstm",
-    nn.GRU | nn.GRUCell: "gru",
-    nn.RNN | nn.RNNCell: "rnn",
-}
-_TELLING = re.compile(r"elu|ilu|tanh|sigmoid|soft|swish|mish|pool|pad|flatten|mean|interpolate")
-
-Unit = tuple[str, dict[str, Slot], dict[str, Any]]
-"""A layer's name after its module's, its tensors by role, and its settings."""
+# The functions without weights that can explain why two models differ.
+_NOTABLE_FUNCTIONS = re.compile(r"elu|ilu|tanh|sigmoid|soft|swish|mish|pool|pad|flatten|mean|interpolate")
 
 
 class Inspection:
+    """A user's torch model behind the `Inspected` protocol."""
+
     def __init__(self, program: UserModel) -> None:
-        self.program, self.example, self.notes, self.run = program, program.example, program.notes, program.run
-        self.slots: dict[str, dict[str, Slot]] = {}
+        self.program = program
+        self.example = program.example
+        self.notes = program.notes
+        self.run = program.run
+        self.slots: dict[str, layer_map.Slots] = {}
+        """By layer, once `layers` has run."""
 
     def layers(self, inputs: Tensors) -> list[Layer]:
-        steps, called = _Steps(self.program), list[Layer]()
-        by_module: dict[nn.Module, list[Layer]] = {}
-        for name, module, kind, units in _known(self.program.model, ""):
-            by_module[module] = []
-            for suffix, slots, settings in units:
-                title = (name + suffix).strip(".")
-                slots = self.slots[title] = {role: slot for role, slot in slots.items() if slot.variable is not None}
-                shapes = {role: slot.layout(_hollow(slot.variable)).shape for role, slot in slots.items()}
-                by_module[module].append(Layer(title, kind, shapes, settings))
-
-        def enter(module: nn.Module, _: Any) -> None:
-            for layer in (layer for layer in by_module[module] if layer not in called):
-                called.append(layer)
-                layer.before, layer.place, steps.names = steps.names, steps.place(), []
-
-        def leave(module: nn.Module, args: Any, named: dict[str, Any], output: Any) -> None:
-            steps.names = []
-            _record(module, by_module[module], [*args, *named.values()][0], output)
-
-        known = [module for module, layers in by_module.items() if layers and layers[0].kind != "parameter"]
-        hooks = [module.register_forward_pre_hook(enter) for module in known]
-        hooks += [module.register_forward_hook(leave, with_kwargs=True) for module in known]
-        try:
-            with steps:
+        """Run the model, and return its layers in the order of their first calls, and then those that had none."""
+        by_module = {module: self._layers_of(name, module) for name, module in _modules(self.program.model, "")}
+        recorder = _Recorder(self.program, by_module)
+        with ExitStack() as hooks:
+            for module in filter(layer_map.kind_of, by_module):
+                hooks.enter_context(module.register_forward_pre_hook(recorder.before_module))
+                hooks.enter_context(module.register_forward_hook(recorder.after_module, with_kwargs=True))
+            with recorder:
                 self.run(inputs)
-        finally:
-            for hook in hooks:
-                hook.remove()
-        idle = [layer for layers in by_module.values() for layer in layers if layer not in called]
-        return [layer for layer in (*called, *idle) if layer.shapes]
+        uncalled = [layer for layers in by_module.values() for layer in layers if layer not in recorder.called]
+        return [layer for layer in (*recorder.called, *uncalled) if layer.shapes]
+
+    def _layers_of(self, name: str, module: nn.Module) -> list[Layer]:
+        layers = []
+        for suffix, slots in layer_map.layer_slots(module).items():
+            layer_name = (name + suffix).strip(".")
+            self.slots[layer_name] = slots
+            shapes = {role: _neutral_shape(slot) for role, slot in slots.items()}
+            layers.append(Layer(layer_name, _kind_name(module), shapes, _settings(module)))
+        return layers
 
     def dropout_rates(self) -> list[float]:
-        log = training_calls(self.program, self.example)
-        rates = log.rates if log else [layer.p for layer in self.program.modules() if isinstance(layer, nn.Dropout)]
-        rates += [
-            layer.dropout for layer in self.program.modules() if isinstance(layer, nn.MultiheadAttention | nn.RNNBase)
-        ]
+        """Return the different rates at which the model drops values in training, smallest first."""
+        modules = list(self.program.modules())
+        log = log_training_calls(self.program, self.example)
+        rates = log.rates if log else [module.p for module in modules if isinstance(module, nn.Dropout)]
+        rates += [module.dropout for module in modules if isinstance(module, nn.MultiheadAttention | nn.RNNBase)]
         return sorted({round(rate, 6) for rate in rates if rate})
 
     def read(self, name: str) -> Tensors:
@@ -91,100 +72,122 @@ class Inspection:
         layer_map.write(self.slots[name], tensors)
 
     def save(self, folder: Path) -> list[str]:
+        """Write the model's state dict into the folder, and return the file's name in a list."""
         torch.save(dict(self.program.model.state_dict()), folder / "model.pt")
         return ["model.pt"]
 
 
 def inspected(source: UserSource, returned: Any) -> Inspection:
+    """Return the inspection of a source's model. `returned` is its factory's result, or None to call the factory."""
     return Inspection(load_user_model(source, returned))
 
 
-class _Steps(TorchFunctionMode):
-    def __init__(self, program: UserModel) -> None:
+def _modules(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Module]]:
+    """Yield the module and all below it with their names, without looking inside those of a known kind."""
+    if layer_map.kind_of(module):
+        yield name or "model", module
+        return
+    yield name, module
+    for key, child in module.named_children():
+        yield from _modules(child, f"{name}.{key}".strip("."))
+
+
+def _neutral_shape(slot: Slot) -> tuple[int, ...]:
+    without_memory = np.broadcast_to(np.int8(0), slot.variable.shape)
+    return slot.layout(without_memory).shape
+
+
+def _kind_name(module: nn.Module) -> str:
+    kind = layer_map.kind_of(module)
+    if kind is None:
+        return "parameter"
+    return f"transposed {kind}" if getattr(module, "transposed", False) else str(kind)
+
+
+def _settings(module: Any) -> dict[str, Any]:
+    """Return the settings that must agree for the layer to compute the same in both frameworks."""
+    match layer_map.kind_of(module):
+        case Kind.CONVOLUTION:
+            sides = compat.convolution_padding(module)
+            padding = sides if module.padding_mode == "zeros" else f"{sides} by {module.padding_mode}"
+            return {"stride": list(module.stride), "dilation": list(module.dilation), "padding": padding}
+        case Kind.BATCH_NORM:
+            return {"epsilon": module.eps, "momentum": module.momentum}
+        case Kind.LAYER_NORM:
+            return {"epsilon": module.eps}
+        case Kind.GROUP_NORM:
+            groups = module.num_groups if isinstance(module, nn.GroupNorm) else module.num_features
+            return {"epsilon": module.eps, "groups": groups}
+        case Kind.ATTENTION:
+            return {"heads": module.num_heads}
+        case Kind.LSTM:
+            return {"activation": "tanh", "gate activation": "sigmoid"}
+        case Kind.GRU:
+            return {"activation": "tanh", "gate activation": "sigmoid", "reset_after": True}
+        case Kind.RNN:
+            return {"activation": module.nonlinearity}
+    return {}
+
+
+class _Recorder(TorchFunctionMode):
+    """Fills in the layers during one run: where each is called, what ran before it, and what it took and gave."""
+
+    def __init__(self, program: UserModel, by_module: dict[nn.Module, list[Layer]]) -> None:
         super().__init__()
-        self.names: list[str] = []
-        self.place = program.factory.here
+        self.factory = program.factory
+        self.by_module = by_module
+        self.called: list[Layer] = []
+        self.since_last_layer: list[str] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _TELLING.search(name := getattr(func, "__name__", "")):
-            self.names.append(name)
+        name = getattr(func, "__name__", "")
+        if _NOTABLE_FUNCTIONS.search(name):
+            self.since_last_layer.append(name)
         return func(*args, **(kwargs or {}))
 
+    def before_module(self, module: nn.Module, args: Any) -> None:
+        for layer in self.by_module[module]:
+            if layer not in self.called:
+                self.called.append(layer)
+                layer.before = self.since_last_layer
+                layer.place = self.factory.here()
+                self.since_last_layer = []
 
-def _hollow(tensor: Tensor) -> np.ndarray:
-    return np.broadcast_to(np.int8(0), tensor.shape)
-
-
-def _known(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Module, str, list[Unit]]]:
-    kind = next((kind for classes, kind in _KINDS.items() if isinstance(module, classes)), None)
-    if kind:
-        yield (
-            name or "model",
-            module,
-            "transposed " * getattr(module, "transposed", False) + kind,
-            list(_units(module, kind)),
-        )
-        return
-    own = module.named_parameters(recurse=False)
-    yield name, module, "parameter", [(f".{key}", {"value": Slot(each, np.squeeze)}, {}) for key, each in own]
-    for key, child in module.named_children():
-        yield from _known(child, f"{name}.{key}".strip("."))
+    def after_module(self, module: nn.Module, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        self.since_last_layer = []
+        first_input = [*args, *kwargs.values()][0]
+        if isinstance(first_input, Tensor):  # and not a packed sequence
+            _record_call(module, self.by_module[module], first_input, result)
 
 
-def _units(layer: Any, kind: str) -> Iterator[Unit]:
-    if kind in ("lstm", "gru", "rnn"):
-        layout = layer_map.update_gate_first if kind == "gru" else np.transpose
-        roles = {"kernel": "weight_ih", "recurrent_kernel": "weight_hh", "bias": "bias_ih", "recurrent_bias": "bias_hh"}
-        ways = ["", "_reverse"][: 1 + getattr(layer, "bidirectional", False)]
-        suffixes = [f"_l{at}{way}" for at in range(getattr(layer, "num_layers", 0)) for way in ways] or [""]
-        gates = {"gate activation": "sigmoid"} if kind != "rnn" else {}
-        settings = {
-            "activation": getattr(layer, "nonlinearity", "tanh"),
-            **gates,
-            **({"reset_after": True} if kind == "gru" else {}),
-        }
-        for suffix in suffixes:
-            slots = {role: Slot(getattr(layer, name + suffix, None), layout) for role, name in roles.items()}
-            yield suffix * (len(suffixes) > 1), slots, settings
-    elif kind == "convolution":
-        sides = layer._reversed_padding_repeated_twice
-        padding: Any = [sides[at : at + 2] for at in range(0, len(sides), 2)][::-1]
-        settings = {"stride": list(layer.stride), "dilation": list(layer.dilation)}
-        settings |= {"padding": padding if layer.padding_mode == "zeros" else f"{padding} by {layer.padding_mode}"}
-        kernel = Slot(layer.weight, lambda array: np.moveaxis(array, (1, 0), (-2, -1)))
-        yield "", {"kernel": kernel, "bias": Slot(layer.bias)}, settings
-    elif kind.endswith("norm"):
-        roles = {"gamma": "weight", "beta": "bias", "moving_mean": "running_mean", "moving_variance": "running_var"}
-        settings = {"epsilon": layer.eps} | ({"momentum": layer.momentum} if kind == "batch norm" else {})
-        settings |= {"groups": getattr(layer, "num_groups", None) or layer.num_features} if kind == "group norm" else {}
-        yield "", {role: Slot(getattr(layer, name, None)) for role, name in roles.items()}, settings
-    else:
-        slots = layer_map.layer_slots(layer)
-        if kind == "attention" and layer.in_proj_weight is None:
-            slots |= {
-                f"{part}_kernel": Slot(getattr(layer, f"{part[0]}_proj_weight"), np.transpose)
-                for part in ("query", "key", "value")
-            }
-        yield "", slots, {"heads": layer.num_heads} if kind == "attention" else {}
-
-
-def _record(module: Any, layers: list[Layer], given: Any, result: Any) -> None:
-    def channels_last(tensor: Tensor) -> np.ndarray:
-        array = np.array(tensor.detach().numpy())
-        if isinstance(module, _ConvNd | _BatchNorm | nn.GroupNorm | _InstanceNorm):
-            return np.moveaxis(array, 1, -1)
-        return array.swapaxes(0, 1) if array.ndim == 3 and not getattr(module, "batch_first", True) else array
-
-    first = result if isinstance(result, Tensor) else result[0]
-    if not isinstance(given, Tensor):  # a packed sequence
-        return
-    inputs, outputs = channels_last(given), channels_last(first)
-    for at, layer in enumerate(layers):
+def _record_call(module: nn.Module, layers: list[Layer], first_input: Tensor, result: Any) -> None:
+    """Count one call's work in the module's layers, and keep the arrays that they are compared on."""
+    inputs = _channels_last(module, first_input)
+    outputs = _channels_last(module, _first_tensor(result))
+    for index, layer in enumerate(layers):
         layer.count_work(inputs, outputs)
-        if isinstance(module, nn.RNNBase):
-            states = result[1] if isinstance(result[1], Tensor) else result[1][0]
-            layer.seen = layer.seen or {"outputs": np.array(states[at].numpy())} | ({} if at else {"inputs": inputs})
-        elif isinstance(module, nn.RNNCellBase):
+        if isinstance(module, nn.RNNCellBase):  # its last call gives the last state
             layer.seen = {"outputs": outputs}
+        elif layer.seen:
+            continue
+        elif isinstance(module, nn.RNNBase):
+            last_states = _first_tensor(result[1])
+            layer.seen = {"outputs": np.array(last_states[index].numpy())}
+            if index == 0:
+                layer.seen["inputs"] = inputs
         else:
-            layer.seen = layer.seen or {"inputs": inputs, "outputs": outputs}
+            layer.seen = {"inputs": inputs, "outputs": outputs}
+
+
+def _first_tensor(result: Any) -> Any:
+    return result if isinstance(result, Tensor) else result[0]
+
+
+def _channels_last(module: nn.Module, tensor: Tensor) -> np.ndarray:
+    """Return a copy of the module's input or output, with the batch first and the channels last."""
+    array = np.array(tensor.detach().numpy())
+    if layer_map.is_channels_first(module):
+        return np.moveaxis(array, 1, -1)
+    if array.ndim == 3 and not getattr(module, "batch_first", True):
+        return array.swapaxes(0, 1)
+    return array

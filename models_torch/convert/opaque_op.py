@@ -1,4 +1,7 @@
-"""One op that torch.export cannot look into, which becomes any node of the neutral graph."""
+"""A custom op that carries any node of the graph through torch.export, which cannot look into it.
+
+The op is only ever traced, never run, so it needs only the shapes of its results.
+"""
 
 import json
 from collections.abc import Sequence
@@ -6,36 +9,46 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as trees
+
+from harness.graph.ir import Ref
+from models_torch import compat
 
 torch.library.define("twinbench::stand_in", "(Tensor[] tensors, str call, SymInt[] sizes, int[] ranks) -> Tensor[]")
 
 
 @torch.library.register_fake("twinbench::stand_in")
-def _results(tensors: list[Tensor], call: str, sizes: list[int], ranks: list[int]) -> list[Tensor]:
+def _empty_results(tensors: list[Tensor], call: str, sizes: list[int], ranks: list[int]) -> list[Tensor]:
+    """Return a tensor of each rank. `sizes` holds their shapes end to end."""
     remaining = iter(sizes)
     return [tensors[0].new_empty([next(remaining) for _ in range(rank)]) for rank in ranks]
 
 
 def stand_in(op: str, shapes: Sequence[Sequence[int]], **arguments: Any) -> list[Tensor]:
-    """A node of the neutral graph with these arguments, whose outputs have these shapes."""
+    """Trace one node with this op and these arguments, and return its outputs, which have these shapes."""
     tensors: list[Tensor] = []
 
     def numbered(tensor: Tensor) -> dict[str, int]:
         tensors.append(tensor)
         return {"tensor": len(tensors) - 1}
 
-    call = json.dumps([op, trees.tree_map_only(Tensor, numbered, arguments)])
+    call = json.dumps([op, compat.map_tensors(numbered, arguments)])
     sizes = [size for shape in shapes for size in shape]
     return list(torch.ops.twinbench.stand_in(tensors, call, sizes, [len(shape) for shape in shapes]))
 
 
+def decode_stand_in(tensors: Sequence[Ref], call: str) -> tuple[str, dict[str, Any]]:
+    """Return the op and arguments that `stand_in` was given, from the first two arguments of the custom op."""
+    op, arguments = json.loads(call, object_hook=lambda item: tensors[item["tensor"]] if "tensor" in item else item)
+    return op, arguments
+
+
 def dropout_node(x: Tensor, rate: float, op: str, one_axis: bool = False) -> Tensor:
-    if one_axis and x.dim() == 2:
+    """Trace a dropout that keeps its rate, or nothing at a rate of 0. `one_axis` is for `dropout1d`."""
+    if one_axis and x.dim() == 2:  # it has no batch axis
         return dropout_node(x[None], rate, op)[0]
     return stand_in(op, [x.shape], x=x, p=rate)[0] if rate else x
 
 
-def are_computed(weights: Sequence[Tensor]) -> bool:
-    """Then no stock layer can hold them."""
+def any_computed(weights: Sequence[Tensor]) -> bool:
+    """Return whether any weight is computed, as by weight norm, and so is no parameter that a layer could hold."""
     return not all(isinstance(weight, nn.Parameter) for weight in weights)

@@ -1,4 +1,7 @@
-"""torch functions that are captured in another form than they are called in."""
+"""Stand-ins that rewrite a torch function as other calls, which capture or port better.
+
+Each takes the arguments of the function that it replaces, under torch's own names.
+"""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,7 +13,7 @@ from torch.nn import functional as F
 
 from models_torch.convert.opaque_op import stand_in
 
-_TRANSPOSED = {F.conv_transpose1d: F.conv1d, F.conv_transpose2d: F.conv2d, F.conv_transpose3d: F.conv3d}
+_PLAIN_CONVOLUTIONS = {F.conv_transpose1d: F.conv1d, F.conv_transpose2d: F.conv2d, F.conv_transpose3d: F.conv3d}
 
 
 def _transposed_convolution(
@@ -24,27 +27,42 @@ def _transposed_convolution(
     groups: int = 1,
     dilation: Any = 1,
 ) -> Tensor:
-    """With groups or dilation, which TensorFlow lacks: an ordinary convolution of the input spread out with zeros."""
+    """Rewrite one with groups or dilation, which TensorFlow lacks, as a plain convolution of the spread-out input."""
     rank = weight.dim() - 2
-    strides, paddings, extras, dilations = (
-        (list(value) if isinstance(value, Sequence) else [value]) * rank
-        for value in (stride, padding, output_padding, dilation)
-    )
+    strides = _for_each_axis(stride, rank)
+    paddings = _for_each_axis(padding, rank)
+    extras = _for_each_axis(output_padding, rank)
+    dilations = _for_each_axis(dilation, rank)
     if groups == 1 and max(dilations) == 1:
         return func(input, weight, bias, stride, padding, output_padding)
-    x, sides = input, list[int]()
+    x = input
+    sides: list[int] = []
     for at in range(rank):
-        axis, reach = x.dim() - rank + at, dilations[at] * (weight.shape[2 + at] - 1) - paddings[at]
-        if strides[at] > 1:
-            x = F.pad(x.unsqueeze(axis + 1), [0, 0] * (rank - at - 1) + [0, strides[at] - 1]).flatten(axis, axis + 1)
-        sides = [reach, reach + extras[at] - (strides[at] - 1), *sides]
+        zeros = strides[at] - 1
+        if zeros:
+            x = _with_zeros_after_each(x, x.dim() - rank + at, zeros)
+        reach = dilations[at] * (weight.shape[2 + at] - 1) - paddings[at]
+        sides = [reach, reach + extras[at] - zeros, *sides]  # F.pad takes the last axis first
     kernel = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(list(range(2, 2 + rank)))
-    return _TRANSPOSED[func](F.pad(x, sides), kernel, bias, 1, 0, dilations[:rank], groups)
+    return _PLAIN_CONVOLUTIONS[func](F.pad(x, sides), kernel, bias, 1, 0, dilations, groups)
+
+
+def _for_each_axis(value: int | Sequence[int], rank: int) -> list[int]:
+    """Return an option with a value for each spatial axis. torch also takes one number, or a list of one, for all."""
+    values = list(value) if isinstance(value, Sequence) else [value]
+    return values * rank if len(values) == 1 else values
+
+
+def _with_zeros_after_each(x: Tensor, axis: int, zeros: int) -> Tensor:
+    """Return `x` with this many zeros after each entry along the axis."""
+    later_axes = x.dim() - axis - 1
+    return F.pad(x.unsqueeze(axis + 1), [0, 0] * later_axes + [0, zeros]).flatten(axis, axis + 1)
 
 
 def _batch_norm(
     x: Tensor, mean: Any, variance: Any, weight: Any, bias: Any, training: bool, momentum: float, eps: float
 ) -> Tensor:
+    """Keep it as one node, with its momentum. Without stored statistics, the node uses those of the batch."""
     statistics = {"mean": None, "variance": None} if training else {"mean": mean, "variance": variance}
     return stand_in("batch_norm", [x.shape], x=x, weight=weight, bias=bias, momentum=momentum, eps=eps, **statistics)[0]
 
@@ -59,12 +77,13 @@ def _instance_norm(
     momentum: float,
     eps: float,
 ) -> Tensor:
+    """Rewrite it as a group norm with a group for each channel or, with stored statistics, as a batch norm."""
     if use_input_stats:
         return torch.group_norm(x, x.shape[1], weight, bias, eps)
     return _batch_norm(x, running_mean, running_var, weight, bias, False, momentum, eps)
 
 
-def _max_pool(
+def _max_pool1d(
     input: Tensor,
     kernel_size: Any,
     stride: Any = None,
@@ -73,12 +92,11 @@ def _max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Tensor:
-    """In one dimension, unlike in two, torch fixes the length."""
+    """Keep it as one node, and take its shape from a 2-D pooling: in one dimension, torch would fix the length."""
     options = {"kernel_size": kernel_size, "stride": stride or kernel_size, "padding": padding, "dilation": dilation}
-    flat: Any = {
-        key: [*([value] if isinstance(value, int) else value), int(key != "padding")] for key, value in options.items()
-    }
-    shape = F.max_pool2d(input[..., None], **flat, ceil_mode=ceil_mode).shape[:-1]
+    second_axis = {"kernel_size": 1, "stride": 1, "padding": 0, "dilation": 1}
+    in_two_axes: Any = {key: [*_for_each_axis(value, 1), second_axis[key]] for key, value in options.items()}
+    shape = F.max_pool2d(input[..., None], **in_two_axes, ceil_mode=ceil_mode).shape[:-1]
     return stand_in("max_pool1d", [shape], x=input, **options, ceil_mode=ceil_mode)[0]
 
 
@@ -92,13 +110,16 @@ def _embedding_bag(
     padding_idx: int | None,
     **options: Any,
 ) -> Tensor:
-    """An embedding, pooled under a mask that has a row for each bag."""
+    """Rewrite it as an embedding, pooled under a mask that has a row for each bag."""
     rows = F.embedding(input, weight, padding_idx, **options)
-    rows = rows if per_sample_weights is None else rows * per_sample_weights[..., None]
-    members = input != (-1 if padding_idx is None else padding_idx % weight.shape[0])
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights[..., None]
+    left_out = -1 if padding_idx is None else padding_idx % weight.shape[0]
+    members = input != left_out
     if offsets is not None:
         bags = (torch.arange(input.shape[0])[:, None] >= offsets).sum(1) - 1
-        members = members & (bags == torch.arange(offsets.shape[0] - include_last_offset)[:, None])
+        bag_count = offsets.shape[0] - 1 if include_last_offset else offsets.shape[0]
+        members = members & (bags == torch.arange(bag_count)[:, None])
     members = members[..., None]
     if mode == "max":
         return torch.where(members.any(1), torch.where(members, rows, -torch.inf).amax(1), 0)
@@ -107,7 +128,7 @@ def _embedding_bag(
 
 
 def _distances(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: Any = None) -> Tensor:
-    """torch picks its method by the number of rows, which would bound a free axis."""
+    """Rewrite `cdist` as a norm. torch picks its method by the number of rows, which would bound a free axis."""
     distances: Tensor = torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
     return distances
 
@@ -115,9 +136,10 @@ def _distances(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: Any = None)
 REWRITTEN: dict[Any, Callable[..., Tensor]] = {
     F.batch_norm: _batch_norm,
     F.instance_norm: _instance_norm,
-    F.max_pool1d: _max_pool,
-    torch.max_pool1d: _max_pool,
+    F.max_pool1d: _max_pool1d,
+    torch.max_pool1d: _max_pool1d,
     torch.cdist: _distances,
     F.embedding_bag: _embedding_bag,
-    **{function: functools.partial(_transposed_convolution, function) for function in _TRANSPOSED},
+    **{function: functools.partial(_transposed_convolution, function) for function in _PLAIN_CONVOLUTIONS},
 }
+"""By torch function: its stand-in."""

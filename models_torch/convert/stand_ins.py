@@ -1,4 +1,4 @@
-"""What takes the place of some torch functions while a model is captured.
+"""Replacing some torch functions with stand-ins while a model is captured.
 
 torch.export would fix a recurrent layer's length, take attention apart, and forget dropout rates in inference mode.
 """
@@ -6,84 +6,102 @@ torch.export would fix a recurrent layer's length, take attention apart, and for
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from models_torch import compat
 from models_torch.convert import packed_sequences
 from models_torch.convert.attention import attention
 from models_torch.convert.call_log import DROPOUTS
 from models_torch.convert.opaque_op import dropout_node
-from models_torch.convert.recurrent import CELLS, recurrent
+from models_torch.convert.recurrent import CELLS, RecurrentCall, recurrent
 from models_torch.convert.rewrites import REWRITTEN
 
-_PACKING: dict[Any, Callable[..., Any]] = {
-    torch._pack_padded_sequence: packed_sequences.pack,
-    torch._pad_packed_sequence: packed_sequences.unpack,
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    **REWRITTEN,
+    compat.PACK_PADDED_SEQUENCE: packed_sequences.pack,
+    compat.PAD_PACKED_SEQUENCE: packed_sequences.unpack,
 }
+_DOT_PRODUCT_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 
 
 class StandIns(TorchFunctionMode):
-    """`rates` are those of a `CallLog` in training mode, if that made the same calls."""
+    """Sends each torch call to its stand-in, if it has one, and marks the new nodes with the user's line.
+
+    `rates` are those of a `CallLog` in training mode, if that made the same calls. `line` returns the running line.
+    """
 
     def __init__(self, rates: Sequence[float], line: Callable[[], str | None]) -> None:
         super().__init__()
-        self.rates, self.line = iter(rates), line
-        self.graph: Any = get_proxy_mode().tracer.graph  # type: ignore[union-attr]
+        self.rates = iter(rates)
+        self.line = line
+        self.graph = compat.graph_being_traced()
         self.zeros: list[Tensor] = []
-        self.boolean_masks: list[tuple[Tensor, Tensor]] = []
+        """The tensors that were made as zeros. A recurrent layer that starts from them needs no initial state."""
+        self.converted_masks: list[tuple[Tensor, Tensor]] = []
+        """Each float mask that torch has made from a boolean one, with that boolean one."""
         self.masking = packed_sequences.Masking()
 
     @contextlib.contextmanager
     def in_place(self) -> Iterator[None]:
-        canonical = F._canonical_mask
-
-        def remembering(mask: Tensor | None, *arguments: Any, **named: Any) -> Any:
-            added = canonical(mask, *arguments, **named)
-            if mask is not None and added is not None and mask.dtype == torch.bool:
-                self.boolean_masks.append((added, mask))
-            return added
-
-        # Detecting a causal mask looks at its values, and only picks a faster kernel.
-        undetected = mock.patch(
-            "torch.nn.modules.transformer._detect_is_causal_mask", lambda _, hint=None, size=None: bool(hint)
-        )
-        with self, mock.patch.object(F, "_canonical_mask", remembering), undetected, self.masking.in_place():
+        """Inside the block, the stand-ins are in force."""
+        with (
+            self,
+            compat.wrapping_mask_conversion(self._remembering_masks),
+            compat.trusting_causal_hints(),
+            self.masking.in_place(),
+        ):
             yield
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = self._call(func, args, kwargs or {})
+        self._mark_new_nodes(self.line())
+        return result
+
+    def _mark_new_nodes(self, line: str | None) -> None:
         # torch.export's own record of a node's origin leaves out functions that are not called forward.
-        result, line = self._call(func, args, kwargs or {}), self.line()
         for node in reversed(self.graph.nodes):
             if "line" in node.meta.get("custom", ()):
                 break
             node.meta["custom"] = {"line": line}
-        return result
 
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func in DROPOUTS:
-            return dropout_node(args[0], next(self.rates, kwargs["p"]), DROPOUTS[func], func is F.dropout1d)
+            rate = next(self.rates, kwargs["p"])
+            return dropout_node(args[0], rate, DROPOUTS[func], one_axis=func is F.dropout1d)
         if func is F.scaled_dot_product_attention:
-            named: Any = (
-                dict(zip(("query", "key", "value", "attn_mask", "dropout_p", "is_causal"), args, strict=False)) | kwargs
-            )
-            return func(**named | {"dropout_p": next(self.rates, named.get("dropout_p", 0.0))})
+            named: Any = dict(zip(_DOT_PRODUCT_ARGUMENTS, args, strict=False)) | kwargs
+            named["dropout_p"] = next(self.rates, named.get("dropout_p", 0.0))
+            return func(**named)
         if func is F.multi_head_attention_forward:
-            return attention(args, kwargs, self._boolean) or func(*args, **kwargs | {"training": True})
+            result = attention(args, kwargs, self._boolean_mask)
+            if result is None:  # training mode keeps its dropout in the graph
+                return func(*args, **kwargs | {"training": True})
+            return result
         if func in CELLS:
-            states = args[1] if func is torch.lstm else [args[1]]
-            return recurrent(CELLS[func], args, all(map(self._is_zeros, states)), self.masking.present)
-        result = (REWRITTEN.get(func) or _PACKING.get(func, func))(*args, **kwargs)
+            call = RecurrentCall(*args)
+            from_zeros = all(map(self._is_zeros, call.states))
+            return recurrent(CELLS[func], call, from_zeros, self.masking.present)
+        result = _REPLACEMENTS.get(func, func)(*args, **kwargs)
         if func in (torch.zeros, Tensor.new_zeros):
             self.zeros.append(result)
         return result
 
-    def _boolean(self, mask: Tensor | None) -> Tensor | None:
-        return next((boolean for added, boolean in self.boolean_masks if added is mask), mask)
+    def _remembering_masks(self, convert: Callable[..., Any]) -> Callable[..., Any]:
+        def convert_and_remember(mask: Tensor | None, *args: Any, **kwargs: Any) -> Any:
+            converted = convert(mask, *args, **kwargs)
+            if mask is not None and converted is not None and mask.dtype == torch.bool:
+                self.converted_masks.append((converted, mask))
+            return converted
+
+        return convert_and_remember
+
+    def _boolean_mask(self, mask: Tensor | None) -> Tensor | None:
+        """Return the boolean mask from which torch has made this one, or else the mask itself."""
+        return next((boolean for converted, boolean in self.converted_masks if converted is mask), mask)
 
     def _is_zeros(self, state: Tensor) -> bool:
-        return any(state is zeros and not state._version for zeros in self.zeros)
+        return any(state is zeros for zeros in self.zeros) and not compat.was_changed_in_place(state)

@@ -1,21 +1,23 @@
-"""Running torch.export on a user's model, until its graph holds only ops that Keras has."""
+"""Running torch.export on a user's model, and taking ops apart until the graph holds only those that Keras has."""
 
 import operator
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
-from torch._decomp import decomposition_table
 from torch.export import Dim, ExportedProgram
 
 from harness.errors import InputError
 from harness.graph.ir import SOURCES, Graph
+from harness.graph.passes import PassManager, Stage
+from harness.graph.passes.fold_constants import constant_names
 from harness.model.inputs import Axes
 from harness.workloads.description import Tensors
-from models_torch.convert.call_log import calls, training_calls
-from models_torch.convert.constant_folding import constant_names
+from models_torch import compat
+from models_torch.convert.call_log import log_calls, log_training_calls
+from models_torch.convert.constant_folding import TorchEvaluator
 from models_torch.convert.free_sizes import doubtful_sizes
 from models_torch.convert.fx_to_graph import op_name, translate
 from models_torch.convert.stand_ins import StandIns
@@ -26,81 +28,117 @@ _ALSO_DECOMPOSED = re.compile("upsample|grid_sampler")
 
 
 class Traced(NamedTuple):
+    """The result of one run of torch.export."""
+
     graph: Graph
     doubts: dict[str, list[int]]
     """By free axis: sizes at which the graph may not hold."""
 
 
-class _Captured(nn.Module):
+def trace(program: UserModel, inputs: Tensors, free: Axes, supported: Collection[str]) -> Traced:
+    """Return the model's simplified graph. Ops that are not `supported` are taken apart, where torch knows how."""
+    exported = _export(program, inputs, free)
+    graph = None if _writes_through_views(exported) else _simplified_graph(program, exported)
+    if graph is None or _needs_unsupported_ops(graph, supported):
+        graph = _simplified_graph(program, exported.run_decompositions(_decompositions(supported)))
+    placeholders = exported.graph.find_nodes(op="placeholder")[-len(inputs) :]  # the weights come first
+    sizes = _free_sizes(program, [node.meta["val"] for node in placeholders], free)
+    return Traced(graph, {axis: doubtful_sizes(size, exported) for axis, size in sizes.items()})
+
+
+class _WithStandIns(nn.Module):
+    """The module that torch.export sees: the user's model, run with the stand-ins in place."""
+
     def __init__(self, program: UserModel, rates: Sequence[float], free: Axes) -> None:
         super().__init__()
-        self.program, self.rates, self.free = program, rates, free
+        self.program = program
+        self.rates = rates
+        self.free = free
 
     def forward(self, *inputs: Tensor) -> Any:
         sizes = _free_sizes(self.program, inputs, self.free)
 
-        def line() -> str | None:
+        def checked_line() -> str | None:
+            """Return the user's running line. Checking the sizes after every call finds the line that fixes one."""
             running = self.program.factory.running()
-            if fixed := next((axis for axis, size in sizes.items() if size.node.expr.is_number), None):
+            fixed = [axis for axis, size in sizes.items() if compat.size_expression(size).is_number]
+            if fixed:
                 place = running or self.program.factory.definition()
                 raise InputError(
-                    f"The model fixes the size of {fixed}, at or just before {place}. Use that size as torch gives it, "
-                    f"with no int() or range(); or leave {fixed} out of --dynamic."
+                    f"The model fixes the size of {fixed[0]}, at or just before {place}. Use that size as torch gives "
+                    f"it, with no int() or range(); or leave {fixed[0]} out of --dynamic."
                 )
             return running
 
-        with StandIns(self.rates, line).in_place():
+        with StandIns(self.rates, checked_line).in_place():
             return self.program(*inputs)
 
 
 def _free_sizes(program: UserModel, inputs: Sequence[Tensor], free: Axes) -> dict[str, Any]:
-    named = dict(zip(program.example, inputs, strict=True))
-    return {axis: named[name].shape[at] for axis, ((name, at), *_) in free.items()}
-
-
-def trace(program: UserModel, inputs: Tensors, free: Axes, supported: Collection[str]) -> Traced:
-    """Ops that are not `supported` are taken apart into simpler ones, where torch knows how."""
-    exported = _export(program, inputs, free)
-    graph = None if _writes_through_views(exported) else translate(program, exported)
-    if graph is None or _needs_others(graph, supported):
-        table = dict(torch.export.default_decompositions().items())
-        table |= {op: way for op, way in decomposition_table.items() if _ALSO_DECOMPOSED.search(str(op))}
-        simpler = exported.run_decompositions({op: way for op, way in table.items() if op_name(op) not in supported})
-        graph = translate(program, simpler)
-    given = [node.meta["val"] for node in exported.graph.find_nodes(op="placeholder")][-len(inputs) :]
-    sizes = _free_sizes(program, given, free)
-    return Traced(graph, {axis: doubtful_sizes(size, exported) for axis, size in sizes.items()})
+    """Return the symbolic size of each free axis of these traced inputs."""
+    by_name = dict(zip(program.example, inputs, strict=True))
+    sizes = {}
+    for axis, places in free.items():
+        name, index = places[0]
+        sizes[axis] = by_name[name].shape[index]
+    return sizes
 
 
 def _export(program: UserModel, inputs: Tensors, free: Axes) -> ExportedProgram:
-    training = training_calls(program, inputs)
-    rates = training.rates if training and len(training.rates) == len(calls(program, inputs).rates) else ()
-    places = [place for places in free.values() for place in places]
-    shapes = tuple({axis: Dim.DYNAMIC for owner, axis in places if owner == name} for name in program.example)
-    captured = _Captured(program, rates, free)
-    return torch.export.export(captured, tuple(program.tensors(inputs)), dynamic_shapes=(shapes,), strict=False)
+    module = _WithStandIns(program, _dropout_rates_in_training(program, inputs), free)
+    free_places = [place for places in free.values() for place in places]
+
+    def free_axes_of(name: str) -> dict[int, Any]:
+        return {axis: Dim.DYNAMIC for owner, axis in free_places if owner == name}
+
+    shapes = tuple(map(free_axes_of, program.example))
+    return torch.export.export(module, tuple(program.tensors(inputs)), dynamic_shapes=(shapes,), strict=False)
 
 
-def _needs_others(graph: Graph, supported: Collection[str]) -> bool:
-    """Ops on constants alone do not count: they are folded."""
-    needed = graph.live() - constant_names(graph)
+def _dropout_rates_in_training(program: UserModel, inputs: Tensors) -> list[float]:
+    """Return the rate of each dropout call in training, or none if inference makes another number of such calls."""
+    training = log_training_calls(program, inputs)
+    if training and len(training.rates) == len(log_calls(program, inputs).rates):
+        return training.rates
+    return []
+
+
+def _simplified_graph(program: UserModel, exported: ExportedProgram) -> Graph:
+    graph = translate(program, exported)
+    PassManager(TorchEvaluator()).run(graph, Stage.SIMPLIFY)
+    return graph
+
+
+def _decompositions(supported: Collection[str]) -> dict[Any, Callable[..., Any]]:
+    """Return the rules that take apart the ops that are not supported."""
+    rules = dict(torch.export.default_decompositions().items())
+    rules |= {op: rule for op, rule in compat.all_decompositions().items() if _ALSO_DECOMPOSED.search(str(op))}
+    return {op: rule for op, rule in rules.items() if op_name(op) not in supported}
+
+
+def _needs_unsupported_ops(graph: Graph, supported: Collection[str]) -> bool:
+    """Return whether an output depends on such an op. Ops on constants alone do not count, since they are folded."""
+    needed = graph.live() - constant_names(graph, TorchEvaluator())
     return any(node.op not in (*supported, *SOURCES) for node in graph.nodes if node.name in needed)
 
 
 def _writes_through_views(exported: ExportedProgram) -> bool:
-    """Else an op in place can be read as a plain one, since later nodes already refer to its result."""
+    """Return whether an in-place op changes an input, a weight, or memory that a view shares.
+
+    If none does, each in-place op can be read as a plain one, since later nodes already refer to its result.
+    """
     graphs = [module.graph for module in exported.graph_module.modules() if isinstance(module, fx.GraphModule)]
     written = [node.all_input_nodes[0] for graph in graphs for node in graph.nodes if _is_in_place(node)]
     return any(node.op == "placeholder" or _is_view(node) or any(map(_is_view, node.users)) for node in written)
 
 
 def _is_in_place(node: fx.Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
+    schema = compat.op_schema(node.target)
     return schema is not None and schema.is_mutable and op_name(node.target) != "detach"
 
 
 def _is_view(node: fx.Node) -> bool:
     if node.target is operator.getitem:
         return _is_view(node.all_input_nodes[0])
-    schema = getattr(node.target, "_schema", None)
+    schema = compat.op_schema(node.target)
     return schema is not None and not schema.is_mutable and any(result.alias_info for result in schema.returns)

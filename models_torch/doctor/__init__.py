@@ -1,1 +1,1 @@
-"""The doctor's experiments in torch."""
+"""The doctor's checks of torch models and pipelines."""

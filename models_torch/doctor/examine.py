@@ -1,4 +1,4 @@
-"""Loading a user's file under watch, and examining what its factory returns."""
+"""The doctor's entry point for torch: it calls a user's factory, and checks the model or loader that it returns."""
 
 from torch.utils.data import DataLoader
 
@@ -11,8 +11,9 @@ from models_torch.doctor.pipeline import examine_pipeline
 
 
 def examine(examination: Examination) -> str:
+    """Run the checks that fit the factory's result, and return what that was: "model" or "pipeline"."""
     draws = Draws()
-    with draws.watched():
+    with draws.watched():  # from before the user's file is imported, which may take random functions by name
         with examination.stage("Loading it"):
             returned = examination.factory.call()
         if isinstance(returned, DataLoader):

@@ -1,14 +1,14 @@
-"""Experiments on a user's torch model, run eagerly."""
+"""Checking a user's torch model in eager mode: for missing gradients, and for steps that grow too fast with length."""
 
 import functools
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as trees
 
 from harness.doctor.findings import Examination
 from harness.doctor.gradients import check_gradients
@@ -16,20 +16,70 @@ from harness.doctor.growth import Step, check_step_growth
 from harness.doctor.trial_sizes import Sizes
 from harness.errors import InputError
 from harness.workloads.description import Tensors
+from models_torch import compat
 from models_torch.convert.user_model import UserModel
-from models_torch.doctor.compile_checks import check_compiling
+from models_torch.doctor.compile_checks import check_compiling, place_of_forward
 
+# No layer is likely to have this width, so a tensor with two such axes compares frames with frames.
 _ODD_LENGTH = 37
-_CUTS = {"detach", "detach_", "copy_", "argmax", "argmin", "round", "sign", "numpy", "item", "tolist", "data"}
+_STOPS_GRADIENT = {"detach", "detach_", "copy_", "argmax", "argmin", "round", "sign", "numpy", "item", "tolist", "data"}
 
 
-class _Patient:
+def examine_model(examination: Examination, program: UserModel) -> None:
+    """Run every check of a model: first the eager ones, then those of torch.compile."""
+    with torch.compiler.set_stance("force_eager"):
+        sizes = Sizes.of(program.run, program.example, examination)
+        model = _ExaminedModel(program)
+        with examination.checking("no-gradient"):
+            check_gradients(examination, sizes, model, functools.partial(_line_that_stops_gradients, model, sizes))
+        with examination.checking("superlinear-step"):
+            if "time" not in sizes.axes:
+                raise InputError("The model takes only one length.")
+            short = model.profile(sizes.at(time=_ODD_LENGTH))
+            blame = functools.partial(_superlinear_line_and_cure, model, sizes, short)
+            check_step_growth(examination, sizes, model.training_step, short.attends, blame)
+    model.restore()
+    check_compiling(examination, program, sizes)
+
+
+class _LineProfile(TorchFunctionMode):
+    """Counts, for each of the user's lines, the work that its torch calls do and the gradients that they stop."""
+
     def __init__(self, program: UserModel) -> None:
-        self.program, self.first = program, {name: each.clone() for name, each in program.model.state_dict().items()}
+        super().__init__()
+        self.here = program.factory.here
+        self.values = Counter[str]()
+        """How many values the calls touch, counting those whose gradient they must fill."""
+        self.gradient_stops = Counter[str]()
+        self.attends = False
+        """Whether any call compares every frame with every other."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "")
+        made = compat.tensors_in(result)
+        read = [tensor for tensor in compat.tensors_in(args) if tensor.requires_grad]
+        if made or name == "__setitem__":
+            self.values[self.here()] += sum(tensor.numel() for tensor in (*made, *read))
+        attribute = getattr(getattr(func, "__self__", None), "__name__", "")  # `x.data` arrives as a `__get__`
+        if name in _STOPS_GRADIENT or attribute in _STOPS_GRADIENT:
+            self.gradient_stops[self.here()] += 1
+        if "attention" in name or any(list(tensor.shape).count(_ODD_LENGTH) > 1 for tensor in made):
+            self.attends = True
+        return result
+
+
+class _ExaminedModel:
+    """A user's model behind the `Differentiable` protocol. Every run starts from the state that it had at first."""
+
+    def __init__(self, program: UserModel) -> None:
+        self.program = program
+        self.first_state = {name: tensor.clone() for name, tensor in program.model.state_dict().items()}
 
     def restore(self) -> None:
+        """Put back the first weights and buffers."""
         for name, tensor in self.program.model.state_dict(keep_vars=True).items():
-            tensor.data = self.first[name].clone()
+            tensor.data = self.first_state[name].clone()
             if tensor.grad_fn:  # a buffer that still holds the last run's graph
                 tensor.detach_()
 
@@ -39,99 +89,66 @@ class _Patient:
 
     def weight_gradients(self, inputs: Tensors) -> dict[str, np.ndarray | None]:
         self.restore()
-        weights = {name: each for name, each in self.program.model.named_parameters() if each.requires_grad}
+        weights = {name: weight for name, weight in self.program.model.named_parameters() if weight.requires_grad}
         for weight in weights.values():
             weight.data += 0.02 * torch.randn_like(weight)
+        gradients: Sequence[Tensor | None] = [None] * len(weights)
         with self.program.in_training():
-            outputs = [y for y in self.program(*self.program.tensors(inputs)) if y.requires_grad]
-            found = (
-                torch.autograd.grad(
-                    outputs, list(weights.values()), [torch.randn_like(y) for y in outputs], allow_unused=True
-                )
-                if outputs and weights
-                else [None] * len(weights)
-            )
+            outputs = self._differentiable_outputs(inputs)
+            if outputs and weights:
+                weighting = [torch.randn_like(output) for output in outputs]
+                gradients = torch.autograd.grad(outputs, list(weights.values()), weighting, allow_unused=True)
         self.restore()
-        return {
-            name: None if each is None else each.to_dense().numpy() for name, each in zip(weights, found, strict=True)
-        }
+        return dict(zip(weights, map(_to_array, gradients), strict=True))
 
     def input_gradient(self, inputs: Tensors, name: str, weighting: Tensors) -> np.ndarray | None:
         self.restore()
         tensors = dict(zip(inputs, self.program.tensors(inputs), strict=True))
         leaf = tensors[name].requires_grad_()
-        outputs = dict(
-            zip(self.program.output_names, self.program(*(tensors | {name: leaf.clone()}).values()), strict=True)
-        )
-        loss = torch.stack([(outputs[key] * torch.from_numpy(each)).sum() for key, each in weighting.items()]).sum()
-        gradient = torch.autograd.grad(loss, leaf, allow_unused=True)[0] if loss.requires_grad else None
-        return None if gradient is None else gradient.numpy()
+        tensors[name] = leaf.clone()  # the model may write into its input
+        outputs = dict(zip(self.program.output_names, self.program(*tensors.values()), strict=True))
+        terms = [(outputs[key] * torch.from_numpy(factors)).sum() for key, factors in weighting.items()]
+        loss = torch.stack(terms).sum()
+        if not loss.requires_grad:
+            return None
+        return _to_array(torch.autograd.grad(loss, leaf, allow_unused=True)[0])
 
     def training_step(self, inputs: Tensors) -> Step:
+        """Return a function that runs the model forward and backward on these inputs."""
+
         def step() -> None:
             self.restore()
-            losses = [y.square().mean() for y in self.program(*self.program.tensors(inputs)) if y.requires_grad]
+            losses = [output.square().mean() for output in self._differentiable_outputs(inputs)]
             if losses:
                 torch.stack(losses).sum().backward()
 
         return step
 
-    def watched(self, inputs: Tensors) -> "_Work":
+    def profile(self, inputs: Tensors) -> _LineProfile:
+        """Run the model forward, and return what each of its lines did."""
         self.restore()
         tensors = self.program.tensors(inputs)
-        with _Work(self.program) as work:
+        with _LineProfile(self.program) as profile:
             self.program(*tensors)
-        return work
+        return profile
+
+    def _differentiable_outputs(self, inputs: Tensors) -> list[Tensor]:
+        return [output for output in self.program(*self.program.tensors(inputs)) if output.requires_grad]
 
 
-class _Work(TorchFunctionMode):
-    """By the user's line: how many values its calls touch, counting those whose gradient they must fill."""
-
-    def __init__(self, program: UserModel) -> None:
-        super().__init__()
-        self.here, self.values, self.cuts, self.attends = program.factory.here, Counter[str](), Counter[str](), False
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
-        made = [each for each in trees.tree_leaves(result) if isinstance(each, Tensor)]
-        read = [each for each in trees.tree_leaves(args) if isinstance(each, Tensor) and each.requires_grad]
-        if made or name == "__setitem__":
-            self.values[self.here()] += sum(each.numel() for each in (*made, *read))
-        if name in _CUTS or getattr(getattr(func, "__self__", None), "__name__", "") in _CUTS:
-            self.cuts[self.here()] += 1
-        self.attends |= "attention" in name or any(list(each.shape).count(_ODD_LENGTH) > 1 for each in made)
-        return result
+def _to_array(gradient: Tensor | None) -> np.ndarray | None:
+    return None if gradient is None else gradient.to_dense().numpy()
 
 
-def examine_model(examination: Examination, program: UserModel) -> None:
-    with torch.compiler.set_stance("force_eager"):
-        sizes = Sizes.of(program.run, program.example, examination)
-        patient = _Patient(program)
-        with examination.checking("no-gradient"):
-
-            def cut() -> str:
-                cuts = patient.watched(sizes.at()).cuts.most_common(1)
-                return cuts[0][0] if cuts else program.factory.place_of(program.model.forward)
-
-            check_gradients(examination, sizes, patient, cut)
-        with examination.checking("superlinear-step"):
-            if "time" not in sizes.axes:
-                raise InputError("The model takes only one length.")
-            short = patient.watched(sizes.at(time=_ODD_LENGTH))
-            check_step_growth(
-                examination,
-                sizes,
-                patient.training_step,
-                short.attends,
-                functools.partial(_blame, patient, sizes, short),
-            )
-    patient.restore()
-    check_compiling(examination, program, sizes)
+def _line_that_stops_gradients(model: _ExaminedModel, sizes: Sizes) -> str:
+    stops = model.profile(sizes.at()).gradient_stops
+    return stops.most_common(1)[0][0] if stops else place_of_forward(model.program)
 
 
-def _blame(patient: _Patient, sizes: Sizes, short: _Work) -> tuple[str, str]:
-    long = patient.watched(sizes.at(time=2 * _ODD_LENGTH)).values
-    place = max(long, key=lambda place: long[place] - 2 * short.values[place])
+def _superlinear_line_and_cure(model: _ExaminedModel, sizes: Sizes, short: _LineProfile) -> tuple[str, str]:
+    """Return the line whose work most exceeds twice as much at twice the length, and what to do about it."""
+    long = model.profile(sizes.at(time=2 * _ODD_LENGTH))
+    place = max(long.values, key=lambda place: long.values[place] - 2 * short.values[place])
     if short.attends:
         return place, "Attention compares every frame with every other. Attend within windows, or to fewer frames."
     return place, (

@@ -1,166 +1,112 @@
-"""Experiments on a user's `DataLoader`, with its own workers."""
+"""Checking a user's `DataLoader`, with its own workers: for repeated random draws, and for slow work per example."""
 
-import contextlib
 import hashlib
 import itertools
-import json
 import multiprocessing
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as trees
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
-from torch.utils.data._utils import fetch
+from torch.utils.data import DataLoader, IterableDataset
 
 from harness.doctor.findings import Examination
 from harness.doctor.growth import timed
-from harness.doctor.random_draws import Draws, state_of
+from harness.doctor.random_draws import Draws
 from harness.errors import InputError
 from harness.results.phrases import duration
+from models_torch import compat
+from models_torch.doctor.draw_recorder import Draw, DrawRecorder
 
-_BATCHES, _READING_S, _DRAWS_IN_A_BATCH = 24, 4.0, 64
-_TORCH_DRAWS = ("rand", "normal", "uniform", "bernoulli", "multinomial", "poisson", "exponential", "dropout")
-# Slower items do real work, such as decoding. In a shorter epoch, there is nothing worth saving.
-_CHEAP_ITEM_S, _SHORT_EPOCH_S, _WORTHWHILE = 2e-4, 0.1, 8
-
-
-class _Draw(NamedTuple):
-    epoch: int
-    worker: int
-    state: str
-    place: str
-    lasting: bool
-    """False for a generator that is new in this batch: one seeded for an example is deterministic on purpose."""
-
-
-class _Recorder(TorchFunctionMode):
-    """Forked workers inherit it, and each appends the state of a generator after a draw to one file."""
-
-    def __init__(self, examination: Examination, path: Path) -> None:
-        super().__init__()
-        self.here, self.path, self.epoch = (
-            examination.factory.here,
-            path,
-            multiprocessing.get_context("fork").Value("i", 0, lock=False),
-        )
-        self.batch, self.pending, self.fetching = 0, list[_Draw](), False
-        self.first_seen: dict[int, tuple[Any, int]] = {}
-
-    def drawn(self, generator: Any) -> None:
-        lasting = self.first_seen.setdefault(id(generator), (generator, self.batch))[1] < self.batch
-        if self.fetching and len(self.pending) < _DRAWS_IN_A_BATCH:
-            worker, state = get_worker_info(), hashlib.sha1(state_of(generator)).hexdigest()
-            self.pending.append(_Draw(self.epoch.value, worker.id if worker else 0, state, self.here(), lasting))
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "").startswith(_TORCH_DRAWS):
-            self.drawn((kwargs or {}).get("generator") or torch.default_generator)
-        return result
-
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        def watching(method: Any) -> Any:
-            def watched(*args: Any) -> Any:
-                self.batch, self.pending, self.fetching = self.batch + 1, [], True
-                try:
-                    with self:
-                        return method(*args)
-                finally:
-                    self.fetching = False
-                    with self.path.open("a") as file:
-                        file.write(json.dumps(self.pending) + "\n")
-
-            return watched
-
-        with contextlib.ExitStack() as stack:
-            for kind in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
-                stack.enter_context(mock.patch.object(kind, "fetch", watching(kind.fetch)))
-            yield
-
-    def draws(self) -> list[_Draw]:
-        lines = self.path.read_text().split("\n")[:-1] if self.path.exists() else []
-        return [_Draw(*fields) for line in lines for fields in json.loads(line)]
+_MOST_BATCHES = 24
+_READING_S = 4.0
+_CHEAP_ITEM_S = 2e-4  # slower items do real work, such as decoding
+_SHORT_EPOCH_S = 0.1  # in a shorter epoch, there is nothing worth saving
+_WORTHWHILE_RATIO = 8
 
 
 def examine_pipeline(examination: Examination, loader: DataLoader[Any], draws: Draws) -> None:
-    if loader.num_workers:
+    """Read the start of two epochs, and run every check of a pipeline."""
+    if loader.num_workers:  # only forked workers inherit the recorder
         loader.multiprocessing_context = multiprocessing.get_context("fork")
     with tempfile.TemporaryDirectory() as folder, examination.stage("Reading the pipeline"):
-        recorder = _Recorder(examination, Path(folder, "draws"))
-        draws.on_draw = recorder.drawn
+        recorder = DrawRecorder(examination.factory.here, Path(folder, "draws"))
+        draws.on_draw = recorder.record
+        epochs = []
         with recorder.recording():
-            epochs = []
-            for recorder.epoch.value in range(2):
-                epochs.append(_read(loader, recorder.epoch.value))
-        drawn, draws.on_draw = recorder.draws(), lambda generator: None
+            for epoch in range(2):
+                recorder.epoch.value = epoch
+                epochs.append(_batch_digests(loader, epoch))
+        drawn = recorder.draws()
+        draws.on_draw = lambda generator: None
     if not epochs[0]:
         raise InputError(f"The pipeline of {examination.factory} gives no batch. Check its length and batch size.")
     with examination.checking("duplicate-workers"):
         _check_workers(examination, loader, drawn, epochs[0])
     with examination.checking("repeated-epochs"):
-        _check_repeats(examination, drawn)
+        _check_epochs(examination, drawn)
     with examination.checking("per-example-map"):
-        _check_items(examination, loader)
+        _check_item_cost(examination, loader)
 
 
-def _read(loader: DataLoader[Any], epoch: int) -> list[bytes]:
-    """A digest of each of an epoch's first batches."""
+def _batch_digests(loader: DataLoader[Any], epoch: int) -> list[bytes]:
+    """Return a digest of each of an epoch's first batches. A slow loader gives fewer, but two for each worker."""
     for part in (loader.sampler, loader.dataset):
-        getattr(part, "set_epoch", lambda epoch: None)(epoch)
-    digests, until = [], time.monotonic() + _READING_S
-    for batch in itertools.islice(loader, _BATCHES):
-        digests.append(
-            hashlib.sha1(
-                b"".join(each.contiguous().view(-1).view(torch.uint8).numpy().tobytes() for each in _tensors(batch))
-            ).digest()
-        )
-        if time.monotonic() > until and len(digests) >= 2 * loader.num_workers + 2:
+        if hasattr(part, "set_epoch"):
+            part.set_epoch(epoch)
+    digests = []
+    deadline = time.monotonic() + _READING_S
+    for batch in itertools.islice(loader, _MOST_BATCHES):
+        digest = hashlib.sha1()
+        for tensor in _tensors(batch):
+            digest.update(tensor.contiguous().view(-1).view(torch.uint8).numpy().tobytes())
+        digests.append(digest.digest())
+        if time.monotonic() > deadline and len(digests) >= 2 * loader.num_workers + 2:
             break
     return digests
 
 
 def _tensors(batch: Any) -> list[Tensor]:
-    return [leaf.detach() for leaf in trees.tree_leaves(batch) if isinstance(leaf, Tensor)]
+    return [tensor.detach() for tensor in compat.tensors_in(batch)]
 
 
-def _shared(draws: list[_Draw], by: str) -> tuple[int, int, str] | None:
-    """If most states of a lasting generator occur in several epochs or workers: how many, of how many, and where."""
-    for place in dict.fromkeys(draw.place for draw in draws if draw.lasting):
-        own = {(draw.state, getattr(draw, by)) for draw in draws if draw.place == place}
-        spread = Counter(state for state, _ in own)
-        repeated = sum(count for count in spread.values() if count > 1)
-        if repeated > len(own) / 2:
-            return repeated, len(own), place
+class _Repetition(NamedTuple):
+    """At `place`, `repeated` of `total` draws were also made by another worker, or in another epoch."""
+
+    repeated: int
+    total: int
+    place: str
+
+
+def _find_repetition(draws: list[Draw], group_of: Callable[[Draw], int]) -> _Repetition | None:
+    """Return the first line at which most states of a lasting generator occur in several groups."""
+    places = dict.fromkeys(draw.place for draw in draws if draw.lasting)
+    for place in places:
+        states = {(draw.state, group_of(draw)) for draw in draws if draw.place == place}
+        group_counts = Counter(state for state, _ in states)
+        repeated = sum(count for count in group_counts.values() if count > 1)
+        if repeated > len(states) / 2:
+            return _Repetition(repeated, len(states), place)
     return None
 
 
-def _check_workers(examination: Examination, loader: DataLoader[Any], drawn: list[_Draw], batches: list[bytes]) -> None:
-    if shared := _shared([draw for draw in drawn if not draw.epoch], "worker"):
+def _check_workers(examination: Examination, loader: DataLoader[Any], drawn: list[Draw], digests: list[bytes]) -> None:
+    """Report workers that make the same draws, or that each yield the whole dataset."""
+    first_epoch = [draw for draw in drawn if draw.epoch == 0]
+    if found := _find_repetition(first_epoch, lambda draw: draw.worker):
         examination.find(
             "duplicate-workers",
             f"The {loader.num_workers} workers draw from copies of one random stream: "
-            f"{shared[0]:,} of {shared[1]:,} draws "
-            "were also made by another worker.",
-            shared[2],
+            f"{found.repeated:,} of {found.total:,} draws were also made by another worker.",
+            found.place,
             "Draw with torch's own functions, which the loader seeds for each worker and epoch; "
-            "or make the generator in a "
-            "worker_init_fn from torch.utils.data.get_worker_info().seed.",
+            "or make the generator in a worker_init_fn from torch.utils.data.get_worker_info().seed.",
         )
-    elif (
-        isinstance(loader.dataset, IterableDataset)
-        and loader.num_workers > 1
-        and len(set(batches[::2])) > 1
-        and batches[0] == batches[1]
-    ):
+    elif isinstance(loader.dataset, IterableDataset) and loader.num_workers > 1 and _come_in_pairs(digests):
         examination.find(
             "duplicate-workers",
             f"Each of the {loader.num_workers} workers yields the whole dataset, so every batch comes that often.",
@@ -169,43 +115,54 @@ def _check_workers(examination: Examination, loader: DataLoader[Any], drawn: lis
         )
 
 
-def _check_repeats(examination: Examination, drawn: list[_Draw]) -> None:
-    if shared := _shared(drawn, "epoch"):
+def _come_in_pairs(digests: list[bytes]) -> bool:
+    """Return whether the first two workers gave the same batch, although the batches are not all alike."""
+    return len(set(digests[::2])) > 1 and digests[0] == digests[1]
+
+
+def _check_epochs(examination: Examination, drawn: list[Draw]) -> None:
+    """Report a random stream that starts again in the second epoch."""
+    first_states = {draw.state for draw in drawn if draw.epoch == 0}
+    if found := _find_repetition(drawn, lambda draw: draw.epoch):
         examination.find(
             "repeated-epochs",
             "The random stream starts again with each epoch: "
-            f"{shared[0]:,} of {shared[1]:,} draws were made in both of two.",
-            shared[2],
+            f"{found.repeated:,} of {found.total:,} draws were made in both of two.",
+            found.place,
             "Workers are copied anew for each epoch, with any generator that the dataset holds. Draw with torch's own "
             "functions, or seed from get_worker_info().seed, never from a constant or the worker's id alone.",
         )
-    elif {draw.state for draw in drawn if draw.epoch} & {draw.state for draw in drawn if not draw.epoch}:
+    elif any(draw.epoch > 0 and draw.state in first_states for draw in drawn):
         examination.notes.append(
             "Each pass gives the same random draws. They are seeded for each example or batch, "
             "so that is taken as meant."
         )
 
 
-def _check_items(examination: Examination, loader: DataLoader[Any]) -> None:
-    """Against the least that a batch of this size can cost: one gather."""
+def _check_item_cost(examination: Examination, loader: DataLoader[Any]) -> None:
+    """Report cheap items fetched one by one, if that costs far more than the least possible: one gather."""
     dataset: Any = loader.dataset
     if not loader.batch_size or isinstance(dataset, IterableDataset) or hasattr(dataset, "__getitems__"):
         return
-    numbers = list(next(iter(loader.batch_sampler or ())))
-    tensors, order = _tensors(loader.collate_fn([dataset[number] for number in numbers])), torch.randperm(len(numbers))
-    if not tensors or any(not tensor.dim() or len(tensor) != len(numbers) for tensor in tensors):
+    indices = list(next(iter(loader.batch_sampler or ())))
+
+    def fetch_batch() -> Any:
+        return loader.collate_fn([dataset[index] for index in indices])
+
+    tensors = _tensors(fetch_batch())
+    order = torch.randperm(len(indices))
+    if not tensors or any(not tensor.dim() or len(tensor) != len(indices) for tensor in tensors):
         return
-    fetching = min(timed(lambda: loader.collate_fn([dataset[number] for number in numbers])) for _ in range(3))
-    gathering = min(timed(lambda: [tensor.index_select(0, order) for tensor in tensors]) for _ in range(5))
-    epoch_s = fetching * len(loader) / max(1, loader.num_workers)
-    if fetching / len(numbers) < _CHEAP_ITEM_S and epoch_s > _SHORT_EPOCH_S and fetching > _WORTHWHILE * gathering:
+    fetch_s = min(timed(fetch_batch) for _ in range(3))
+    gather_s = min(timed(lambda: [tensor.index_select(0, order) for tensor in tensors]) for _ in range(5))
+    epoch_s = fetch_s * len(loader) / max(1, loader.num_workers)
+    if fetch_s / len(indices) < _CHEAP_ITEM_S and epoch_s > _SHORT_EPOCH_S and fetch_s > _WORTHWHILE_RATIO * gather_s:
         examination.find(
             "per-example-map",
-            f"Fetching {len(numbers):,} items one by one takes {duration(fetching)}, "
-            f"and {duration(epoch_s)} in an epoch. "
-            f"Gathering a batch of that size at once takes {duration(gathering)}.",
+            f"Fetching {len(indices):,} items one by one takes {duration(fetch_s)}, and {duration(epoch_s)} in an "
+            f"epoch. Gathering a batch of that size at once takes {duration(gather_s)}.",
             examination.factory.place_of(type(dataset).__getitem__),
             "Let the dataset take a whole batch of indices: pass sampler=BatchSampler(...) and batch_size=None, "
             "and gather with one index.",
-            ratio=fetching / gathering,
+            ratio=fetch_s / gather_s,
         )

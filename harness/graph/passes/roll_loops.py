@@ -1,184 +1,177 @@
-"""Making the repeated step of a Python loop one `loop` node."""
+"""The pass that replaces the repeated steps of a Python loop with one `loop` node.
 
-import dataclasses
+`repeats` finds the steps, and `loop_step` works out the loop's body. This file puts the loop into the graph.
+"""
+
 import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from harness.graph.editing import define_at_first_use
 from harness.graph.ir import Graph, Node, Ref, Spec
-from harness.graph.passes.simplify import define_at_first_use
-from harness.graph.repeats import Repeat, Steps, repeats
+from harness.graph.loop_step import LoopStep, NotRollable
+from harness.graph.repeats import Repeat, find_repeats
 
-
-class Unrollable(Exception):
-    """The message says why."""
+_FEWEST_ROWS_SLICED = 3
 
 
 class Rolled(NamedTuple):
+    """The outcome of rolling a graph."""
+
     loops: int
     problem: str | None
     """Why the largest repeat that is left could not be rolled."""
 
 
-def roll(graph: Graph, recurrent_only: bool = False) -> Rolled:
+def roll_loops(graph: Graph, recurrences_only: bool = False) -> Rolled:
+    """Roll every repeat that can be rolled. With `recurrences_only`, leave those that carry no state."""
     loops = 0
     while True:
-        problems = []
-        for repeat in (repeat for repeat in repeats(graph) if repeat.is_recurrence or not recurrent_only):
-            try:
-                _loop_of(graph, repeat, f"loop{loops}").insert()
-                break
-            except Unrollable as problem:
-                problems.append((repeat.size * repeat.count, str(problem)))
-        else:
-            return Rolled(loops, max(problems)[1] if problems else None)
+        step, problem = _next_loop(graph, f"loop{loops}", recurrences_only)
+        if step is None:
+            return Rolled(loops, problem)
+        _Insertion(graph, step).insert()
         loops += 1
 
 
-def _loop_of(graph: Graph, repeat: Repeat, name: str) -> "_Loop":
-    specs, problems = graph.specs(), []
-    for steps in repeat.readings():
+def _next_loop(graph: Graph, name: str, recurrences_only: bool) -> tuple[LoopStep | None, str | None]:
+    """Return the step of the first repeat that can be rolled, or else why the largest repeat cannot."""
+    problems = []
+    for repeat in find_repeats(graph):
+        if recurrences_only and not repeat.is_recurrence:
+            continue
         try:
-            return _Loop(graph, specs | Graph(steps[-1], {}).specs(), steps, name)
-        except Unrollable as problem:
+            return _step_of(graph, repeat, name), None
+        except NotRollable as problem:
+            problems.append((repeat.size * repeat.count, str(problem)))
+    return None, max(problems)[1] if problems else None
+
+
+def _step_of(graph: Graph, repeat: Repeat, name: str) -> LoopStep:
+    """Return the step for the first way to cut the repeat that works, or raise the problem of the likeliest way."""
+    specs = graph.specs()
+    problems = []
+    for steps in repeat.cuts():
+        last_step_specs = Graph(steps[-1], {}).specs()  # it may hold copies, which are not in the graph
+        try:
+            return LoopStep(graph, specs | last_step_specs, steps, name)
+        except NotRollable as problem:
             problems.append(problem)
     raise problems[0]
 
 
-class _Loop:
-    """Making one works out the step and changes nothing."""
+class _Insertion:
+    """Replaces the unrolled steps with their loop, and lets the later nodes read the loop's outputs."""
 
-    def __init__(self, graph: Graph, specs: dict[Ref, Spec], steps: Steps, name: str) -> None:
-        self.graph, self.steps, self.name, self.specs = graph, steps, name, specs
-        self.places = {node.name: (at, place) for at, step in enumerate(steps) for place, node in enumerate(step)}
-        self.names = (f"{name}_{number}" for number in itertools.count())
-        self.before: list[Node] = []
-        self.frames: dict[Ref, Node] = {}
-        """By sequence: the step's input for its frame."""
-        self.carried: dict[tuple[Ref, Ref], Node] = {}
-        """By first value and next value: the step's input."""
+    def __init__(self, graph: Graph, step: LoopStep) -> None:
+        self.graph = graph
+        self.step = step
         self.collected: list[Ref] = []
-        self.body = [self._node(place, column) for place, column in enumerate(zip(*steps, strict=True))]
-        later = set(self.places)
-        for node in graph.nodes:
-            if any(ref.node in later for ref in node.refs()):
-                later.add(node.name)
-        self.later = later - set(self.places)
-        if any(ref.node in self.later for step in steps for node in step for ref in node.refs()):
-            raise Unrollable(f"some steps do more than others ({steps[0][0].source})")
-
-    def _inner(self, ref: Ref) -> Ref:
-        return Ref(f"{self.name}_step{self.places[ref.node][1]}", ref.index)
-
-    def _node(self, place: int, column: Sequence[Node]) -> Node:
-        first = column[0]
-        if any(node.outputs != first.outputs for node in column):
-            raise Unrollable(f"a tensor changes its shape from step to step ({first.source})")
-        node = dataclasses.replace(first, name=f"{self.name}_step{place}")
-        key = {"select": "index", "slice": "start"}.get(first.op)
-        if key and first.args[key] != column[1].args[key]:
-            node.op, node.overload, node.args = "reshape", "", {"x": self._frame(column, key)}
-        else:
-            node.args = {key: self._argument([each.args.get(key) for each in column], first) for key in first.args}
-        return node
-
-    def _argument(self, values: list[Any], node: Node) -> Any:
-        if all(isinstance(value, list) and len(value) == len(values[0]) for value in values):
-            return [self._argument(list(items), node) for items in zip(*values, strict=True)]
-        inside = [isinstance(value, Ref) and value.node in self.places for value in values]
-        if not any(inside) and all(value == values[0] for value in values):
-            return values[0]
-        if all(inside[1:]):
-            origins = {(at - self.places[ref.node][0], self._inner(ref)) for at, ref in enumerate(values) if inside[at]}
-            lag, inner = origins.pop()
-            if not origins and lag == 0 and inside[0]:
-                return inner
-            if not origins and lag == 1 and not inside[0] and self.specs.get(values[0]) == self.specs[values[1]]:
-                return self._input(self.carried, (values[0], inner), self.specs[values[0]])
-        raise Unrollable(f"a step uses its own number, or more than the step before it ({node.source})")
-
-    def _input(self, table: dict[Any, Node], key: Any, spec: Spec) -> Ref:
-        return table.setdefault(key, Node(next(self.names), "input", {}, [spec])).ref
-
-    def _frame(self, column: Sequence[Node], key: str) -> Ref:
-        """Each step takes the next frame of one tensor: make that a sequence, with time first."""
-        first, places = column[0], [node.args[key] for node in column]
-        x, spec = first.args["x"], self.specs[first.args["x"]]
-        dim, stride = first.args["dim"] % len(spec.shape), places[1] - places[0]
-        evenly = places == list(range(places[0], places[-1] + stride, stride)) and min(places) >= 0
-        single = first.op == "select" or first.outputs[0].shape[dim] == 1
-        if not (evenly and single) or x.node in self.places or any(node.args["x"] != x for node in column):
-            raise Unrollable(f"a step reads other than the next frame of one tensor ({first.source})")
-        rest = [axis for axis in range(len(spec.shape)) if axis != dim]
-        frame = Spec(tuple(spec.shape[axis] for axis in rest), spec.dtype)
-        x = self._add(self.before, "permute", (spec.shape[dim], *frame.shape), spec.dtype, x=x, dims=[dim, *rest])
-        return self._input(self.frames, self._rows(self.before, x, frame, places), frame)
-
-    def _add(self, nodes: list[Node], op: str, shape: Sequence[Any], dtype: str, **args: Any) -> Ref:
-        nodes.append(self.steps[0][0].derived(next(self.names), op, shape, dtype, **args))
-        return nodes[-1].ref
-
-    def _rows(self, nodes: list[Node], x: Ref, row: Spec, places: list[int]) -> Ref:
-        shape, stride = (len(places), *row.shape), places[1] - places[0]
-        bounds = {"start": min(places), "end": max(places) + 1, "step": abs(stride)}
-        x = self._add(nodes, "slice", shape, row.dtype, x=x, dim=0, **bounds)
-        return x if stride > 0 else self._add(nodes, "flip", shape, row.dtype, x=x, dims=[0])
-
-    def _collected(self, ref: Ref) -> Ref:
-        if self._inner(ref) not in self.collected:
-            self.collected.append(self._inner(ref))
-        return Ref(self.name, len(self.carried) + self.collected.index(self._inner(ref)))
+        """The values of the body that the loop keeps from every step."""
 
     def insert(self) -> None:
-        graph, count = self.graph, len(self.steps)
-        loop = Node(self.name, "loop", {}, [], source=self.steps[0][0].source)
-        after: list[Node] = []
-        for node in (node for node in graph.nodes if node.name in self.later):
-            if node.op in ("stack", "cat"):
-                self._join(node, after)
-            after.append(node)
-        earlier = [node for node in graph.nodes if node.name not in self.later and node.name not in self.places]
-        graph.nodes = [*earlier, *self.before, loop, *after]
-        used = [*(ref for node in after for ref in node.refs()), *graph.outputs.values()]
-        read_early = {self._inner(ref) for ref in used if self.places.get(ref.node, (count,))[0] < count - 1}
-        finals = {inner: Ref(self.name, at) for at, (_, inner) in enumerate(self.carried) if inner not in read_early}
-        graph.redirect(lambda ref: finals.get(self._inner(ref), ref) if ref.node in self.places else ref)
-        define_at_first_use(graph, lambda ref: self._one_step(ref) if ref.node in self.places else None)
-        given = [*(inner for _, inner in self.carried), *self.collected]
-        nodes = [*self.frames.values(), *self.carried.values(), *self.body]
-        loop.body = Graph(nodes, {str(at): ref for at, ref in enumerate(given)})
-        loop.args = {"count": count, "sequences": list(self.frames), "initial": [first for first, _ in self.carried]}
+        graph, step = self.graph, self.step
+        loop = Node(step.name, "loop", {}, [], source=step.first_node.source)
+        earlier: list[Node] = []
+        later: list[Node] = []
+        for node in graph.nodes:
+            if node.name in step.after:
+                if node.op in ("stack", "cat"):
+                    self._rewrite_join(node, later)
+                later.append(node)
+            elif node.name not in step.positions:
+                earlier.append(node)
+        graph.nodes = [*earlier, *step.before, loop, *later]
+        self._read_final_values()
+        define_at_first_use(graph, self._select_of_one_step)
+        self._complete(loop)
+
+    def _read_final_values(self) -> None:
+        """Let readers take a carried value from the loop's final state, if they read only its last step."""
+        step = self.step
+        read = [ref for ref in self.graph.refs() if step.contains(ref)]
+        read_earlier = {step.in_body(ref) for ref in read if step.step_of(ref) < step.count - 1}
+        finals = {
+            carried.updated: Ref(step.name, index)
+            for index, carried in enumerate(step.carried)
+            if carried.updated not in read_earlier
+        }
+        self.graph.redirect(lambda ref: finals.get(step.in_body(ref), ref) if step.contains(ref) else ref)
+
+    def _select_of_one_step(self, ref: Ref) -> Node | None:
+        """Return a node that takes one step's value from what the loop collects, if the reference is to a step."""
+        step = self.step
+        if not step.contains(ref):
+            return None
+        x = self._collect(ref)
+        args = {"x": x, "dim": 0, "index": step.step_of(ref)}
+        # A source of its own keeps the selects of different values from being found as one repeat.
+        return Node(step.new_name(), "select", args, [step.specs[ref]], source=str(x))
+
+    def _collect(self, ref: Ref) -> Ref:
+        """Return the loop's output that holds this value of every step, and add that output if it is new."""
+        inner = self.step.in_body(ref)
+        if inner not in self.collected:
+            self.collected.append(inner)
+        return Ref(self.step.name, len(self.step.carried) + self.collected.index(inner))
+
+    def _complete(self, loop: Node) -> None:
+        """Give the loop its body, arguments and outputs, now that all collected values are known."""
+        step = self.step
+        updated = [carried.updated for carried in step.carried]
+        nodes = [*step.frames.values(), *step.carried.values(), *step.body]
+        loop.body = Graph(nodes, {str(index): ref for index, ref in enumerate([*updated, *self.collected])})
+        initial = [carried.initial for carried in step.carried]
+        loop.args = {"count": step.count, "sequences": list(step.frames), "initial": initial}
         specs = loop.body.specs()
-        loop.outputs = [specs[ref] for ref in given[: len(self.carried)]]
-        loop.outputs += [Spec((count, *specs[ref].shape), specs[ref].dtype) for ref in self.collected]
+        loop.outputs = [specs[ref] for ref in updated]
+        loop.outputs += [Spec((step.count, *specs[ref].shape), specs[ref].dtype) for ref in self.collected]
 
-    def _one_step(self, ref: Ref) -> Node:
-        spec, step = self.specs[ref], self.places[ref.node][0]
-        x = self._collected(ref)
-        return Node(next(self.names), "select", {"x": x, "dim": 0, "index": step}, [spec], source=f"{x}")
+    def _rewrite_join(self, join: Node, nodes: list[Node]) -> None:
+        """Turn a `stack` or `cat` of the steps' results into a `cat` that reads what the loop collects in one piece.
 
-    def _join(self, node: Node, nodes: list[Node]) -> None:
-        """Let a stack or concatenation of every step's result take what the loop has collected."""
-        pieces, (whole,) = [], node.outputs
-        dim = node.args["dim"] % len(whole.shape)
-        for inner, group in itertools.groupby(
-            node.args["tensors"], lambda ref: ref.node in self.places and self._inner(ref)
-        ):
+        The new nodes that it needs are appended to `nodes`.
+        """
+        step = self.step
+        dim = join.args["dim"] % len(join.outputs[0].shape)
+        pieces: list[Ref] = []
+
+        def body_value(ref: Ref) -> Ref | None:
+            return step.in_body(ref) if step.contains(ref) else None
+
+        for inner, group in itertools.groupby(join.args["tensors"], body_value):
             refs = list(group)
-            places = [self.places[ref.node][0] for ref in refs] if inner else []
-            if len(places) < 3 or {second - first for first, second in itertools.pairwise(places)} not in ({1}, {-1}):
-                for ref in refs:
-                    spec = self.specs[ref]
-                    shape = [*spec.shape[:dim], 1, *spec.shape[dim:]]
-                    pieces.append(ref if node.op == "cat" else self._add(nodes, "reshape", shape, spec.dtype, x=ref))
-                continue
-            row = self.specs[refs[0]]
-            order = [*range(1, dim + 1), 0, *range(dim + 1, len(row.shape) + 1)]
-            x, shape = self._rows(nodes, self._collected(refs[0]), row, places), [*row.shape]
-            x = self._add(nodes, "permute", [*shape[:dim], len(refs), *shape[dim:]], row.dtype, x=x, dims=order)
-            if node.op == "cat":
-                width = shape[dim]
-                shape[dim] = width * len(refs) if isinstance(width, int) else f"{len(refs)}*{width}"
-                x = self._add(nodes, "reshape", shape, row.dtype, x=x)
-            pieces.append(x)
-        node.op, node.overload, node.args = "cat", "", {"tensors": pieces, "dim": dim}
+            if inner and _are_consecutive([step.step_of(ref) for ref in refs]):
+                pieces.append(self._joined_steps(refs, join.op, dim, nodes))
+            elif join.op == "cat":
+                pieces += refs
+            else:
+                pieces += [self._with_new_axis(ref, dim, nodes) for ref in refs]
+        join.op = "cat"
+        join.overload = ""
+        join.args = {"tensors": pieces, "dim": dim}
+
+    def _joined_steps(self, refs: list[Ref], op: str, dim: int, nodes: list[Node]) -> Ref:
+        """Return the `stack` or `cat` along `dim` of one value of consecutive steps."""
+        step = self.step
+        row = step.specs[refs[0]]
+        count = len(refs)
+        rows = step.take_rows(nodes, self._collect(refs[0]), row, [step.step_of(ref) for ref in refs])
+        order = [*range(1, dim + 1), 0, *range(dim + 1, len(row.shape) + 1)]
+        stacked_shape = [*row.shape[:dim], count, *row.shape[dim:]]
+        stacked = step.add_node(nodes, "permute", stacked_shape, row.dtype, x=rows, dims=order)
+        if op == "stack":
+            return stacked
+        shape = list(row.shape)
+        width = shape[dim]
+        shape[dim] = width * count if isinstance(width, int) else f"{count}*{width}"
+        return step.add_node(nodes, "reshape", shape, row.dtype, x=stacked)
+
+    def _with_new_axis(self, ref: Ref, dim: int, nodes: list[Node]) -> Ref:
+        spec = self.step.specs[ref]
+        return self.step.add_node(nodes, "reshape", [*spec.shape[:dim], 1, *spec.shape[dim:]], spec.dtype, x=ref)
+
+
+def _are_consecutive(steps: list[int]) -> bool:
+    """Return whether the steps count up or down by one, and are enough to be worth one slice."""
+    differences = {second - first for first, second in itertools.pairwise(steps)}
+    return len(steps) >= _FEWEST_ROWS_SLICED and differences in ({1}, {-1})

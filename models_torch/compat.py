@@ -1,0 +1,263 @@
+"""Every use of a private or experimental torch API, each with its reason. When a new torch breaks one, mend it here.
+
+The backend imports this module and its import time is measured, so whatever `import torch` does not load is imported
+inside the functions.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from traceback import FrameSummary
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.conv import _ConvNd
+from torch.nn.modules.instancenorm import _InstanceNorm
+from torch.utils import _pytree
+
+Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""Takes one of torch's functions, and returns the function to call in its place."""
+
+# Nested inputs and outputs. torch has no public pytree module, and only its own knows the containers that libraries
+# have registered for torch.export.
+
+tree_flatten_with_path = _pytree.tree_flatten_with_path
+tree_unflatten = _pytree.tree_unflatten
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    """Return the tensors in nested containers, in order."""
+    return [leaf for leaf in _pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def map_tensors(change: Callable[[Tensor], Any], tree: Any) -> Any:
+    """Return a copy of nested containers in which `change` has replaced each tensor."""
+    return _pytree.tree_map_only(Tensor, change, tree)
+
+
+# Layers. Only these private base classes cover every rank, the lazy forms, and the subclasses that libraries make.
+
+BatchNorm = _BatchNorm
+Convolution = _ConvNd
+InstanceNorm = _InstanceNorm
+
+BATCH_NORM_INPUT_CHECK = "_check_input_dim"
+"""The method with which a batch norm checks its input. It computes nothing, so a log of calls can ignore it."""
+
+
+def convolution_padding(layer: Convolution) -> list[Sequence[int]]:
+    """Return the padding before and after each spatial axis. The public `padding` may be just the word "same"."""
+    last_axis_first = layer._reversed_padding_repeated_twice
+    pairs: list[Sequence[int]] = [last_axis_first[at : at + 2] for at in range(0, len(last_axis_first), 2)]
+    return pairs[::-1]
+
+
+def was_changed_in_place(tensor: Tensor) -> bool:
+    """Return whether anything has written to the tensor since it was made. Only autograd's counter records that."""
+    return tensor._version > 0
+
+
+# oneDNN.
+
+
+def set_onednn_enabled(enabled: bool) -> None:
+    """Turn oneDNN on or off for the process. The public flag refuses once a library has frozen torch's flags."""
+    torch._C._set_mkldnn_enabled(enabled)
+
+
+def onednn_supports_bfloat16() -> bool:
+    """Return whether oneDNN can compute in bfloat16 on this CPU, which no public function tells."""
+    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+# torch.compile. It tells what it did only in logs and in dynamo's own tables, and does not name its wrapper publicly.
+
+COMPILED_MODULE_ATTRIBUTE = "_orig_mod"
+"""Where the result of `torch.compile(module)` keeps the module. It is also a part of every name in its state dict."""
+
+
+class GraphBreak(NamedTuple):
+    """A place at which torch.compile went back to Python."""
+
+    reason: str
+    stack: list[FrameSummary]
+
+
+def is_compiled(module: Any) -> bool:
+    """Return whether this is the wrapper that `torch.compile` returns for a module."""
+    return hasattr(module, COMPILED_MODULE_ATTRIBUTE)
+
+
+def uncompiled(module: Any) -> Any:
+    """Return the module inside a `torch.compile` wrapper, or the module itself if it is none."""
+    return getattr(module, COMPILED_MODULE_ATTRIBUTE, module)
+
+
+def _dynamo_tables() -> Any:
+    from torch._dynamo import utils
+
+    return utils
+
+
+def reset_compiler() -> None:
+    """Forget all compiled graphs, and the counters too, which `torch.compiler.reset` keeps."""
+    torch.compiler.reset()
+    _dynamo_tables().counters.clear()
+
+
+def compiler_has_run() -> bool:
+    """Return whether torch.compile has looked at any code since the last reset, even if it made no graph."""
+    return any(_dynamo_tables().counters.values())
+
+
+def compiled_graph_count() -> int:
+    """Return how many graphs torch.compile has made since the last reset."""
+    return int(_dynamo_tables().counters["stats"]["unique_graphs"])
+
+
+def graph_breaks() -> list[GraphBreak]:
+    """Return the breaks that ended a compiled graph since the last reset."""
+    return [GraphBreak(found.reason, found.user_stack) for found in _dynamo_tables().graph_break_reasons]
+
+
+def uncompiled_reasons() -> list[str]:
+    """Return every reason for which code was left to Python. Unlike `graph_breaks`, it covers skipped functions."""
+    counters = _dynamo_tables().counters
+    return [*counters["graph_break"], *counters["unimplemented"]]
+
+
+def failed_guards() -> list[str]:
+    """Return the conditions whose failure made torch.compile compile again."""
+    return [str(failure) for failures in _dynamo_tables().guard_failures.values() for failure in failures]
+
+
+def recompile_limit(limit: int) -> contextlib.AbstractContextManager[Any]:
+    """Return a context in which a function may be compiled this often before it silently runs eagerly."""
+    from torch._dynamo import config
+
+    return config.patch(recompile_limit=limit)  # type: ignore[no-any-return]
+
+
+# Ops and torch.export.
+
+# `pack_padded_sequence` and `pad_packed_sequence` do not reach a `TorchFunctionMode`. Only these ops inside them do.
+PACK_PADDED_SEQUENCE = torch._pack_padded_sequence
+PAD_PACKED_SEQUENCE = torch._pad_packed_sequence
+
+
+def op_schema(op: Any) -> torch.FunctionSchema | None:
+    """Return an ATen overload's signature, or None for a Python function. Nothing else names its arguments."""
+    return getattr(op, "_schema", None)
+
+
+def overload_name(op: Any) -> str:
+    """Return the name under which `torch.ops` has this overload, such as `Tensor`, or "" for a Python function."""
+    return getattr(op, "_overloadname", "")
+
+
+def all_decompositions() -> dict[Any, Callable[..., Any]]:
+    """Return every rule that torch has for taking an op apart. torch.export's public table holds only some."""
+    from torch._decomp import decomposition_table
+
+    return dict(decomposition_table)
+
+
+def scan(step: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], state: Tensor, frames: Tensor) -> Any:
+    """Run `step(state, frame) -> (state, output)` along axis 0, and return the last state and the stacked outputs.
+
+    The ONNX exporter makes a Scan of it, where it would unroll a Python loop. The step's results may not alias.
+    """
+    from torch._higher_order_ops.scan import scan as torch_scan
+
+    return torch_scan(step, state, frames)
+
+
+def graph_being_traced() -> Any:
+    """Return the `fx.Graph` that torch.export is recording now, which is otherwise out of reach until it ends."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    return get_proxy_mode().tracer.graph  # type: ignore[union-attr]
+
+
+def wrapping_mask_conversion(wrap: Wrapper) -> contextlib.AbstractContextManager[Any]:
+    """Return a context that wraps the function with which attention layers turn a boolean mask into a float one.
+
+    The function takes the mask first. After it, nothing shows that the mask was boolean.
+    """
+    return _replaced(F, "_canonical_mask", wrap(F._canonical_mask))
+
+
+def trusting_causal_hints() -> contextlib.AbstractContextManager[Any]:
+    """Return a context in which a transformer takes a mask as causal only if the caller says so.
+
+    Otherwise it looks at the mask's values, which torch.export cannot, and only to pick a faster kernel.
+    """
+
+    def from_hint(mask: Tensor | None, is_causal: bool | None = None, size: int | None = None) -> bool:
+        return bool(is_causal)
+
+    return _replaced(nn.modules.transformer, "_detect_is_causal_mask", from_hint)
+
+
+# Free sizes. torch.export publishes only their ranges. All else is in its symbolic shape engine, as sympy expressions.
+
+
+def size_expression(size: torch.SymInt) -> Any:
+    """Return the sympy expression of a free size."""
+    return size.node.expr
+
+
+def size_assumptions(size: torch.SymInt) -> set[Any]:
+    """Return all conditions on sizes that the trace which made this size has assumed."""
+    engine = size.node.shape_env
+    assumed = list(engine.guards)
+    for assertions in engine.deferred_runtime_asserts.values():
+        assumed += assertions
+    return {engine.replace(assumption.expr) for assumption in assumed}
+
+
+def example_sizes(size: torch.SymInt) -> dict[str, int]:
+    """Return, by name, the value in the example inputs of each symbol of the trace which made this size."""
+    engine = size.node.shape_env
+    values = getattr(engine, "backed_var_to_val", None) or engine.var_to_val  # the latter is its name in older torch
+    return {str(symbol): int(value) for symbol, value in values.items()}
+
+
+def python_source(expression: Any) -> str:
+    """Return an expression of sizes as Python that needs `math` and `torch`. sympy cannot print torch's functions."""
+    from torch.utils._sympy.printers import PythonPrinter
+
+    return str(PythonPrinter().doprint(expression))
+
+
+def is_known_true(condition: bool | torch.SymBool) -> bool:
+    """Return whether a condition holds at all sizes. A plain `if` would make the trace assume its example's answer."""
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(condition)
+
+
+# DataLoader.
+
+
+@contextlib.contextmanager
+def wrapping_batch_fetches(wrap: Wrapper) -> Iterator[None]:
+    """Inside the block, wrap the method with which a `DataLoader` or its forked workers fetch and collate one batch.
+
+    A loader has no public hook around that work.
+    """
+    from torch.utils.data._utils.fetch import _IterableDatasetFetcher, _MapDatasetFetcher
+
+    with (
+        _replaced(_MapDatasetFetcher, "fetch", wrap(_MapDatasetFetcher.fetch)),
+        _replaced(_IterableDatasetFetcher, "fetch", wrap(_IterableDatasetFetcher.fetch)),
+    ):
+        yield
+
+
+def _replaced(owner: Any, name: str, value: Any) -> contextlib.AbstractContextManager[Any]:
+    from unittest import mock
+
+    return mock.patch.object(owner, name, value)
