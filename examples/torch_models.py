@@ -9,13 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-Returned = tuple[Any, tuple[Tensor]]
+ModelAndInputs = tuple[Any, tuple[Tensor]]
 
 
 class Recurrence(nn.Module):
+    """A plain recurrent layer, written as a Python loop over time."""
+
     def __init__(self, width: int = 64) -> None:
         super().__init__()
-        self.read, self.remember = nn.Linear(8, width), nn.Linear(width, width)
+        self.read = nn.Linear(8, width)
+        self.remember = nn.Linear(width, width)
 
     def step(self, frame: Tensor, state: Tensor) -> Tensor:
         return torch.tanh(frame + self.remember(state))
@@ -27,34 +30,43 @@ class Recurrence(nn.Module):
         return torch.stack(states[1:], 1)
 
 
-def recurrence() -> Returned:
+def recurrence() -> ModelAndInputs:
+    """A healthy loop over 1,000 frames, which a port keeps as a loop."""
     return Recurrence(), (torch.randn(64, 1000, 8),)
 
 
 class Tagger(nn.Module):
+    """Scores five classes for each frame of a sequence with eight channels."""
+
     def __init__(self) -> None:
         super().__init__()
         self.features = nn.Sequential(nn.Conv1d(8, 32, 5, padding=2), nn.BatchNorm1d(32), nn.ReLU(), nn.Dropout(0.1))
-        self.memory, self.head = nn.GRU(32, 32, batch_first=True), nn.Linear(32, 5)
+        self.memory = nn.GRU(32, 32, batch_first=True)
+        self.head = nn.Linear(32, 5)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.memory(self.features(x.transpose(1, 2)).transpose(1, 2))[0])
+        features = self.features(x.transpose(1, 2)).transpose(1, 2)
+        states, _ = self.memory(features)
+        return self.head(states)
 
 
-def tagger() -> Returned:
+def tagger() -> ModelAndInputs:
     """A healthy model, to port and to compare."""
     return Tagger(), (torch.randn(1, 50, 8),)
 
 
 class Indexing(Recurrence):
+    """The same layer, but it takes each frame by its index."""
+
     def forward(self, x: Tensor) -> Tensor:
-        frames, states = self.read(x), [x.new_zeros(x.shape[0], self.read.out_features)]
+        frames = self.read(x)
+        states = [x.new_zeros(x.shape[0], self.read.out_features)]
         for time in range(x.shape[1]):
             states.append(self.step(frames[:, time], states[-1]))
         return torch.stack(states[1:], 1)
 
 
-def superlinear_step() -> Returned:
+def superlinear_step() -> ModelAndInputs:
     """The gradient of each `frames[:, time]` is as large as the whole sequence."""
     return Indexing(), (torch.randn(64, 1000, 8),)
 
@@ -62,41 +74,51 @@ def superlinear_step() -> Returned:
 superlinear_step_mended = recurrence
 
 
-def unrolled_loop() -> Returned:
+def unrolled_loop() -> ModelAndInputs:
     """torch.compile writes out every frame."""
     return torch.compile(Recurrence()), (torch.randn(64, 1000, 8),)
 
 
-def unrolled_loop_mended() -> Returned:
+def unrolled_loop_mended() -> ModelAndInputs:
+    """Only the step is compiled, and the loop stays in Python."""
     model = Recurrence()
     model.step = torch.compile(model.step)  # type: ignore[method-assign]
     return model, (torch.randn(64, 1000, 8),)
 
 
 class Rounding(nn.Module):
+    """An autoencoder that rounds its code. With `straight_through`, the gradient skips the rounding."""
+
     def __init__(self, straight_through: bool) -> None:
         super().__init__()
-        self.straight_through, self.encoder, self.decoder = straight_through, nn.Linear(8, 4), nn.Linear(4, 8)
+        self.straight_through = straight_through
+        self.encoder = nn.Linear(8, 4)
+        self.decoder = nn.Linear(4, 8)
 
     def forward(self, x: Tensor) -> Tensor:
         latent = self.encoder(x)
         code = latent.round()
-        return self.decoder(latent + (code - latent).detach() if self.straight_through else code)
+        if self.straight_through:
+            code = latent + (code - latent).detach()
+        return self.decoder(code)
 
 
-def no_gradient() -> Returned:
+def no_gradient() -> ModelAndInputs:
     """The encoder never learns."""
     return Rounding(straight_through=False), (torch.randn(4, 8),)
 
 
-def no_gradient_mended() -> Returned:
+def no_gradient_mended() -> ModelAndInputs:
     return Rounding(straight_through=True), (torch.randn(4, 8),)
 
 
 class Limiter(nn.Module):
+    """Scales its output down to a peak of at most 1, with an `if` or with `torch.where`."""
+
     def __init__(self, branching: bool) -> None:
         super().__init__()
-        self.branching, self.dense = branching, nn.Linear(8, 8)
+        self.branching = branching
+        self.dense = nn.Linear(8, 8)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.dense(x)
@@ -106,16 +128,16 @@ class Limiter(nn.Module):
         return torch.where(peak > 1, y / peak, y)
 
 
-def graph_break() -> Returned:
+def graph_break() -> ModelAndInputs:
     """An `if` on a tensor's value cuts the compiled graph in two."""
     return torch.compile(Limiter(branching=True)), (torch.randn(4, 100, 8),)
 
 
-def graph_break_mended() -> Returned:
+def graph_break_mended() -> ModelAndInputs:
     return torch.compile(Limiter(branching=False)), (torch.randn(4, 100, 8),)
 
 
-def retracing() -> Returned:
+def retracing() -> ModelAndInputs:
     """Each new length compiles again."""
     return torch.compile(Limiter(branching=False), dynamic=False), (torch.randn(4, 100, 8),)
 
