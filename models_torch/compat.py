@@ -137,7 +137,7 @@ def recompile_limit(limit: int) -> contextlib.AbstractContextManager[Any]:
     """Return a context in which a function may be compiled this often before it silently runs eagerly."""
     from torch._dynamo import config
 
-    return config.patch(recompile_limit=limit)  # type: ignore[no-any-return]
+    return config.patch(recompile_limit=limit)
 
 
 # Ops and torch.export.

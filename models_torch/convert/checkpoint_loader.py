@@ -117,7 +117,7 @@ def _notes(match: _Match, path: Path) -> list[str]:
 
 def _prefixes(wanted: Named, stored: Named, key: str | None) -> set[str]:
     """Return each prefix, "" or ending in a dot, that stands before a wanted name. With a `key`, it must hold that."""
-    prefixes = set()
+    prefixes: set[str] = set()
     for name in stored:
         starts = [0, *(at + 1 for at, character in enumerate(name) if character == ".")]
         prefixes.update(name[:start] for start in starts if name[start:] in wanted)
