@@ -1,13 +1,12 @@
-"""Converting to TFLite with builtin ops alone."""
+"""Converts a TensorFlow function to a TFLite file that needs only builtin ops."""
 
 import tempfile
 from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.lite.python.convert import mlir_quantize
-from tensorflow.lite.python.schema_py_generated import BuiltinOperator
-from tensorflow.lite.tools import flatbuffer_utils
+
+from models_tf import compat
 
 # Only these compute in int8. Raw inputs, NaN masks, norms and loop state would not survive it.
 _INT8_OPS = {"FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D"}
@@ -19,11 +18,12 @@ def convert(
     quantisation: str | None = None,
     examples: Callable[[], Iterator[dict[str, np.ndarray]]] | None = None,
 ) -> bytes:
-    """Through a SavedModel, which freezes the variables and keeps the names of inputs and outputs."""
+    """Return the TFLite file for a function. The quantisation `int8` needs `examples` to calibrate on."""
     module = tf.Module()
     module.run = tf.function(function, autograph=False).get_concrete_function(*signature)
     module.used = list(module.run.variables)
     with tempfile.TemporaryDirectory() as folder:
+        # Going through a SavedModel freezes the variables, and keeps the names of inputs and outputs.
         tf.saved_model.save(module, folder, signatures=module.run)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
@@ -33,17 +33,14 @@ def convert(
         if quantisation != "int8":
             return _with_short_names(converter.convert())
         converter.representative_dataset = examples
-        # The public way to leave ops in float, QuantizationDebugger, refuses a model whose layers are all in a loop.
-        converter._experimental_calibrate_only = True
-        floating = [name for name in vars(BuiltinOperator) if name.isupper() and name not in _INT8_OPS]
-        return bytes(mlir_quantize(converter.convert(), denylisted_ops=floating))
+        return compat.convert_with_int8_ops(converter, _INT8_OPS)
 
 
 def _with_short_names(model: bytes) -> bytes:
-    """Each tensor is named after all the ops that made it, which is most of a small file."""
-    parsed = flatbuffer_utils.convert_bytearray_to_object(model)
+    """Number the inner tensors. The converter names each after all ops that made it, which is most of a small file."""
+    parsed = compat.parse_tflite(model)
     for graph in parsed.subgraphs:
         for number, tensor in enumerate(graph.tensors):
             if number not in (*graph.inputs, *graph.outputs):
                 tensor.name = str(number).encode()
-    return bytes(flatbuffer_utils.convert_object_to_bytearray(parsed))
+    return compat.serialise_tflite(parsed)

@@ -1,6 +1,7 @@
-"""The table of ops. Each function takes the builder and an ATen op's arguments; see `builder.op`.
+"""The Keras form of each ATen op, one module for each family. Importing the package fills the table of ops.
 
-Importing this package imports every module in it, which fills the table.
+Each function takes the builder, `b`, and then the op's arguments under their ATen names; see `op_table.op`. It computes
+what torch's op of that name does, so only those that do so in an unexpected way have a docstring.
 """
 
 import importlib

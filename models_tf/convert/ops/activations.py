@@ -1,10 +1,11 @@
-"""Activations and dropout."""
+"""The Keras forms of activations and dropout."""
 
 from typing import Any
 
 from keras import layers, ops
 
-from models_tf.convert.node_builder import Builder, op
+from models_tf.convert.node_builder import Builder
+from models_tf.convert.op_table import op
 from models_tf.convert.ops.arithmetic import unary
 from models_tf.convert.tensor import Tensor
 
@@ -20,20 +21,19 @@ def _elu(x: Any, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.
     return scale * ops.where(ops.greater(x, 0.0), x, alpha * ops.expm1(ops.minimum(x, 0.0) * input_scale))
 
 
+def _leaky_relu(x: Any, negative_slope: float) -> Any:
+    if 0 <= negative_slope <= 1:
+        return ops.leaky_relu(x, negative_slope)
+    return ops.where(ops.greater(x, 0.0), x, x * negative_slope)
+
+
 for _name in ("relu", "relu6", "tanh", "sigmoid", "silu", "selu"):
     unary(getattr(ops, _name), _name)
 unary(_softplus, "softplus")
 unary(_elu, "elu")
 unary(lambda x, alpha: _elu(x, alpha, 1.0, 1 / alpha), "celu")
 unary(lambda x, approximate: ops.gelu(x, approximate == "tanh"), "gelu")
-unary(
-    lambda x, negative_slope: (
-        ops.where(ops.greater(x, 0.0), x, x * negative_slope)
-        if not 0 <= negative_slope <= 1
-        else ops.leaky_relu(x, negative_slope)
-    ),
-    "leaky_relu",
-)
+unary(_leaky_relu, "leaky_relu")
 unary(lambda x, min_val, max_val: ops.clip(x, float(min_val), float(max_val)), "hardtanh")
 unary(lambda x: ops.relu6(x + 3.0) / 6.0, "hardsigmoid")
 unary(lambda x: x * ops.relu6(x + 3.0) / 6.0, "hardswish")
@@ -47,8 +47,9 @@ unary(lambda x, lower, upper, training, generator: ops.leaky_relu(x, (lower + up
 
 @op("prelu")
 def prelu(b: Builder, x: Tensor, weight: Tensor) -> Tensor:
-    slopes = weight if x.rank < 2 or not weight.rank else weight.renumbered(lambda _: 1, x.rank)
-    return b.combine(lambda x, slope: ops.relu(x) - slope * ops.relu(-x), x, slopes)
+    if x.rank >= 2 and weight.rank:  # one slope for each channel
+        weight = weight.renumbered(lambda _: 1, x.rank)
+    return b.combine(lambda x, slope: ops.relu(x) - slope * ops.relu(-x), x, weight)
 
 
 @op("glu")
@@ -71,7 +72,9 @@ def log_softmax(b: Builder, x: Tensor, dim: int) -> Tensor:
 
 @op("dropout", "native_dropout")
 def dropout(b: Builder, x: Tensor, p: float, train: bool = True, kind: type = layers.Dropout, **config: Any) -> Tensor:
-    return x.holding(b.apply(kind, x.keras, {}, rate=p, **config)) if p and train and b.shared.dropout else x
+    if not (p and train and b.state.dropout):
+        return x
+    return x.with_values(b.apply(kind, x.keras, {}, rate=p, **config))
 
 
 @op("feature_dropout")

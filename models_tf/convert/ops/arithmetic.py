@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, comparisons and logic. Only ops that TFLite has built in are used."""
+"""The Keras forms of elementwise arithmetic, comparisons and logic. They use only ops that TFLite has built in."""
 
 import math
 from collections.abc import Callable
@@ -7,23 +7,25 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from models_tf.convert.node_builder import Builder, op
+from models_tf.convert.node_builder import Builder
+from models_tf.convert.op_table import op
 from models_tf.convert.tensor import Tensor, Unsupported, kind_of
 
 _OPERANDS = ("x", "other", "exponent", "min", "max", "value", "condition", "mask")
 
 
 def unary(function: Callable[..., Any], *names: str) -> None:
-    """A function of a float tensor and the op's other arguments."""
-    op(*names)(lambda b, x, **named: x.holding(function(x.cast("float32").keras, **named)))
+    """Register ops that are a function of one float tensor and of the op's other arguments."""
+    op(*names)(lambda b, x, **named: x.with_values(function(x.cast("float32").keras, **named)))
 
 
 def _binary(function: Callable[..., Any], *names: str, kind: str | None = None) -> None:
+    """Register ops that are a function of two operands, computed in `kind` or in the wider of their kinds."""
     op(*names, raw=_OPERANDS)(lambda b, x, other: b.combine(function, x, other, kind=kind))
 
 
 def _erf(x: Any) -> Any:
-    """Abramowitz and Stegun's 7.1.26, within 1.5e-7."""
+    """Return the error function within 1.5e-7, by Abramowitz and Stegun's formula 7.1.26."""
     sign = ops.where(ops.less(x, 0.0), -1.0, 1.0)
     t = 1 / (1 + 0.3275911 * sign * x)
     series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
@@ -31,8 +33,8 @@ def _erf(x: Any) -> Any:
 
 
 def _floor_divide(x: Any, other: Any) -> Any:
-    exact = all(kind_of(getattr(each, "dtype", type(each))) == "int32" for each in (x, other))
-    return ops.floor_divide(x, other) if exact else ops.floor(ops.divide(x, other))
+    are_whole = all(kind_of(getattr(each, "dtype", type(each))) == "int32" for each in (x, other))
+    return ops.floor_divide(x, other) if are_whole else ops.floor(ops.divide(x, other))
 
 
 def _trunc(x: Any) -> Any:
@@ -40,6 +42,7 @@ def _trunc(x: Any) -> Any:
 
 
 def log_add_exp(x: Any, other: Any) -> Any:
+    """Return log(exp(x) + exp(other)) without overflow."""
     gap = ops.where(ops.equal(x, other), 0.0, ops.abs(x - other))  # two infinities would give NaN
     return ops.maximum(x, other) + ops.log1p(ops.exp(-gap))
 
@@ -72,7 +75,7 @@ unary(lambda x: ops.not_equal(x, x), "isnan")
 unary(lambda x: ops.equal(ops.abs(x), math.inf), "isinf")
 unary(lambda x: ops.less(ops.abs(x), math.inf), "isfinite")
 for _name, _function in {"abs": ops.abs, "neg": ops.negative, "sign": ops.sign, "square": ops.square}.items():
-    op(_name)(lambda b, x, function=_function: x.holding(function(x.keras)))
+    op(_name)(lambda b, x, function=_function: x.with_values(function(x.keras)))
 _binary(ops.multiply, "mul", "multiply")
 _binary(ops.maximum, "maximum")
 _binary(ops.minimum, "minimum")
@@ -122,7 +125,7 @@ def div(b: Builder, x: Any, other: Any, rounding_mode: str | None = None) -> Ten
     if rounding_mode == "floor":
         return b.combine(_floor_divide, x, other)
     quotient = b.combine(ops.divide, x, other, kind="float32")
-    return quotient.holding(_trunc(quotient.keras)) if rounding_mode else quotient
+    return quotient.with_values(_trunc(quotient.keras)) if rounding_mode else quotient
 
 
 @op("pow", raw=_OPERANDS)
@@ -135,16 +138,22 @@ def power(b: Builder, x: Any, exponent: Any = None, other: Any = None) -> Tensor
 
 @op("clamp", "clip", "clamp_min", "clamp_max", raw=_OPERANDS)
 def clamp(b: Builder, x: Any, min: Any = None, max: Any = None) -> Tensor:
-    x = x if min is None else b.combine(ops.maximum, x, min)
-    return b.tensor(x) if max is None else b.combine(ops.minimum, x, max)
+    if min is not None:
+        x = b.combine(ops.maximum, x, min)
+    if max is not None:
+        x = b.combine(ops.minimum, x, max)
+    return b.tensor(x)
 
 
 @op("where", raw=_OPERANDS)
 def where(b: Builder, condition: Any, x: Any, other: Any, kind: str | None = None) -> Tensor:
-    kind = "float32" if (kind or kind_of(b.out.dtype)) == "float32" else "int32"
-    operands, order, rank = b.aligned([condition, x, other], ["bool", kind, kind])
-    chosen = ops.where(*(np.array(each, kind) if type(each) in (int, float) else each for each in operands))
-    return Tensor(chosen, order[len(order) - len(chosen.shape) :], rank)
+    """Return `x` where the condition holds and else `other`, computed in `kind`: by default that of the node."""
+    kind = kind or kind_of(b.out.dtype)
+    if kind == "bool":
+        kind = "int32"
+    operands = b.aligned([condition, x, other], ["bool", kind, kind])
+    typed = [np.array(each, kind) if type(each) in (int, float) else each for each in operands.values]
+    return operands.result(ops.where(*typed))
 
 
 @op("masked_fill", raw=_OPERANDS)
@@ -154,14 +163,17 @@ def masked_fill(b: Builder, x: Any, mask: Any, value: Any) -> Tensor:
 
 @op("logical_not", "bitwise_not")
 def negation(b: Builder, x: Tensor) -> Tensor:
-    return x.holding(ops.logical_not(x.cast("bool").keras) if b.out.dtype == "bool" else -1 - x.keras)
+    if b.out.dtype == "bool":
+        return x.with_values(ops.logical_not(x.cast("bool").keras))
+    return x.with_values(-1 - x.keras)  # two's complement
 
 
 @op("cast")
 def cast(b: Builder, x: Tensor) -> Tensor:
-    return x.holding(ops.not_equal(x.keras, 0)) if b.out.dtype == "bool" and x.kind != "bool" else x
+    """Return `x`, which the builder then casts to the node's type. Only truth values need more than that."""
+    return x.with_values(ops.not_equal(x.keras, 0)) if b.out.dtype == "bool" and x.kind != "bool" else x
 
 
 @op("detach")
 def detach(b: Builder, x: Tensor) -> Tensor:
-    return x.holding(ops.stop_gradient(x.keras))
+    return x.with_values(ops.stop_gradient(x.keras))

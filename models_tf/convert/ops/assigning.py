@@ -1,4 +1,4 @@
-"""Writing into a tensor: through slices, masks and indices."""
+"""The Keras forms of writing into a tensor through slices, masks and indices."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 from keras import ops
 
 from models_tf.convert.dynamic_range import element_count
-from models_tf.convert.node_builder import Builder, op
+from models_tf.convert.node_builder import Builder
+from models_tf.convert.op_table import op
 from models_tf.convert.ops.arithmetic import where
-from models_tf.convert.ops.indexing import NO_END, gather, index, slice_, taken
+from models_tf.convert.ops.indexing import NO_END, gather, index, slice_, take
 from models_tf.convert.ops.shapes import cat, element_numbers, reshaped
 from models_tf.convert.tensor import Tensor, Unsupported
 
@@ -19,20 +20,22 @@ _REDUCTIONS = {None: None, "add": "add", "sum": "add", "mean": "add", "amax": "m
 def slice_scatter(b: Builder, x: Tensor, src: Tensor, dim: int, start: Any, end: Any, step: int = 1) -> Tensor:
     if step == 1 and not isinstance(start, Tensor) and not isinstance(end, Tensor):
         before = [x.sliced(dim, slice(start))] if start else []
-        return cat(b, [*before, src, *([] if end is None or end >= NO_END else [x.sliced(dim, slice(end, None))])], dim)
+        after = [] if end is None or end >= NO_END else [x.sliced(dim, slice(end, None))]
+        return cat(b, [*before, src, *after], dim)
     length = b.length(x, dim)
-    written = slice_(b, b.counting(length), 0, start, end, step).keras
-    offsets = b.counting(length).keras - written[0]
+    written = slice_(b, b.arange(length), 0, start, end, step).keras
+    offsets = b.arange(length).keras - written[0]
     inside = ops.logical_and(ops.greater_equal(offsets, 0), ops.less(offsets // step, element_count(written)))
     mask = Tensor(ops.logical_and(inside, ops.equal(ops.mod(offsets, step), 0)), (dim % x.rank,), x.rank)
-    return where(b, mask, taken(b, src, dim, Tensor.plain(ops.where(inside, offsets // step, 0))), x)
+    return where(b, mask, take(b, src, dim, Tensor.plain(ops.where(inside, offsets // step, 0))), x)
 
 
 @op("select_scatter")
 def select_scatter(b: Builder, x: Tensor, src: Tensor, dim: int, index: Any) -> Tensor:
-    dim, length = dim % x.rank, b.length(x, dim)
+    dim %= x.rank
+    length = b.length(x, dim)
     chosen = b.combine(ops.mod, index, Tensor.plain(length) if x.shape[dim] is None else length)
-    return where(b, b.combine(ops.equal, b.counting(length, dim, x.rank), chosen), src.inserted(dim), x)
+    return where(b, b.combine(ops.equal, b.arange(length, dim, x.rank), chosen), src.unsqueezed(dim), x)
 
 
 @op("index_put", "_unsafe_index_put")
@@ -43,7 +46,7 @@ def index_put(b: Builder, x: Tensor, indices: Sequence[Tensor | None], values: T
     if len(given) > 1 or any(size != 1 for size in values.shape):
         raise Unsupported("through a mask, only one number can be assigned; use torch.where")
     ((first, mask),) = given.items()
-    number = Tensor.plain(values.laid([]))
+    number = Tensor.plain(values.to_keras([]))
     mask = mask.renumbered(lambda axis: first + axis, x.rank)
     return where(b, mask, b.combine(ops.add, x, number) if accumulate else number, x)
 
@@ -59,31 +62,33 @@ def scatter(
     reduce: str | None = None,
     include_self: bool = True,
 ) -> Tensor:
-    reduce = "add" if b.node.op == "scatter_add" else reduce
+    if b.node.op == "scatter_add":
+        reduce = "add"
     if reduce not in _REDUCTIONS:
         raise Unsupported(f"reduce={reduce}")
     values = b.tensor(value) if src is None else src
-    for axis in (axis for axis in range(values.rank) if values.dims[axis] != index.dims[axis]):
-        values = taken(b, values, axis, b.counting(b.length(index, axis)))
+    for axis in range(values.rank):
+        if values.dims[axis] != index.dims[axis]:  # the source may be larger than the index
+            values = take(b, values, axis, b.arange(b.length(index, axis)))
     places = gather(b, element_numbers(b, x), dim, index)
     if not include_self:  # any of the values may stand for a start below or above them all
         x = _scattered(b, x, places, values if reduce in ("amax", "amin") else b.tensor(0), None)
     result = _scattered(b, x, places, values, _REDUCTIONS[reduce])
     if reduce != "mean":
         return result
-    counts = _scattered(b, x.holding(ops.zeros_like(x.keras)), places, b.tensor(1), "add")
+    counts = _scattered(b, x.with_values(ops.zeros_like(x.keras)), places, b.tensor(1), "add")
     divide = ops.divide if x.kind == "float32" else ops.floor_divide
     return b.combine(lambda total, count: divide(total, ops.maximum(count + int(include_self), 1)), result, counts)
 
 
 def _scattered(b: Builder, x: Tensor, places: Tensor, values: Tensor, reduction: str | None) -> Tensor:
-    """`places` are element numbers of `x`, and `values` broadcast against them."""
-    kind = "int32" if x.kind == "bool" else x.kind
-    values = b.combine(ops.add, values, places.holding(ops.zeros_like(places.keras)), kind=kind)
+    """Return `x` with `values` written at the element numbers `places`, against which they broadcast."""
+    kind = x.numeric_kind
+    values = b.combine(ops.add, values, places.with_values(ops.zeros_like(places.keras)), kind=kind)
     flat = ops.scatter_update(
-        ops.reshape(x.cast(kind).laid(), [-1]),
-        ops.reshape(places.laid(), [-1, 1]),
-        ops.reshape(values.laid(), [-1]),
+        ops.reshape(x.cast(kind).to_keras(), [-1]),
+        ops.reshape(places.to_keras(), [-1, 1]),
+        ops.reshape(values.to_keras(), [-1]),
         reduction=reduction,
     )
     return reshaped(b, Tensor.plain(flat), b.out.shape)

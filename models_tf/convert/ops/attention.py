@@ -1,23 +1,25 @@
-"""Attention."""
+"""The Keras forms of multi-head attention and of scaled dot-product attention."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from keras import layers, ops
 
-from models_tf.convert.node_builder import Builder, op
+from harness.model.layouts import dense_kernel
+from models_tf.convert.node_builder import Builder
+from models_tf.convert.op_table import op
 from models_tf.convert.ops.activations import dropout
 from models_tf.convert.ops.arithmetic import where
 from models_tf.convert.ops.creation import above_diagonal
 from models_tf.convert.ops.indexing import repeat_interleave
-from models_tf.convert.ops.linear import matmul, owned
+from models_tf.convert.ops.linear import layer_can_hold, matmul
 from models_tf.convert.ops.reductions import reduced
 from models_tf.convert.ops.shapes import transpose
 from models_tf.convert.tensor import Tensor, Unsupported
+from models_tf.layer_map import ATTENTION_PARTS
 
-_HIDDEN = -1e30
+_MASKED_SCORE = -1e30
 
 
 @op("attention", raw=("weights", "biases"))
@@ -31,19 +33,21 @@ def multi_head(
     rate: float,
     need_weights: bool,
 ) -> list[Tensor]:
-    if not owned(*weights, *(biases or ())):
+    """Return the output and, if needed, the scores. `weights` and `biases` are in the order of ATTENTION_PARTS."""
+    parameters = [*weights, *(biases or ())]
+    if not layer_can_hold(*parameters):
         raise Unsupported("weights that are computed, or shared with a layer of another kind")
     config = {"num_heads": heads, "key_dim": weights[0].shape[0] // heads, "use_bias": biases is not None}
-    layer, new = b.layer(
-        layers.MultiHeadAttention, [*weights, *(biases or ())], dropout=rate * b.shared.dropout, **config
-    )
-    query, key, value = (each.laid() for each in inputs)
-    mask = None if visible is None else visible.laid()
+    layer, is_new = b.layer(layers.MultiHeadAttention, parameters, dropout=rate if b.state.dropout else 0.0, **config)
+    query, key, value = (each.to_keras() for each in inputs)
+    mask = None if visible is None else visible.to_keras()
     results = layer(query, value, key, attention_mask=mask, return_attention_scores=need_weights)
-    for at, dense in enumerate([layer.query_dense, layer.key_dense, layer.value_dense, layer.output_dense] * new):
-        b.shared.variables.bind(layer, dense.kernel, weights[at].arranged(np.transpose))
-        if biases:
-            b.shared.variables.bind(layer, dense.bias, biases[at])
+    if is_new:
+        by_role = {}
+        for at, part in enumerate(ATTENTION_PARTS):
+            by_role[f"{part}_kernel"] = weights[at].arranged(dense_kernel)
+            by_role[f"{part}_bias"] = biases[at] if biases else None
+        b.state.variables.bind(layer, by_role)
     return [Tensor.plain(each) for each in (results if need_weights else [results])]
 
 
@@ -61,16 +65,17 @@ def dot_product(
 ) -> Tensor:
     if enable_gqa:
         key, value = (repeat_interleave(b, each, query.shape[-3] // each.shape[-3], -3, None) for each in (key, value))  # type: ignore[operator]
-    scaled = b.combine(ops.multiply, query, 1 / math.sqrt(query.shape[-1] or 1) if scale is None else scale)
+    if scale is None:
+        scale = 1 / math.sqrt(query.shape[-1] or 1)
+    scaled = b.combine(ops.multiply, query, scale)
     scores = matmul(b, scaled, transpose(b, key))
     if is_causal:
-        scores = where(b, above_diagonal(b, b.length(query, -2), b.length(key, -2), 1), _HIDDEN, scores)
+        scores = where(b, above_diagonal(b, b.length(query, -2), b.length(key, -2), 1), _MASKED_SCORE, scores)
     if attn_mask is not None:
-        added = (
-            where(b, attn_mask, 0.0, _HIDDEN)
-            if attn_mask.kind == "bool"
-            else b.combine(ops.maximum, attn_mask, _HIDDEN)
-        )
+        if attn_mask.kind == "bool":
+            added = where(b, attn_mask, 0.0, _MASKED_SCORE)
+        else:
+            added = b.combine(ops.maximum, attn_mask, _MASKED_SCORE)
         scores = b.combine(ops.add, scores, added)
     result = matmul(b, dropout(b, scores.along(-1, ops.softmax), dropout_p), value)
     if attn_mask is None:

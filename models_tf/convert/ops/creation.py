@@ -1,11 +1,12 @@
-"""Sizes, and new tensors whose shape depends on a free axis. Those of fixed shape arrive as constants."""
+"""The Keras forms of sizes, and of new tensors with a free axis. Those of fixed shape arrive as constants."""
 
 from typing import Any
 
 from keras import ops
 
 from models_tf.convert.dynamic_range import element_count
-from models_tf.convert.node_builder import Builder, op
+from models_tf.convert.node_builder import Builder
+from models_tf.convert.op_table import op
 from models_tf.convert.ops.arithmetic import where
 from models_tf.convert.tensor import Tensor
 
@@ -40,15 +41,14 @@ def arange(b: Builder, end: Any, start: Any = 0, step: Any = 1) -> Tensor:
     if b.knows(b.out.shape[0]):
         count = b.size(b.out.shape[0])
     else:
-        count = b.combine(
-            ops.ceil, b.combine(ops.divide, b.combine(ops.subtract, end, start), step, kind="float32")
-        ).laid()
-    return b.combine(ops.add, b.combine(ops.multiply, b.counting(count), step), start)
+        steps = b.combine(ops.divide, b.combine(ops.subtract, end, start), step, kind="float32")
+        count = b.combine(ops.ceil, steps).to_keras()
+    return b.combine(ops.add, b.combine(ops.multiply, b.arange(count), step), start)
 
 
 def above_diagonal(b: Builder, rows: Any, columns: Any, diagonal: int) -> Tensor:
-    """True on the diagonal and above it."""
-    offsets = b.combine(ops.subtract, b.counting(columns, 1, 2), b.counting(rows, 0, 2))
+    """Return a matrix that is true on this diagonal and above it."""
+    offsets = b.combine(ops.subtract, b.arange(columns, 1, 2), b.arange(rows, 0, 2))
     return b.combine(ops.greater_equal, offsets, diagonal)
 
 
@@ -64,4 +64,4 @@ def tril(b: Builder, x: Tensor, diagonal: int) -> Tensor:
 
 @op("one_hot")
 def one_hot(b: Builder, x: Tensor, num_classes: int) -> Tensor:
-    return b.combine(ops.equal, x.inserted(x.rank), b.counting(b.size(b.out.shape[-1])))
+    return b.combine(ops.equal, x.unsqueezed(x.rank), b.arange(b.size(b.out.shape[-1])))

@@ -1,4 +1,4 @@
-"""Slices and gathers."""
+"""The Keras forms of slices, gathers and indexing."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,33 +6,42 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from models_tf.convert.node_builder import Builder, op
+from models_tf.convert.node_builder import Builder
+from models_tf.convert.op_table import op
 from models_tf.convert.ops.shapes import row_numbers
 from models_tf.convert.tensor import Tensor, Unsupported
 
 NO_END = 2**62
+"""An end at least this large is how torch says that a slice has none."""
 
 
 @op("slice")
 def slice_(b: Builder, x: Tensor, dim: int, start: Any, end: Any, step: int = 1) -> Tensor:
-    end = None if isinstance(end, int) and end >= NO_END else end
+    if isinstance(end, int) and end >= NO_END:
+        end = None
     if not isinstance(start, Tensor) and not isinstance(end, Tensor):
-        whole = not start and step == 1 and end in (None, x.shape[dim])
-        return x if whole else x.sliced(dim, slice(start, end, step))
-    own, length = b.node.op == "slice", b.length(x, dim)
-    if own and x.dims[dim] == b.out.shape[dim]:
+        is_whole = not start and step == 1 and end in (None, x.shape[dim])
+        return x if is_whole else x.sliced(dim, slice(start, end, step))
+    length = b.length(x, dim)
+    is_the_node = b.node.op == "slice"  # other ops call this too, and then `b.out` is not its result
+    if is_the_node and x.dims[dim] == b.out.shape[dim]:
         return x
-
-    def bound(given: Any) -> Any:
-        if isinstance(given, int) and (isinstance(length, int) or not given):
-            return slice(given).indices(length if given else 0)[1]
-        given = b.tensor(given).laid()
-        return ops.minimum(ops.maximum(given + length * ops.cast(ops.less(given, 0), "int32"), 0), length)
-
-    first, last = bound(start or 0), length if end is None else bound(end)
-    count = b.size(b.out.shape[dim]) if own and b.knows(b.out.shape[dim]) else (last - first + step - 1) // step
-    places = b.counting(count).keras * step + first
+    first = _slice_bound(b, start or 0, length)
+    last = length if end is None else _slice_bound(b, end, length)
+    is_count_known = is_the_node and b.knows(b.out.shape[dim])
+    count = b.size(b.out.shape[dim]) if is_count_known else (last - first + step - 1) // step
+    places = b.arange(count).keras * step + first
     return x.along(dim, lambda keras, axis: ops.take(keras, places, axis))
+
+
+def _slice_bound(b: Builder, bound: Any, length: Any) -> Any:
+    """Return a slice's start or end as a place from 0 to `length`. A negative one counts from the end."""
+    if isinstance(bound, int) and bound == 0:
+        return 0
+    if isinstance(bound, int) and isinstance(length, int):
+        return slice(bound).indices(length)[1]
+    bound = b.tensor(bound).to_keras()
+    return ops.minimum(ops.maximum(bound + length * ops.cast(ops.less(bound, 0), "int32"), 0), length)
 
 
 @op("select")
@@ -40,58 +49,64 @@ def select(b: Builder, x: Tensor, dim: int, index: Any) -> Tensor:
     dim %= x.rank
     if dim in x.order:
         at = x.order.index(dim)
-        taken = (
-            ops.take(x.keras, index.laid(), at) if isinstance(index, Tensor) else x.keras[(*[slice(None)] * at, index)]
-        )
-        x = Tensor(taken, x.order[:at] + x.order[at + 1 :], x.rank)
-    return x.without(dim)
+        if isinstance(index, Tensor):
+            chosen = ops.take(x.keras, index.to_keras(), at)
+        else:
+            chosen = x.keras[(*[slice(None)] * at, index)]
+        x = Tensor(chosen, x.order[:at] + x.order[at + 1 :], x.rank)
+    return x.squeezed(dim)
 
 
 @op("split", "split_with_sizes")
 def split(b: Builder, x: Tensor, dim: int, split_size: Any = None, split_sizes: Any = None) -> list[Tensor]:
-    """Along a free axis; along a fixed one it arrives as slices."""
-    pieces, start = [], 0
+    """Split along a free axis. A split along a fixed one arrives as slices."""
+    pieces = []
+    start: Any = 0
     for size in split_sizes or [split_size] * len(b.node.outputs):
         end = b.combine(ops.add, start, size)
         pieces.append(slice_(b, x, dim, start, end))
-        start = end  # type: ignore[assignment]
+        start = end
     return pieces
 
 
-def taken(b: Builder, x: Tensor, dim: int, index: Any) -> Tensor:
-    """The axes of `index` take the place of `dim`. The others stay in the order in which they are held."""
-    dim, x = dim % x.rank, x.having(dim)
-    places = index.astype(np.int32) if isinstance(index, np.ndarray) and index.ndim else b.tensor(index).laid()
-    added, at = len(places.shape), x.order.index(dim)
-    others = [axis + (added - 1) * (axis > dim) for axis in x.order]
+def take(b: Builder, x: Tensor, dim: int, index: Any) -> Tensor:
+    """Gather along `dim`, whose place the axes of `index` take. The others stay in the order in which they are held."""
+    dim %= x.rank
+    x = x.with_axes(dim)
+    places = index.astype(np.int32) if isinstance(index, np.ndarray) and index.ndim else b.tensor(index).to_keras()
+    added = len(places.shape)
+    at = x.order.index(dim)
+    others = [axis + added - 1 if axis > dim else axis for axis in x.order]
     order = (*others[:at], *range(dim, dim + added), *others[at + 1 :])
     return Tensor(ops.take(x.keras, places, at), order, x.rank + added - 1)
 
 
 @op("index_select", raw=("index",))
 def index_select(b: Builder, x: Tensor, dim: int, index: Any) -> Tensor:
-    return taken(b, x, dim, index if len(index.shape) else b.tensor(index).widened(1))
+    return take(b, x, dim, index if len(index.shape) else b.tensor(index).widened(1))
 
 
 @op("repeat_interleave")
 def repeat_interleave(b: Builder, x: Tensor, repeats: Any, dim: int | None, output_size: Any) -> Tensor:
     if not isinstance(repeats, int):
         raise Unsupported("repeats that are a tensor")
-    x, dim = (Tensor.plain(ops.reshape(x.laid(), [-1])), 0) if dim is None else (x, dim)
-    places = b.counting(b.length(x, dim) * repeats)
-    return taken(b, x, dim, places.holding(places.keras // repeats))
+    if dim is None:
+        x = x.flattened()
+        dim = 0
+    places = b.arange(b.length(x, dim) * repeats)
+    return take(b, x, dim, places.with_values(places.keras // repeats))
 
 
 def window_places(b: Builder, length: Any, taps: int, stride: int, gap: int = 1) -> Tensor:
-    """A row for each window that fits."""
-    rows = b.counting((length - gap * (taps - 1) - 1) // stride + 1, 0, 2)
-    return b.combine(ops.add, rows.holding(rows.keras * stride), gap * np.arange(taps))
+    """Return the places of the sliding windows that fit into `length`, one row for each window."""
+    rows = b.arange((length - gap * (taps - 1) - 1) // stride + 1, 0, 2)
+    return b.combine(ops.add, rows.with_values(rows.keras * stride), gap * np.arange(taps))
 
 
 @op("unfold")
 def unfold(b: Builder, x: Tensor, dimension: int, size: int, step: int) -> Tensor:
     dim = dimension % x.rank
-    windows = taken(b, x, dim, window_places(b, b.length(x, dim), size, step))
+    windows = take(b, x, dim, window_places(b, b.length(x, dim), size, step))
     return windows.permuted([*(axis for axis in range(windows.rank) if axis != dim + 1), dim + 1])
 
 
@@ -103,42 +118,45 @@ def index(b: Builder, x: Tensor, indices: Sequence[Any]) -> Tensor:
             given[axis] = np.flatnonzero(each)
         elif b.tensor(each).kind == "bool":
             raise Unsupported("a mask as an index gives a shape that depends on the data; use torch.where")
-    axes, rank = list(given), max(len(each.shape) for each in given.values())
+    axes = list(given)
+    rank = max(len(each.shape) for each in given.values())
     if len(axes) == 1:
-        return taken(b, x, axes[0], given[axes[0]])
+        return take(b, x, axes[0], given[axes[0]])
     places = [b.tensor(each).widened(rank) for each in given.values()]
     adjacent = axes == list(range(axes[0], axes[-1] + 1))
-    own_axis = [
-        all(size == 1 for other, size in enumerate(each.shape) if other != at) for at, each in enumerate(places)
-    ]
-    if adjacent and rank == len(axes) and all(own_axis):  # a grid, as resizing an image makes
+    is_grid = rank == len(axes) and all(_varies_only_along(each, at) for at, each in enumerate(places))
+    if adjacent and is_grid:  # as resizing an image makes
         for at, (axis, each) in enumerate(zip(axes, places, strict=True)):
-            x = taken(b, x, axis, Tensor.plain(each.laid([at])))
+            x = take(b, x, axis, Tensor.plain(each.to_keras([at])))
         return x
-    picked, before = _picked(b, x, axes, places), axes[0] if adjacent else 0
+    picked = _picked(b, x, axes, places)
+    before = axes[0] if adjacent else 0
     return picked.permuted([*range(rank, rank + before), *range(rank), *range(rank + before, picked.rank)])
 
 
+def _varies_only_along(x: Tensor, axis: int) -> bool:
+    return all(size == 1 for other, size in enumerate(x.shape) if other != axis)
+
+
 def _picked(b: Builder, x: Tensor, axes: Sequence[int], places: Sequence[Tensor]) -> Tensor:
-    """The indices' axes come first, and then the axes that are not indexed."""
+    """Index several axes at once. The indices' axes come first in the result, and then those not indexed."""
     rest = [axis for axis in range(x.rank) if axis not in axes]
     if any(x.shape[axis] is None for axis in rest):
-        more = len(rest)
-        places = [each.renumbered(lambda axis: axis, each.rank + more) for each in places]
-        counted = [
-            b.counting(b.length(x, axis), places[0].rank - more + at, places[0].rank) for at, axis in enumerate(rest)
-        ]
+        # The rows below need a fixed shape, so the other axes are indexed too, each by all of its places.
+        first_new = places[0].rank
+        places = [each.renumbered(lambda axis: axis, each.rank + len(rest)) for each in places]
+        counted = [b.arange(b.length(x, axis), at, places[0].rank) for at, axis in enumerate(rest, first_new)]
         return _picked(b, x, [*axes, *rest], [*places, *counted])
     lengths = [b.length(x, axis) for axis in axes]
-    positive = [each.holding(ops.mod(each.keras, length)) for each, length in zip(places, lengths, strict=True)]
-    rows = ops.reshape(x.laid([*axes, *rest]), [-1, *(x.shape[axis] for axis in rest)])
-    return Tensor.plain(ops.take(rows, row_numbers(b, positive, lengths).laid(), 0))
+    positive = [each.with_values(ops.mod(each.keras, length)) for each, length in zip(places, lengths, strict=True)]
+    rows = ops.reshape(x.to_keras([*axes, *rest]), [-1, *(x.shape[axis] for axis in rest)])
+    return Tensor.plain(ops.take(rows, row_numbers(b, positive, lengths).to_keras(), 0))
 
 
 @op("diagonal")
 def diagonal(b: Builder, x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
-    steps = b.counting(b.size(b.out.shape[-1]))
-    places = [steps.holding(steps.keras + max(0, start)) for start in (-offset, offset)]
+    steps = b.arange(b.size(b.out.shape[-1]))
+    places = [steps.with_values(steps.keras + max(0, start)) for start in (-offset, offset)]
     picked = _picked(b, x, [dim1 % x.rank, dim2 % x.rank], places)
     return picked.permuted([*range(1, picked.rank), 0])
 
@@ -146,6 +164,6 @@ def diagonal(b: Builder, x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor
 @op("gather")
 def gather(b: Builder, x: Tensor, dim: int, index: Tensor) -> Tensor:
     places = [
-        index if axis == dim % x.rank else b.counting(b.length(index, axis), axis, x.rank) for axis in range(x.rank)
+        index if axis == dim % x.rank else b.arange(b.length(index, axis), axis, x.rank) for axis in range(x.rank)
     ]
     return _picked(b, x, range(x.rank), places)

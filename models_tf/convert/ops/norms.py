@@ -1,4 +1,4 @@
-"""Normalisation."""
+"""The Keras forms of batch, layer, group and RMS norms."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from keras import layers, ops
 
-from models_tf.convert.node_builder import Builder, op
-from models_tf.convert.ops.linear import owned
+from models_tf.convert.node_builder import Builder
+from models_tf.convert.op_table import op
+from models_tf.convert.ops.linear import layer_can_hold
 from models_tf.convert.ops.reductions import reduced
 from models_tf.convert.tensor import Tensor, Weight
 
@@ -15,43 +16,50 @@ _WEIGHTS = ("weight", "bias", "mean", "variance")
 
 
 def _normalised(
-    b: Builder, kind: type, x: Tensor, weight: Any, bias: Any, more: dict[str, Any], **config: Any
+    b: Builder, kind: type, x: Tensor, weight: Any, bias: Any, statistics: dict[str, Weight], **config: Any
 ) -> Tensor:
-    """Through a layer that takes the normalised axes last."""
-    own = {"gamma": weight, "beta": bias} if owned(weight, bias) else {"gamma": None, "beta": None}
-    present = {"scale": own["gamma"] is not None, "center": own["beta"] is not None}
-    y = b.apply(kind, x.keras, own | more, **present, **config)
-    return x.holding(y if owned(weight, bias) else _scaled(b, y, weight, bias))
+    """Return `x` through a norm layer, which takes the normalised axes last."""
+    if layer_can_hold(weight, bias):
+        weights = {"gamma": weight, "beta": bias, **statistics}
+        y = b.apply(kind, x.keras, weights, scale=weight is not None, center=bias is not None, **config)
+        return x.with_values(y)
+    y = b.apply(kind, x.keras, statistics, scale=False, center=False, **config)
+    return x.with_values(_scaled(b, y, weight, bias))
 
 
 def _scaled(b: Builder, y: Any, weight: Any, bias: Any) -> Any:
-    y = y if weight is None else ops.multiply(y, b.tensor(weight).laid())
-    return y if bias is None else ops.add(y, b.tensor(bias).laid())
+    if weight is not None:
+        y = ops.multiply(y, b.tensor(weight).to_keras())
+    if bias is not None:
+        y = ops.add(y, b.tensor(bias).to_keras())
+    return y
+
+
+def _statistic(b: Builder, argument: str, value: np.ndarray) -> Weight:
+    """Return a running statistic, which the graph stores as a constant, as a weight that the layer can hold."""
+    return Weight(b.node.args[argument].node, np.arange(value.size), lambda: b.tensor(value))
 
 
 @op("batch_norm", raw=_WEIGHTS)
 def batch_norm(
     b: Builder, x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, momentum: float, eps: float
 ) -> Tensor:
-    x = x.ending(1)
+    x = x.with_last(1)
     if mean is None:  # it keeps no statistics, and always uses the batch's
         others = [axis for axis in range(x.rank) if axis != 1]
         centred = b.combine(ops.subtract, x, reduced(ops.mean, x, others))
         spread = reduced(ops.mean, b.combine(ops.square, centred), others)
-        y = b.combine(lambda centred, spread: centred * ops.rsqrt(spread + eps), centred, spread).ending(1)
-        return y.holding(_scaled(b, y.keras, weight, bias))
-    statistics = {
-        attribute: Weight(b.node.args[key].node, np.arange(value.size), lambda value=value: b.tensor(value))  # type: ignore[misc]
-        for attribute, key, value in (("moving_mean", "mean", mean), ("moving_variance", "variance", variance))
-    }
+        y = b.combine(lambda centred, spread: centred * ops.rsqrt(spread + eps), centred, spread).with_last(1)
+        return y.with_values(_scaled(b, y.keras, weight, bias))
+    statistics = {"moving_mean": _statistic(b, "mean", mean), "moving_variance": _statistic(b, "variance", variance)}
     # Keras's momentum is the share that is kept. torch's plain average, which arrives as 0, has no Keras form.
-    return _normalised(b, b.shared.batch_norm, x, weight, bias, statistics, momentum=1 - (momentum or 0.1), epsilon=eps)
+    return _normalised(b, b.state.batch_norm, x, weight, bias, statistics, momentum=1 - (momentum or 0.1), epsilon=eps)
 
 
 @op("layer_norm", raw=_WEIGHTS)
 def layer_norm(b: Builder, x: Tensor, normalized_shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Tensor:
     axes = list(range(-len(normalized_shape), 0))
-    x = x.ending(*axes)
+    x = x.with_last(*axes)
     return _normalised(b, layers.LayerNormalization, x, weight, bias, {}, axis=axes, epsilon=eps)
 
 

@@ -1,4 +1,4 @@
-"""Pooling over 1 to 3 axes, channels last."""
+"""The Keras forms of max, average and adaptive pooling over 1 to 3 axes."""
 
 import functools
 import math
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from keras import layers, ops
 
-from models_tf.convert.node_builder import Builder, op
-from models_tf.convert.ops.convolution import as_given, channels_last, per_axis
-from models_tf.convert.ops.indexing import taken, window_places
+from models_tf.convert.node_builder import Builder
+from models_tf.convert.op_table import op
+from models_tf.convert.ops.convolution import channels_last, per_axis, without_added_batch
+from models_tf.convert.ops.indexing import take, window_places
 from models_tf.convert.ops.padding import padded
 from models_tf.convert.ops.reductions import reduced
 from models_tf.convert.ops.shapes import cat, element_numbers
@@ -20,7 +21,7 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 
 def _sides(reaches: list[int], strides: list[int], paddings: list[int], ceil_mode: bool) -> dict[int, tuple[int, int]]:
-    """With `ceil_mode`, a last window may reach past the padding, but must start inside the input."""
+    """Return each axis's padding. With `ceil_mode`, a last window may pass the padding, but starts in the input."""
     return {
         axis: (padding, min(padding + stride - 1, reach - 1) if ceil_mode else padding)
         for axis, (reach, stride, padding) in enumerate(zip(reaches, strides, paddings, strict=True), 2)
@@ -29,7 +30,16 @@ def _sides(reaches: list[int], strides: list[int], paddings: list[int], ceil_mod
 
 def _pooled(b: Builder, kind: str, x: Tensor, sizes: list[int], strides: list[int]) -> Tensor:
     layer = getattr(layers, f"{kind}Pooling{len(sizes)}D")
-    return x.holding(b.apply(layer, x.keras, {}, pool_size=sizes, strides=strides))
+    return x.with_values(b.apply(layer, x.keras, {}, pool_size=sizes, strides=strides))
+
+
+def _taps(x: Tensor, axis: int, reach: int, stride: int, gap: int = 1) -> list[Any]:
+    """Return a Keras tensor for each tap of a sliding window, which holds that tap's value in every window."""
+    taps = []
+    for tap in range(0, reach, gap):
+        later_taps = reach - 1 - tap
+        taps.append(x.sliced(axis, slice(tap, -later_taps if later_taps else None, stride)).keras)
+    return taps
 
 
 def max_pool(
@@ -37,26 +47,27 @@ def max_pool(
 ) -> list[Tensor]:
     sizes, strides, gaps = (per_axis(each, axes) for each in (kernel_size, stride or kernel_size, dilation))
     reaches = [gap * (size - 1) + 1 for size, gap in zip(sizes, gaps, strict=True)]
-    given, sides = channels_last(x, axes), _sides(reaches, strides, per_axis(padding, axes), ceil_mode)
+    given = channels_last(x, axes)
+    sides = _sides(reaches, strides, per_axis(padding, axes), ceil_mode)
     x = padded(given, sides, value=_LOWEST)
     if b.is_read(1):
         windows = {
             2 + at: window_places(b, b.length(x, 2 + at), sizes[at], strides[at], gaps[at]) for at in range(axes)
         }
-        return [as_given(b, each) for each in _largest(b, x, padded(element_numbers(b, given, 2), sides), windows)]
+        numbers = padded(element_numbers(b, given, 2), sides)
+        return [without_added_batch(b, each) for each in _largest(b, x, numbers, windows)]
     if max(gaps) == 1 and axes < 3:
-        return [as_given(b, _pooled(b, "Max", x, sizes, strides))]
+        return [without_added_batch(b, _pooled(b, "Max", x, sizes, strides))]
     for at, reach in enumerate(reaches):  # TFLite pools neither with dilation nor in 3-D
-        taps = [x.sliced(2 + at, slice(tap, tap + 1 - reach or None, strides[at])) for tap in range(0, reach, gaps[at])]
-        x = x.holding(functools.reduce(ops.maximum, (tap.keras for tap in taps)))
-    return [as_given(b, x)]
+        x = x.with_values(functools.reduce(ops.maximum, _taps(x, 2 + at, reach, strides[at], gaps[at])))
+    return [without_added_batch(b, x)]
 
 
 def _largest(b: Builder, x: Tensor, numbers: Tensor, windows: dict[int, Tensor]) -> list[Tensor]:
-    """Each window's largest value and its number. Taking the last axis first settles ties as torch does."""
+    """Return each window's largest value and its number. Taking the last axis first settles ties as torch does."""
     for axis, places in reversed(windows.items()):
-        values, numbers = taken(b, x, axis, places), taken(b, numbers, axis, places)
-        taps = b.counting(b.length(places, 1), axis + 1, values.rank)
+        values, numbers = take(b, x, axis, places), take(b, numbers, axis, places)
+        taps = b.arange(b.length(places, 1), axis + 1, values.rank)
         is_best = b.combine(ops.equal, taps, reduced(ops.argmax, values, axis + 1))
         x = reduced(ops.max, values, axis + 1, keepdim=False)
         numbers = reduced(ops.sum, b.combine(ops.multiply, numbers, is_best), axis + 1, keepdim=False)
@@ -67,8 +78,7 @@ def _averaged(b: Builder, x: Tensor, sizes: list[int], strides: list[int]) -> Te
     if len(sizes) < 3:
         return _pooled(b, "Average", x, sizes, strides)
     for at, size in enumerate(sizes):
-        taps = [x.sliced(2 + at, slice(tap, tap + 1 - size or None, strides[at])) for tap in range(size)]
-        x = x.holding(functools.reduce(ops.add, (tap.keras for tap in taps)) / size)
+        x = x.with_values(functools.reduce(ops.add, _taps(x, 2 + at, size, strides[at])) / size)
     return x
 
 
@@ -84,16 +94,18 @@ def average_pool(
     divisor_override: int | None = None,
 ) -> Tensor:
     sizes, strides, paddings = (per_axis(each, axes) for each in (kernel_size, stride or kernel_size, padding))
-    x, sides = channels_last(x, axes), _sides(sizes, strides, paddings, ceil_mode)
+    x = channels_last(x, axes)
+    sides = _sides(sizes, strides, paddings, ceil_mode)
     y = _averaged(b, padded(x, sides), sizes, strides)
     counted = {axis: (before, before) if count_include_pad else (0, 0) for axis, (before, _) in sides.items()}
     if divisor_override:
-        y = y.holding(y.keras * (math.prod(sizes) / divisor_override))
-    elif counted != sides:
-        ones = x.holding(ops.ones_like(x.sliced(0, slice(1)).sliced(1, slice(1)).keras))
+        y = y.with_values(y.keras * (math.prod(sizes) / divisor_override))
+    elif counted != sides:  # divide by the share of each window that torch counts
+        ones = x.with_values(ops.ones_like(x.sliced(0, slice(1)).sliced(1, slice(1)).keras))
         rest = {axis: (before - counted[axis][0], after - counted[axis][1]) for axis, (before, after) in sides.items()}
-        y = y.holding(y.keras / _averaged(b, padded(padded(ones, counted, value=1), rest), sizes, strides).keras)
-    return as_given(b, y)
+        is_counted = padded(padded(ones, counted, value=1), rest)
+        y = y.with_values(y.keras / _averaged(b, is_counted, sizes, strides).keras)
+    return without_added_batch(b, y)
 
 
 def adaptive_pool(function: Callable[..., Any], b: Builder, x: Tensor, output_size: Any) -> list[Tensor]:
@@ -110,12 +122,13 @@ def adaptive_pool(function: Callable[..., Any], b: Builder, x: Tensor, output_si
 
 
 def _adapted(function: Callable[..., Any], b: Builder, x: Tensor, axis: int, size: Any) -> Tensor:
+    """Pool one axis down to `size` windows, which may differ in length."""
     length = x.shape[axis]
     if length is not None and isinstance(size, int):
-        windows = (slice(at * length // size, -(-(at + 1) * length // size)) for at in range(size))
+        windows = (slice(at * length // size, ((at + 1) * length + size - 1) // size) for at in range(size))
         return cat(b, [reduced(function, x.sliced(axis, window), axis) for window in windows], axis)
     places, inside = _adaptive_windows(b, b.length(x, axis), size)
-    values = taken(b, x, axis, places)
+    values = take(b, x, axis, places)
     if function is ops.max:
         return reduced(ops.max, values, axis + 1, keepdim=False)
     shares = b.combine(ops.divide, inside, reduced(ops.sum, inside.cast("float32"), 1))
@@ -124,12 +137,14 @@ def _adapted(function: Callable[..., Any], b: Builder, x: Tensor, axis: int, siz
 
 
 def _adaptive_windows(b: Builder, length: Any, size: Any) -> tuple[Tensor, Tensor]:
-    """A row of places for each window, with its last one repeated to fill it; and which are no such repeats."""
-    size = size.laid() if isinstance(size, Tensor) else size
-    rows = b.counting(size, 0, 2)
-    starts, ends = (rows.holding(each // size) for each in (rows.keras * length, (rows.keras + 1) * length + size - 1))
-    places = b.combine(ops.add, starts, b.counting(length // size + 2, 1, 2))
-    return b.combine(lambda place, end: ops.minimum(place, end - 1), places, ends), b.combine(ops.less, places, ends)
+    """Return a row of places for each window, filled by repeating its last; and which places are not repeats."""
+    size = size.to_keras() if isinstance(size, Tensor) else size
+    rows = b.arange(size, 0, 2)
+    starts = rows.with_values(rows.keras * length // size)
+    ends = rows.with_values(((rows.keras + 1) * length + size - 1) // size)
+    places = b.combine(ops.add, starts, b.arange(length // size + 2, 1, 2))
+    filled = b.combine(lambda place, end: ops.minimum(place, end - 1), places, ends)
+    return filled, b.combine(ops.less, places, ends)
 
 
 for _axes in (1, 2, 3):

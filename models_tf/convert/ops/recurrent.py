@@ -1,62 +1,59 @@
-"""Recurrent layers, their cells, and rolled loops."""
+"""The Keras forms of recurrent layers, their cells, and rolled loops."""
 
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 import keras
-import numpy as np
 from keras import layers
 
+from harness.model.layouts import recurrent_weight
 from models_tf.convert.functional import ancestors, functional
 from models_tf.convert.loop_layer import Loop
-from models_tf.convert.node_builder import Builder, op
-from models_tf.convert.ops.linear import owned
-from models_tf.convert.tensor import Tensor, Unsupported
+from models_tf.convert.node_builder import Builder
+from models_tf.convert.op_table import op
+from models_tf.convert.ops.linear import layer_can_hold
+from models_tf.convert.tensor import Tensor, Unsupported, Weight
 
 _LAYERS = {"lstm": "LSTM", "gru": "GRU", "tanh": "SimpleRNN", "relu": "SimpleRNN"}
+# In torch's order. The biases may be absent.
+_ROLES = ("kernel", "recurrent_kernel", "bias", "recurrent_bias")
 
 
 def _config(cell: str, weights: Sequence[Any]) -> dict[str, Any]:
-    if not owned(*weights):
+    """Return the settings of the layer or cell that holds one direction's weights."""
+    if not layer_can_hold(*weights):
         raise Unsupported("weights that are computed, or shared with a layer of another kind")
     activation = {"activation": cell} if _LAYERS[cell] == "SimpleRNN" else {}
     # Any initialiser will do, and Keras's orthogonal one is slow.
     return {"units": weights[1].shape[1], "use_bias": len(weights) > 2, "recurrent_initializer": "zeros", **activation}
 
 
-def _bind(b: Builder, layer: keras.Layer, cell: keras.Layer, weights: Sequence[Any]) -> None:
-    """torch orders a GRU's gates reset, update, new. Only there can the two biases not be summed."""
-    is_gru, bind = isinstance(cell, layers.GRUCell), functools.partial(b.shared.variables.bind, layer)
-
-    def layout(array: np.ndarray) -> np.ndarray:
-        return (np.concatenate([np.split(array, 3)[gate] for gate in (1, 0, 2)]) if is_gru else array).T
-
-    kernel, recurrent_kernel, *biases = (weight.arranged(layout) for weight in weights)
-    bind(cell.kernel, kernel)
-    bind(cell.recurrent_kernel, recurrent_kernel)
-    if biases and is_gru:
-        bind(cell.bias, biases[0], part=lambda array: array[0])
-        bind(cell.bias, biases[1], part=lambda array: array[1])
-    elif biases:
-        bind(cell.bias, *biases)
+def _by_role(cell: str, weights: Sequence[Weight]) -> dict[str, Weight]:
+    """Return one direction's weights by neutral role, in the neutral layout."""
+    return {role: weight.arranged(recurrent_weight(cell)) for role, weight in zip(_ROLES, weights, strict=False)}
 
 
 @op("recurrent", raw=("weights",))
 def recurrent(
     b: Builder, x: Tensor, states: Sequence[Tensor] | None, weights: Sequence[Any], cell: str, present: Tensor | None
 ) -> list[Tensor]:
-    """One layer, with the weights and states of one direction or of both. It skips frames that are not `present`."""
-    kind, config = getattr(layers, _LAYERS[cell]), {**_config(cell, weights[0]), "return_sequences": True}
+    """Run one layer, with the weights and states of one direction or both. It skips frames that are not `present`."""
+    kind = getattr(layers, _LAYERS[cell])
+    config = {**_config(cell, weights[0]), "return_sequences": True}
     if len(weights) == 2:
-        layer, new = b.layer(_both_ways(kind), weights, **config)
+        layer, is_new = b.layer(_bidirectional(kind), weights, **config)
+        directions = [layer.forward_layer, layer.backward_layer]
     else:
-        layer, new = b.layer(kind, weights, return_state=True, **config)
-    masked = {} if present is None else {"mask": present.laid()}
-    results = layer(x.laid(), initial_state=states and [state.laid() for state in states], **masked)
-    ways = [layer.forward_layer, layer.backward_layer] if len(weights) == 2 else [layer]
-    for way, own in zip(ways * new, weights, strict=False):
-        _bind(b, layer, way.cell, own)
+        layer, is_new = b.layer(kind, weights, return_state=True, **config)
+        directions = [layer]
+    masking = {} if present is None else {"mask": present.to_keras()}
+    sequences = x.to_keras()
+    first = None if states is None else [state.to_keras() for state in states]
+    results = layer(sequences, initial_state=first, **masking)
+    if is_new:
+        for direction, own in zip(directions, weights, strict=True):
+            b.state.variables.bind(direction, _by_role(cell, own), layer.name)
     return [Tensor.plain(result) for result in results]
 
 
@@ -66,17 +63,20 @@ def pad_to_the_longest(b: Builder, x: Tensor) -> Tensor:
 
 
 @functools.cache
-def _both_ways(kind: type) -> Any:
+def _bidirectional(kind: type) -> Any:
+    """Return a maker of two-way layers of this kind. It is cached, since the maker is part of a layer's key."""
     return lambda name, **config: layers.Bidirectional(kind(return_state=True, **config), name=name)
 
 
 def _cell(cell: str, b: Builder, x: Tensor, hx: Any, **named: Any) -> list[Tensor]:
+    """Take one step of a cell, and return its next states."""
     weights = [weight for weight in named.values() if weight is not None]
-    layer, new = b.layer(getattr(layers, f"{_LAYERS[cell]}Cell"), weights, **_config(cell, weights))
-    if new:
+    layer, is_new = b.layer(getattr(layers, f"{_LAYERS[cell]}Cell"), weights, **_config(cell, weights))
+    if is_new:
         layer.build(x.shape)
-        _bind(b, layer, layer, weights)
-    states = layer(x.laid(), [state.laid() for state in (hx if cell == "lstm" else [hx])])[1]
+        b.state.variables.bind(layer, _by_role(cell, weights))
+    before = hx if cell == "lstm" else [hx]
+    _, states = layer(x.to_keras(), [state.to_keras() for state in before])
     return [Tensor.plain(state) for state in keras.tree.flatten(states)]
 
 
@@ -86,18 +86,20 @@ for _name, _kind in {"lstm_cell": "lstm", "gru_cell": "gru", "rnn_tanh_cell": "t
 
 @op("loop")
 def loop(b: Builder, count: Any, sequences: Sequence[Tensor], initial: Sequence[Tensor]) -> list[Tensor]:
-    body, inner = b.node.body, Builder(b.shared, b)
+    """Build the body as a model of its own, and run it in a `Loop` layer."""
+    body = b.node.body
     assert body is not None
+    inner = Builder(b.state, b)
     if not sequences:  # then the step's number is its only frame, which gives the loop its length
-        sequences = [b.counting(count if isinstance(count, int) else count.laid())]
+        sequences = [b.arange(count if isinstance(count, int) else count.to_keras())]
         inner.inputs.append(keras.Input(batch_shape=(), dtype="int32"))
     for node in body.inputs:
         inner.values[node.ref] = inner.add_input(node.outputs[0])
     inner.convert([node for node in body.nodes if node.op != "input"])
-    outputs = [inner.tensor_of(ref).laid() for ref in body.outputs.values()]
+    outputs = [inner.tensor_of(ref).to_keras() for ref in body.outputs.values()]
     used = ancestors(outputs)
-    borrowed = [(outside, inside) for outside, inside in inner.borrowed if id(inside) in used]
-    name = b.shared.variables.name("loop")
-    step = functional([*inner.inputs, *(inside for _, inside in borrowed)], outputs, f"{name}_step")
-    given = [*(each.laid() for each in (*sequences, *initial)), *(outside for outside, _ in borrowed)]
+    captured = [(outside, inside) for outside, inside in inner.captured if id(inside) in used]
+    name = b.state.variables.name("loop")
+    step = functional([*inner.inputs, *(inside for _, inside in captured)], outputs, f"{name}_step")
+    given = [*(each.to_keras() for each in (*sequences, *initial)), *(outside for outside, _ in captured)]
     return [Tensor.plain(result) for result in Loop(step, len(sequences), len(initial), name=name)(given)]

@@ -1,4 +1,4 @@
-"""Reductions."""
+"""The Keras forms of reductions: sums, extremes, variances and norms."""
 
 import functools
 import math
@@ -8,22 +8,28 @@ from typing import Any
 
 from keras import ops
 
-from models_tf.convert.node_builder import Builder, op
+from models_tf.convert.node_builder import Builder
+from models_tf.convert.op_table import op
 from models_tf.convert.tensor import Tensor
 
 
 def _axes(x: Tensor, dim: Any) -> list[int]:
-    dims = [dim] if isinstance(dim, int) else dim or range(x.rank)
-    return [axis % x.rank for axis in dims] if x.rank else []
+    """Return the axes that torch's `dim` names: one, several, or all if it is None or empty."""
+    if x.rank == 0:
+        return []
+    if isinstance(dim, int):
+        return [dim % x.rank]
+    return [axis % x.rank for axis in dim or range(x.rank)]
 
 
 def reduced(function: Callable[..., Any], x: Tensor, dim: Any = None, keepdim: bool = True) -> Tensor:
+    """Return `x` reduced over torch's `dim` by a Keras function of a tensor and its axes."""
     axes = _axes(x, dim)
     held = [x.order.index(axis) for axis in axes if axis in x.order]
     if held:
         result = function(x.keras, held[0] if len(held) == 1 else tuple(sorted(held)))
         x = Tensor(result, tuple(axis for axis in x.order if axis not in axes), x.rank)
-    return x if keepdim else x.without(*axes)
+    return x if keepdim else x.squeezed(*axes)
 
 
 for _name, _function in {
@@ -43,19 +49,21 @@ for _name, _function in {
 def _position(
     function: Callable[..., Any], b: Builder, x: Tensor, dim: int | None = None, keepdim: bool = False
 ) -> Tensor:
-    x = x.cast("int32" if x.kind == "bool" else x.kind)
+    """Return the place of the largest or smallest value, along `dim` or among all elements."""
+    x = x.cast(x.numeric_kind)
     if dim is None:
-        return Tensor(function(ops.reshape(x.laid(), [-1]), 0), (), x.rank * keepdim)
-    return reduced(function, x.having(dim), dim, keepdim)
+        return Tensor(function(ops.reshape(x.to_keras(), [-1]), 0), (), x.rank if keepdim else 0)
+    return reduced(function, x.with_axes(dim), dim, keepdim)
 
 
 def _extreme(
     functions: Any, b: Builder, x: Tensor, dim: int | None = None, keepdim: bool = False, other: Any = None
 ) -> Any:
+    """Compute torch's `max` or `min`: of two tensors, of all elements, or along `dim` and with its places."""
     overall, position, pairwise = functions
     if other is not None:
         return b.combine(pairwise, x, other)
-    values = reduced(overall, x.cast("int32" if x.kind == "bool" else x.kind), dim, keepdim)
+    values = reduced(overall, x.cast(x.numeric_kind), dim, keepdim)
     return values if dim is None else [values, _position(position, b, x, dim, keepdim)]
 
 
@@ -76,9 +84,12 @@ def variance(
 ) -> Tensor:
     squares = b.combine(lambda x, mean: ops.square(x - mean), x, reduced(ops.mean, x, dim))
     count = functools.reduce(operator.mul, (b.length(x, axis) for axis in _axes(x, dim)), 1)
-    count = count if isinstance(count, int) else ops.cast(count, "float32")
+    if not isinstance(count, int):
+        count = ops.cast(count, "float32")
+    if correction is None:
+        correction = 1 if unbiased else 0
     total = reduced(ops.sum, squares, dim, keepdim)
-    return total.holding(total.keras / (count - float(unbiased if correction is None else correction)))
+    return total.with_values(total.keras / (count - float(correction)))
 
 
 @op("std")
@@ -97,7 +108,7 @@ def logsumexp(b: Builder, x: Tensor, dim: Any, keepdim: bool) -> Tensor:
     largest = b.combine(ops.stop_gradient, reduced(ops.max, x, dim))
     total = reduced(ops.sum, b.combine(lambda x, largest: ops.exp(x - largest), x, largest), dim)
     result = b.combine(lambda total, largest: ops.log(total) + largest, total, largest)
-    return result if keepdim else result.without(*_axes(x, dim))
+    return result if keepdim else result.squeezed(*_axes(x, dim))
 
 
 @op("linalg_vector_norm", "norm")
@@ -107,7 +118,9 @@ def norm(b: Builder, x: Tensor, ord: Any = 2, p: Any = None, dim: Any = None, ke
         return reduced(ops.max if power > 0 else ops.min, b.combine(ops.abs, x), dim, keepdim)
     if not power:
         return reduced(ops.sum, b.combine(ops.not_equal, x, 0).cast("float32"), dim, keepdim)
-    powers = b.combine(ops.square if power == 2 else lambda x: ops.power(ops.abs(x), power), x)
-    total = reduced(ops.sum, powers, dim, keepdim)
-    # The floor keeps the gradient at a vector of zeros finite, as torch's is.
-    return b.combine(lambda x: ops.sqrt(ops.maximum(x, 1e-36)) if power == 2 else ops.power(x, 1 / power), total)
+    if power == 2:
+        total = reduced(ops.sum, b.combine(ops.square, x), dim, keepdim)
+        # The floor keeps the gradient at a vector of zeros finite, as torch's is.
+        return b.combine(lambda x: ops.sqrt(ops.maximum(x, 1e-36)), total)
+    total = reduced(ops.sum, b.combine(lambda x: ops.power(ops.abs(x), power), x), dim, keepdim)
+    return b.combine(lambda x: ops.power(x, 1 / power), total)

@@ -1,13 +1,14 @@
-"""Running totals. TFLite has only the sum, so the others join ever longer stretches."""
+"""The Keras forms of running sums, products and extremes. TFLite has only the sum built in."""
 
 from collections.abc import Callable
 from typing import Any
 
 from keras import ops
 
-from models_tf.convert.node_builder import Builder, op
+from models_tf.convert.node_builder import Builder
+from models_tf.convert.op_table import op
 from models_tf.convert.ops.arithmetic import log_add_exp, where
-from models_tf.convert.ops.indexing import taken
+from models_tf.convert.ops.indexing import take
 from models_tf.convert.tensor import Tensor
 
 _LONGEST = 2**31 - 1
@@ -19,9 +20,10 @@ def cumsum(b: Builder, x: Tensor, dim: int) -> Tensor:
 
 
 def _scanned(b: Builder, join: Callable[[Any, Any], Any], x: Tensor, dim: int) -> Tensor:
-    places = b.counting(b.length(x, dim)).keras
+    """Return the running result of `join`, by joining each element with the one 1, 2, 4 and so on before it."""
+    places = b.arange(b.length(x, dim)).keras
     for doubling in range(((x.shape[dim] or _LONGEST) - 1).bit_length()):
-        earlier = taken(b, x, dim, Tensor.plain(ops.maximum(places - 2**doubling, 0)))
+        earlier = take(b, x, dim, Tensor.plain(ops.maximum(places - 2**doubling, 0)))
         has_earlier = Tensor(ops.greater_equal(places, 2**doubling), (dim % x.rank,), x.rank)
         x = where(b, has_earlier, b.combine(join, earlier, x), x, kind=x.kind)
     return x
@@ -42,6 +44,6 @@ def running_extreme(b: Builder, x: Tensor, dim: int) -> list[Tensor]:
     values = _scanned(b, ops.maximum if b.node.op == "cummax" else ops.minimum, x, dim)
     if not b.is_read(1):
         return [values]
-    places = b.counting(b.length(x, dim), dim % x.rank, x.rank)
+    places = b.arange(b.length(x, dim), dim % x.rank, x.rank)
     records = where(b, b.combine(ops.equal, x, values), places, 0, kind="int32")
     return [values, _scanned(b, ops.maximum, records, dim)]

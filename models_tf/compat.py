@@ -1,0 +1,231 @@
+"""Every use of a private API of TensorFlow or Keras, each with the reason why no public one will do.
+
+When a new release of either breaks twinbench, look here first: each function has a direct test. Every worker imports
+this module, so the converter's internals, which are slow to import, are imported by the functions that need them.
+"""
+
+from collections.abc import Collection
+from enum import Enum
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+# Layers and optimisers
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Return the layer and every layer inside it, at any depth. `layers` exists only on models, and goes one deep."""
+    return list(layer._flatten_layers())
+
+
+def inner_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Return the layers that this one holds directly. `layers` exists only on models."""
+    return list(layer._layers)
+
+
+def own_trainable_variables(layer: keras.Layer) -> list[keras.Variable]:
+    """Return the trainable variables that the layer made itself. The public list adds those of its inner layers."""
+    return list(layer._trainable_variables)
+
+
+def adam_moments(optimiser: keras.optimizers.Adam) -> tuple[list[keras.Variable], list[keras.Variable]]:
+    """Return a built Adam's first and second moments, each in the order of the variables that it trains.
+
+    The public `variables` mixes them with the step count and the learning rate, in an order that is not documented.
+    """
+    return list(optimiser._momentums), list(optimiser._velocities)
+
+
+def accept_any_input_shape(layer: keras.Layer) -> None:
+    """Stop a functional or sequential model from checking inputs against its `Input`. Leave other layers as they are.
+
+    A Sequential checks in a functional model of its own, which it does not expose.
+    """
+    model = getattr(layer, "_functional", None) or layer
+    if isinstance(model, keras.Function):
+        model.input_spec = None
+
+
+# The graph of a functional model
+
+
+class Origin(NamedTuple):
+    """The call that made a symbolic Keras tensor."""
+
+    operation: keras.Operation
+    arguments: list[Any]
+    """Its positional arguments, constants included."""
+    input_tensors: list[keras.KerasTensor]
+
+
+def origin_of(x: keras.KerasTensor) -> Origin:
+    """Return the call that made `x`. Keras has no public way from a tensor back to its inputs."""
+    operation, call_number, _ = x._keras_history
+    call = operation._inbound_nodes[call_number]
+    return Origin(operation, list(call.arguments.args), list(call.input_tensors))
+
+
+def replace_recorded_calls(layer: keras.Layer, calls: list[Any]) -> list[Any]:
+    """Replace the layer's record of its symbolic calls with `calls`, and return the record that it had.
+
+    Saving and loading number a layer's calls by this record, and Keras has no public way to leave some out.
+    """
+    # This function is copied into the stand-alone model.py, so it may use nothing else from its module.
+    attributes = vars(layer)  # assigning an attribute would make Keras track the list
+    previous: list[Any] = attributes["_inbound_nodes"]
+    attributes["_inbound_nodes"] = calls
+    return previous
+
+
+class OperationKind(Enum):
+    """The functions of `keras.ops` that we recognise in a model, by the name of the private class that records each."""
+
+    ADD = "Add"
+    ARGMAX = "Argmax"
+    ARGMIN = "Argmin"
+    ARGSORT = "Argsort"
+    MULTIPLY = "Multiply"
+    NONZERO = "Nonzero"
+    ONES_LIKE = "OnesLike"
+    SCATTER_UPDATE = "ScatterUpdate"
+    SUM = "Sum"
+    ZEROS_LIKE = "ZerosLike"
+
+
+def operation_kind(operation: keras.Operation) -> OperationKind | None:
+    """Return which function of `keras.ops` made the operation, or None for any other. Their classes are not public."""
+    if isinstance(operation, keras.Layer):  # there are layers called Add and Multiply too
+        return None
+    return next((kind for kind in OperationKind if kind.value == type(operation).__name__), None)
+
+
+def operation_axis(operation: keras.Operation) -> int | None:
+    """Return the `axis` that an argmax or argmin was called with. Only its private class keeps it."""
+    return operation.axis
+
+
+def scatter_reduction(operation: keras.Operation) -> str | None:
+    """Return the `reduction` that a scatter_update was called with. Only its private class keeps it."""
+    return operation.reduction
+
+
+# Traced functions
+
+
+def function_class() -> type:
+    """Return the class of what `tf.function` makes. TensorFlow exports only its abstract base."""
+    return type(tf.function(lambda: None))
+
+
+def called_graphs(graph: tf.Graph) -> dict[str, tf.Graph]:
+    """Return the graphs of the loops, branches and functions inside a graph, at any depth, by function name.
+
+    The public `as_graph_def` gives copies, whose ops have lost their tracebacks.
+    """
+    functions = graph._functions.items()
+    return {name: function.graph for name, function in functions if getattr(function, "graph", None) is not None}
+
+
+def is_compiled_by_xla(op: tf.Operation) -> bool:
+    """Return whether the op calls a function with `jit_compile=True`. Only a private attribute says so."""
+    return "_XlaMustCompile" in op.node_def.attr
+
+
+# tf.data has no public way to look into a pipeline.
+
+
+class DatasetKind(Enum):
+    """The stages of a pipeline that the doctor tells apart."""
+
+    BATCH = "batch"
+    """Any stage that puts examples together."""
+    UNBATCH = "unbatch"
+    CACHE = "cache"
+    FLAT_MAP = "flat_map"
+    SERIAL_MAP = "map"
+    """A map without `num_parallel_calls`."""
+    PREFETCH = "prefetch"
+    RECORD_READER = "records"
+    REPEAT = "repeat"
+    SHUFFLE = "shuffle"
+    OTHER = "other"
+
+
+_DATASET_KINDS = {
+    "Cache": DatasetKind.CACHE,
+    "FlatMap": DatasetKind.FLAT_MAP,
+    "GroupByWindow": DatasetKind.BATCH,
+    "Map": DatasetKind.SERIAL_MAP,
+    "Prefetch": DatasetKind.PREFETCH,
+    "Repeat": DatasetKind.REPEAT,
+    "Shuffle": DatasetKind.SHUFFLE,
+    "Unbatch": DatasetKind.UNBATCH,
+}
+
+
+def dataset_kind(dataset: tf.data.Dataset) -> DatasetKind:
+    """Return what the last stage of a pipeline does. Only the name of its private class says so."""
+    name = type(dataset).__name__.strip("_").removesuffix("Dataset")
+    if name in _DATASET_KINDS:
+        return _DATASET_KINDS[name]
+    if "batch" in name.lower():
+        return DatasetKind.BATCH
+    return DatasetKind.RECORD_READER if "Record" in name else DatasetKind.OTHER
+
+
+def dataset_inputs(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
+    """Return the datasets that the last stage reads from."""
+    return list(dataset._inputs())
+
+
+def dataset_graphs(dataset: tf.data.Dataset) -> list[tf.Graph]:
+    """Return the traced graphs of the functions that the last stage applies, such as a map's."""
+    return [wrapper.function.graph for wrapper in dataset._functions()]
+
+
+def repeat_count(dataset: tf.data.Dataset) -> int:
+    """Return the count of a `repeat` stage, which is -1 if it has no end."""
+    return int(dataset._count)
+
+
+def shuffle_buffer_size(dataset: tf.data.Dataset) -> int:
+    """Return the buffer size of a `shuffle` stage."""
+    return int(dataset._buffer_size)
+
+
+# The TFLite converter
+
+
+def dynamic_update_slice(x: tf.Tensor, update: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
+    """Return `x` with `update` written at the indices `start`. No public op becomes TFLite's op for this."""
+    from tensorflow.compiler.tf2xla.python import xla
+
+    return xla.dynamic_update_slice(x, update, start)
+
+
+def convert_with_int8_ops(converter: tf.lite.TFLiteConverter, int8_ops: Collection[str]) -> bytes:
+    """Run a converter that has a representative dataset, and quantise only the builtin ops with these names.
+
+    The public way to leave ops in float, QuantizationDebugger, refuses a model whose layers are all in a loop.
+    """
+    from tensorflow.lite.python.convert import mlir_quantize
+    from tensorflow.lite.python.schema_py_generated import BuiltinOperator
+
+    converter._experimental_calibrate_only = True
+    float_ops = [name for name in vars(BuiltinOperator) if name.isupper() and name not in int8_ops]
+    return bytes(mlir_quantize(converter.convert(), denylisted_ops=float_ops))
+
+
+def parse_tflite(model: bytes) -> Any:
+    """Return a TFLite file as objects that can be changed. The public API can only run a file."""
+    from tensorflow.lite.tools import flatbuffer_utils
+
+    return flatbuffer_utils.convert_bytearray_to_object(model)
+
+
+def serialise_tflite(parsed: Any) -> bytes:
+    """Return the file for what `parse_tflite` gave. The public API writes files only by converting."""
+    from tensorflow.lite.tools import flatbuffer_utils
+
+    return bytes(flatbuffer_utils.convert_object_to_bytearray(parsed))

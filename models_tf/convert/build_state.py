@@ -1,0 +1,44 @@
+"""What the builder of a model shares with the builders of its loops' steps."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from harness.graph.ir import Graph, Node, Ref
+from models_tf.convert.variables import Variables
+
+
+class Problem(NamedTuple):
+    """A node that has no Keras form. The reason is empty if its op is not in the table."""
+
+    node: Node
+    reason: str
+
+    def __str__(self) -> str:
+        reason = f" ({self.reason})" if self.reason else ""
+        return f"{self.node.op}{reason} in {self.node.module or 'the model itself'}, at {self.node.source}"
+
+
+@dataclass
+class BuildState:
+    """The graph, the options of its build, and the layers and problems so far."""
+
+    graph: Graph
+    variables: Variables
+    tied: set[str]
+    """The parameters that several layers use. They are passed to ops as tensors."""
+    dropout: bool
+    """Whether dropout is built, or left out."""
+    batch_norm: type
+    """The class of layer for a batch norm."""
+    problems: list[Problem] = field(default_factory=list)
+
+    @functools.cached_property
+    def used_results(self) -> set[Ref]:
+        """The results that a node reads, or that the model or a loop's step returns."""
+        used = set(self.graph.outputs.values())
+        for node in self.graph.walk():
+            used.update(node.refs())
+            if node.body:
+                used.update(node.body.outputs.values())
+        return used

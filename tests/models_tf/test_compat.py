@@ -1,0 +1,195 @@
+"""Each private API that twinbench uses still does what `models_tf.compat` says."""
+
+import numpy as np
+
+from tests.frameworks import inside
+
+
+@inside("tf")
+def test_inner_layers_and_own_variables(framework):
+    import keras
+
+    from models_tf import compat
+
+    outer = keras.layers.Layer()
+    outer.middle = keras.layers.Layer()
+    outer.middle.dense = keras.layers.Dense(2)
+    outer.middle.dense.build((None, 3))
+    gain = outer.add_weight(shape=(2,), name="gain")
+    outer.add_weight(shape=(2,), trainable=False)
+    assert compat.all_layers(outer) == [outer, outer.middle, outer.middle.dense]
+    assert compat.inner_layers(outer) == [outer.middle]
+    (own,) = compat.own_trainable_variables(outer)
+    assert own is gain
+
+
+@inside("tf")
+def test_adam_moments(framework):
+    import keras
+    import tensorflow as tf
+
+    from models_tf import compat
+
+    variables = [keras.Variable(np.zeros(size, np.float32)) for size in (1, 2)]
+    adam = keras.optimizers.Adam(beta_1=0.5, beta_2=0.5)
+    adam.apply([tf.fill([1], 4.0), tf.fill([2], 6.0)], variables)
+    first, second = compat.adam_moments(adam)
+    assert [each.numpy().tolist() for each in first] == [[2], [3, 3]]
+    assert [each.numpy().tolist() for each in second] == [[8], [18, 18]]
+
+
+@inside("tf")
+def test_accept_any_input_shape(framework):
+    import keras
+
+    from models_tf import compat
+
+    x = keras.Input((5, 3))
+    for model in (keras.Model(x, keras.layers.Dense(2)(x)), keras.Sequential([x, keras.layers.Dense(2)])):
+        compat.accept_any_input_shape(model)
+        assert model(np.ones((1, 7, 3), np.float32)).shape == (1, 7, 2)
+    dense = model.layers[0]
+    compat.accept_any_input_shape(dense)
+    assert dense.input_spec is not None
+
+
+@inside("tf")
+def test_origin_and_recorded_calls(framework):
+    import keras
+
+    from models_tf import compat
+
+    first, second = keras.Input((3,)), keras.Input((3,))
+    dense = keras.layers.Dense(2)
+    dense(first)
+    origin = compat.origin_of(dense(second))
+    assert origin.operation is dense and origin.input_tensors[0] is second
+    assert compat.origin_of(keras.ops.multiply(first, 7)).arguments[1] == 7
+    calls = compat.replace_recorded_calls(dense, [])
+    dense(second)
+    assert len(calls) == 2 and dense.input is second
+    compat.replace_recorded_calls(dense, calls)
+    assert dense.input is first
+
+
+@inside("tf")
+def test_operations_are_recognised_with_their_arguments(framework):
+    import keras
+    from keras import ops
+
+    from models_tf import compat
+
+    x = keras.Input(batch_shape=(4,))
+    results = {
+        "ADD": x + 1,
+        "ARGMAX": ops.argmax(x, 0),
+        "ARGMIN": ops.argmin(x, -1),
+        "ARGSORT": ops.argsort(x),
+        "MULTIPLY": x * 2,
+        "NONZERO": ops.nonzero(x)[0],
+        "ONES_LIKE": ops.ones_like(x),
+        "SCATTER_UPDATE": ops.scatter_update(x, np.zeros((1, 1), np.int32), np.ones(1, np.float32), reduction="max"),
+        "SUM": ops.sum(x),
+        "ZEROS_LIKE": ops.zeros_like(x),
+    }
+    operations = {name: compat.origin_of(result).operation for name, result in results.items()}
+    assert {name: compat.operation_kind(each) for name, each in operations.items()} == compat.OperationKind.__members__
+    assert compat.operation_kind(keras.layers.Add()) is None
+    assert compat.operation_kind(compat.origin_of(x - 1).operation) is None
+    assert [compat.operation_axis(operations[name]) for name in ("ARGMAX", "ARGMIN")] == [0, -1]
+    assert compat.scatter_reduction(operations["SCATTER_UPDATE"]) == "max"
+
+
+@inside("tf")
+def test_traced_functions(framework):
+    import tensorflow as tf
+
+    from models_tf import compat
+
+    inner = tf.function(lambda x: tf.sin(x), jit_compile=True, autograph=False)
+    outer = tf.function(lambda x: tf.while_loop(lambda x: x < 1, lambda x: [inner(x)], [x]), autograph=False)
+    assert type(outer) is compat.function_class()
+    graph = outer.get_concrete_function(tf.constant(0.0)).graph
+    ops = [op for each in compat.called_graphs(graph).values() for op in each.get_operations()]
+    assert {"Less", "Sin"} <= {op.type for op in ops}
+    assert [op.type for op in ops if compat.is_compiled_by_xla(op)] == ["PartitionedCall"]
+
+
+@inside("tf")
+def test_the_stages_of_a_pipeline(framework):
+    import tensorflow as tf
+
+    from models_tf import compat
+
+    numbers = tf.data.Dataset.range(8)
+    stages = {
+        "BATCH": numbers.batch(2),
+        "UNBATCH": numbers.batch(2).unbatch(),
+        "CACHE": numbers.cache(),
+        "FLAT_MAP": numbers.flat_map(tf.data.Dataset.range),
+        "SERIAL_MAP": numbers.map(tf.square),
+        "PREFETCH": numbers.prefetch(1),
+        "RECORD_READER": tf.data.TFRecordDataset([]),
+        "REPEAT": numbers.repeat(3),
+        "SHUFFLE": numbers.shuffle(5),
+        "OTHER": numbers.map(tf.square, 2),
+    }
+    assert {name: compat.dataset_kind(each) for name, each in stages.items()} == compat.DatasetKind.__members__
+    by_window = numbers.group_by_window(lambda x: x % 2, lambda _, window: window.batch(2), 2)
+    assert compat.dataset_kind(by_window) is compat.dataset_kind(numbers.padded_batch(2)) is compat.DatasetKind.BATCH
+    assert compat.dataset_inputs(stages["CACHE"]) == [numbers]
+    (graph,) = compat.dataset_graphs(stages["SERIAL_MAP"])
+    assert "Square" in [op.type for op in graph.get_operations()] and not compat.dataset_graphs(numbers)
+    assert (compat.repeat_count(stages["REPEAT"]), compat.repeat_count(numbers.repeat())) == (3, -1)
+    assert compat.shuffle_buffer_size(stages["SHUFFLE"]) == 5
+
+
+def converter_of(function):
+    import tensorflow as tf
+
+    traced = tf.function(function, autograph=False)
+    return tf.lite.TFLiteConverter.from_concrete_functions([traced.get_concrete_function(tf.ones([4, 4]))], traced)
+
+
+def interpreter_of(model):
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_content=model)
+    interpreter.allocate_tensors()
+    return interpreter
+
+
+@inside("tf")
+def test_a_slice_is_updated_in_a_file_that_is_parsed_and_written_again(framework):
+    import tensorflow as tf
+
+    from models_tf import compat
+
+    converter = converter_of(lambda x: compat.dynamic_update_slice(x, tf.ones([1, 4]), tf.constant([2, 0])))
+    parsed = compat.parse_tflite(converter.convert())
+    (graph,) = parsed.subgraphs
+    graph.tensors[graph.inputs[0]].name = b"renamed"
+    interpreter = interpreter_of(compat.serialise_tflite(parsed))
+    assert interpreter.get_input_details()[0]["name"] == "renamed"
+    interpreter.set_tensor(graph.inputs[0], np.zeros((4, 4), np.float32))
+    interpreter.invoke()
+    assert interpreter.get_tensor(graph.outputs[0]).sum(1).tolist() == [0, 0, 4, 0]
+
+
+@inside("tf")
+def test_only_the_named_ops_become_int8(framework):
+    import tensorflow as tf
+
+    from models_tf import compat
+
+    kernel = np.random.default_rng(0).standard_normal((4, 4), np.float32)
+
+    def tensor_types(int8_ops):
+        converter = converter_of(lambda x: tf.tanh(tf.matmul(x, kernel)))
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: iter([[kernel]])
+        model = compat.convert_with_int8_ops(converter, int8_ops)
+        return [tensor["dtype"] for tensor in interpreter_of(model).get_tensor_details()]
+
+    counts = [tensor_types(ops).count(np.int8) for ops in ([], ["FULLY_CONNECTED"], ["FULLY_CONNECTED", "TANH"])]
+    assert 0 == counts[0] < counts[1] < counts[2]
