@@ -14,6 +14,7 @@ Returned = tuple[keras.Model, tuple[np.ndarray]]
 
 
 def series(batch: int, frames: int) -> tuple[np.ndarray]:
+    """Return random example inputs with 8 channels."""
     return (np.random.default_rng(0).standard_normal((batch, frames, 8), np.float32),)
 
 
@@ -36,6 +37,8 @@ class Feedback(keras.Model):
 
 
 class PythonLoop(Feedback):
+    """The same model with a Python loop, which tracing writes out frame by frame."""
+
     def call(self, x: tf.Tensor) -> tf.Tensor:
         outputs = [tf.zeros_like(x[:, 0])]
         for frame in tf.unstack(x, axis=1):
@@ -63,6 +66,8 @@ superlinear_step_mended = unrolled_loop_mended
 
 
 class StateInVariable(Feedback):
+    """The same model with its state in a variable, which passes values on but no gradient."""
+
     def __init__(self) -> None:
         super().__init__()
         self.state = tf.Variable(tf.zeros([4, 8]), trainable=False)
@@ -85,9 +90,13 @@ no_gradient_mended = unrolled_loop_mended
 
 
 class Noisy(keras.Model):
+    """Scales each training batch by a random factor: NumPy's if `frozen`, and else Keras's."""
+
     def __init__(self, frozen: bool) -> None:
         super().__init__()
-        self.frozen, self.dense, self.seeds = frozen, layers.Dense(8), keras.random.SeedGenerator(0)
+        self.frozen = frozen
+        self.dense = layers.Dense(8)
+        self.seeds = keras.random.SeedGenerator(0)
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         if training:
@@ -105,9 +114,13 @@ def frozen_random_mended() -> Returned:
 
 
 class WarmingUp(keras.Model):
+    """Fades its input in over ten calls. It passes their count to a tf.function as a tensor, or as a number."""
+
     def __init__(self, as_tensor: bool) -> None:
         super().__init__()
-        self.as_tensor, self.calls, self.dense = as_tensor, 0, layers.Dense(8)
+        self.as_tensor = as_tensor
+        self.calls = 0
+        self.dense = layers.Dense(8)
         self.scaled = tf.function(self.scale, reduce_retracing=True)
 
     def scale(self, x: tf.Tensor, calls: Any) -> tf.Tensor:
@@ -115,7 +128,8 @@ class WarmingUp(keras.Model):
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         self.calls += 1
-        return self.dense(self.scaled(x, tf.constant(float(self.calls)) if self.as_tensor else float(self.calls)))
+        calls = tf.constant(float(self.calls)) if self.as_tensor else float(self.calls)
+        return self.dense(self.scaled(x, calls))
 
 
 def retracing() -> Returned:

@@ -6,7 +6,8 @@ twinbench doctor examples/tf_pipelines.py:frozen_random
 import numpy as np
 import tensorflow as tf
 
-AUTOTUNE, WINDOW = tf.data.AUTOTUNE, 14
+AUTOTUNE = tf.data.AUTOTUNE
+WINDOW = 14
 ROWS = np.random.default_rng(0).standard_normal((2000, 8), np.float32)
 
 
@@ -49,18 +50,19 @@ def per_example_map() -> tf.data.Dataset:
 
 
 def per_example_map_mended() -> tf.data.Dataset:
-    rows, offsets = tf.constant(ROWS), tf.range(WINDOW, dtype=tf.int64)
+    rows = tf.constant(ROWS)
+    offsets = tf.range(WINDOW, dtype=tf.int64)
     starts = tf.data.Dataset.range(len(ROWS) - WINDOW).batch(256)
     return starts.map(lambda starts: tf.gather(rows, starts[:, None] + offsets), AUTOTUNE).prefetch(AUTOTUNE)
 
 
 def serial_map() -> tf.data.Dataset:
-    """One example at a time, on one thread, while the model waits."""
+    """The map takes one example at a time, on one thread, while the model waits."""
     return tf.data.Dataset.from_tensor_slices(ROWS).map(lambda x: tf.tanh(x) * 2).batch(32)
 
 
 def serial_map_mended() -> tf.data.Dataset:
-    """It is meant to be deterministic, as a validation pipeline is."""
+    """It draws nothing, so equal epochs are no finding: a validation pipeline is meant to repeat."""
     return tf.data.Dataset.from_tensor_slices(ROWS).batch(32).map(lambda x: tf.tanh(x) * 2, AUTOTUNE).prefetch(AUTOTUNE)
 
 

@@ -1,10 +1,11 @@
-"""How a model's start and its steps grow with the length of the sequence."""
+"""The checks `unrolled-loop` and `superlinear-step`: how a model's start and steps grow with the sequence's length."""
 
 import functools
 import math
-import time
 from collections.abc import Callable
+from typing import NamedTuple
 
+from harness.doctor import clock
 from harness.doctor.findings import Examination
 from harness.doctor.trial_sizes import Sizes
 from harness.results.phrases import duration, long_duration
@@ -13,19 +14,27 @@ from harness.workloads.description import Tensors
 Step = Callable[[], object]
 
 _START_BUDGET_S = 22
+# A start at twice the length is expected to take this many times as long.
+_NEXT_START = 2.5
 # Optimising a graph takes more than linear time. Lengths that fit the budget are too short to show by how much.
 _START_EXPONENT = 1.2
-_SHORTEST, _LONGEST = 32, 2048
-_SLOW_STEP_S, _LONGEST_STEP_S = 0.25, 4.0
-_TURNS, _DOUBLINGS = 2, 2
-# Four times the length may take this many times as long, since longer sequences fall out of the caches.
-_SUPERLINEAR, _DOUBTFUL = 7.0, 4.4
+
+_SHORTEST = 32
+_LONGEST = 2048
+# A step that takes this long is enough to show its growth.
+_SLOW_STEP_S = 0.25
+_LONGEST_STEP_S = 4.0
+_TURNS = 2
+_DOUBLINGS = 2
+# Four times the length may take up to this many times as long, since longer sequences fall out of the caches.
+_SUPERLINEAR = 7.0
+# Above this ratio, a longer sequence is tried before the model is called clean.
+_DOUBTFUL = 4.4
 
 
 def timed(step: Step) -> float:
-    started = time.perf_counter()
-    step()
-    return time.perf_counter() - started
+    """Call `step`, and return its seconds on the doctor's clock."""
+    return clock.current.measure(step).wall_s
 
 
 def check_unrolling(
@@ -36,17 +45,17 @@ def check_unrolling(
     place: Callable[[], str],
     cure: str,
 ) -> None:
-    """`start` traces, compiles and takes a first step, with nothing kept from before."""
-    few, more, real = sizes.least + 4, sizes.least + 16, sizes.real("time")
+    """Report a graph that grows by an op or more for each frame, and predict its start at the real length.
+
+    `nodes` counts the graph's ops. `start` traces, compiles and takes a first step, with nothing kept from before.
+    """
+    few = sizes.least + 4
+    more = sizes.least + 16
     short, long = (nodes(sizes.at(time=length)) for length in (few, more))
     if long - short < more - few:
         return
-    starts: dict[int, float] = {}
-    length, spent = sizes.least, timed(lambda: start(sizes.at(time=2)))  # the first also loads the compiler
-    while len(starts) < 2 or (spent + 2.5 * starts[max(starts)] < _START_BUDGET_S and max(starts) < real):
-        length = min(2 * length, real) if length < real else 2 * length
-        starts[length] = timed(functools.partial(start, sizes.at(time=length)))
-        spent += starts[length]
+    real = sizes.real("time")
+    starts = _time_starts(sizes, start)
     predicted = predict_start(starts, real)
     measured = ", ".join(f"{duration(seconds)} at {length}" for length, seconds in list(starts.items())[-3:])
     examination.find(
@@ -62,12 +71,71 @@ def check_unrolling(
     )
 
 
+def _time_starts(sizes: Sizes, start: Callable[[Tensors], object]) -> dict[int, float]:
+    """Return the seconds of a start by length. The length doubles at least twice, and then while the budget lasts."""
+    real = sizes.real("time")
+    spent = timed(lambda: start(sizes.at(time=2)))  # the first also loads the compiler
+    starts: dict[int, float] = {}
+    length = sizes.least
+    while True:
+        length = min(2 * length, real) if length < real else 2 * length
+        starts[length] = timed(functools.partial(start, sizes.at(time=length)))
+        spent += starts[length]
+        another_fits = spent + _NEXT_START * starts[length] < _START_BUDGET_S
+        if len(starts) >= 2 and (length >= real or not another_fits):
+            return starts
+
+
 def predict_start(starts: dict[int, float], length: int) -> float:
+    """Return the seconds of a start at this length: a fixed part, and a part that grows with the frames."""
     if length in starts:
         return starts[length]
     shortest, longest = min(starts), max(starts)
-    each = max((starts[longest] - starts[shortest]) / (longest - shortest), starts[longest] / longest / 2)
-    return max(0.0, starts[longest] - each * longest) + each * longest * float((length / longest) ** _START_EXPONENT)
+    slope = (starts[longest] - starts[shortest]) / (longest - shortest)
+    # Noise can hide the slope, so at least half of the longest start is put down to its frames.
+    growing = max(slope * longest, starts[longest] / 2)
+    fixed = max(0.0, starts[longest] - growing)
+    return fixed + growing * float((length / longest) ** _START_EXPONENT)
+
+
+class _Growth(NamedTuple):
+    """The seconds of a step at a quarter of a length, and at that length."""
+
+    short_s: float
+    long_s: float
+
+    @property
+    def ratio(self) -> float:
+        return self.long_s / self.short_s
+
+    def fastest(self, other: "_Growth") -> "_Growth":
+        return _Growth(min(self.short_s, other.short_s), min(self.long_s, other.long_s))
+
+
+class _StepTimer:
+    """Times a model's training step at any length. Each length is prepared and warmed up once."""
+
+    def __init__(self, sizes: Sizes, prepare: Callable[[Tensors], Step]) -> None:
+        self._sizes = sizes
+        self._prepare = prepare
+        self._steps: dict[int, Step] = {}
+
+    def _cost(self, length: int) -> clock.Cost:
+        if length not in self._steps:
+            self._steps[length] = self._prepare(self._sizes.timed(length))
+            self._steps[length]()
+        return clock.current.measure(self._steps[length])
+
+    def is_quick(self, length: int) -> bool:
+        """Return whether a step is too short to show its growth."""
+        cost = self._cost(length)
+        # Other work on the machine must not make it look long enough.
+        return min(cost.wall_s, cost.cpu_s) < _SLOW_STEP_S
+
+    def growth(self, length: int) -> _Growth:
+        """Time both lengths in turns, and return the fastest of each, since the machine's speed varies."""
+        turns = [_Growth(self._cost(length // 4).wall_s, self._cost(length).wall_s) for _ in range(_TURNS)]
+        return functools.reduce(_Growth.fastest, turns)
 
 
 def check_step_growth(
@@ -77,47 +145,34 @@ def check_step_growth(
     attends: bool,
     blame: Callable[[], tuple[str, str]],
 ) -> None:
-    """Attention is quadratic by nature, so a model that `attends` is only tried up to its real length."""
+    """Report a training step that takes far more than four times as long on four times the frames.
+
+    `prepare` returns the step for some inputs, and `blame` the finding's place and cure. Attention is quadratic by
+    nature, so a model that `attends` is only tried up to its real length.
+    """
+    timer = _StepTimer(sizes, prepare)
     longest = sizes.real("time") if attends else max(_LONGEST, sizes.real("time"))
-
-    @functools.cache
-    def step_at(length: int) -> Step:
-        step = prepare(sizes.timed(length))
-        step()
-        return step
-
-    def compared(length: int) -> tuple[float, float]:
-        """In turns, and the fastest of each, since the machine's speed varies."""
-        turns = [(timed(step_at(length // 4)), timed(step_at(length))) for _ in range(_TURNS)]
-        return min(short for short, _ in turns), min(long for _, long in turns)
-
-    def is_quick(length: int) -> bool:
-        """Other work on the machine must not end the search at a length too short to show anything."""
-        step = step_at(length)
-        started = time.process_time()
-        return min(timed(step), time.process_time() - started) < _SLOW_STEP_S
-
     length = min(4 * max(_SHORTEST, sizes.least), longest)
-    while 4 * length <= longest and is_quick(length):
+    while 4 * length <= longest and timer.is_quick(length):
         length *= 4
     if length // 4 < sizes.least:
         return
-    short, long = compared(length)
+    growth = timer.growth(length)
     for _ in range(_DOUBLINGS):
-        may_grow = not attends or 2 * length <= longest
-        if not (_DOUBTFUL < long / short < _SUPERLINEAR and may_grow and long < _LONGEST_STEP_S):
+        is_doubtful = _DOUBTFUL < growth.ratio < _SUPERLINEAR
+        may_double = growth.long_s < _LONGEST_STEP_S and (not attends or 2 * length <= longest)
+        if not (is_doubtful and may_double):
             break
         length *= 2
-        short, long = compared(length)
-    if long / short >= _SUPERLINEAR:
-        again = compared(length)
-        short, long = min(short, again[0]), min(long, again[1])
-    if long / short >= _SUPERLINEAR:
+        growth = timer.growth(length)
+    if growth.ratio >= _SUPERLINEAR:  # a busy moment can look like this, so it must show twice
+        growth = growth.fastest(timer.growth(length))
+    if growth.ratio >= _SUPERLINEAR:
         examination.find(
             "superlinear-step",
-            f"Four times the frames take {long / short:.1f} times as long: a step takes {duration(short)} at "
-            f"{length // 4:,} frames, and {duration(long)} at {length:,}.",
+            f"Four times the frames take {growth.ratio:.1f} times as long: a step takes {duration(growth.short_s)} at "
+            f"{length // 4:,} frames, and {duration(growth.long_s)} at {length:,}.",
             *blame(),
-            exponent=math.log(long / short, 4),
-            step_s={str(length // 4): short, str(length): long},
+            exponent=math.log(growth.ratio, 4),
+            step_s={str(length // 4): growth.short_s, str(length): growth.long_s},
         )

@@ -1,4 +1,4 @@
-"""The small inputs on which a model is examined."""
+"""Makes the small inputs on which the doctor examines a model."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,16 @@ from harness.doctor.findings import Examination
 from harness.model.inputs import Axes, Run, attempt, find_axes, fresh, resized, shrunk, size_of
 from harness.workloads.description import Tensors
 
-_SMALL, _LARGEST_BATCH = 12, 256
+_SMALL = 12
+_SMALL_BATCH = 3
+_LARGEST_BATCH = 256
 _LEAST_LENGTHS = (2, 8, 16, 32, 64)
 
 
 @dataclass(frozen=True)
 class Sizes:
+    """A model's example inputs, and the axes along which they can be resized."""
+
     example: Tensors
     """At the user's real sizes."""
     small: Tensors
@@ -23,21 +27,31 @@ class Sizes:
 
     @classmethod
     def of(cls, run: Run, example: Tensors, examination: Examination) -> "Sizes":
+        """Find the model's free axes and its shortest length, by running it."""
+        least = 0
         with examination.stage("Running the model"):
-            run(small := shrunk(run, example, _SMALL))
+            small = shrunk(run, example, _SMALL)
+            run(small)
             axes = find_axes(run, small)
-            lengths = _LEAST_LENGTHS if "time" in axes else ()
-            least = next((each for each in lengths if attempt(run, resized(small, axes, {"time": each}))), 0)
-        return cls(example, small, {name: places for name, places in axes.items() if least or name != "time"}, least)
+            if "time" in axes:
+                least = next((each for each in _LEAST_LENGTHS if attempt(run, resized(small, axes, {"time": each}))), 0)
+        if not least:
+            axes = {name: places for name, places in axes.items() if name != "time"}
+        return cls(example, small, axes, least)
 
     def real(self, axis: str) -> int:
+        """Return the size of `batch` or `time` in the user's own example."""
         return size_of(self.example, self.axes[axis])
 
     def at(self, seed: int = 0, **sizes: int) -> Tensors:
-        """Fresh values. An axis that the model does not let change keeps its size."""
-        sizes |= {"time": max(sizes["time"], self.least)} if "time" in sizes else {}
-        wanted = {axis: size for axis, size in ({"batch": 3} | sizes).items() if axis in self.axes}
+        """Return fresh random inputs of these sizes. An axis that the model does not let change keeps its size."""
+        sizes.setdefault("batch", _SMALL_BATCH)
+        if "time" in sizes:
+            sizes["time"] = max(sizes["time"], self.least)
+        wanted = {axis: size for axis, size in sizes.items() if axis in self.axes}
         return fresh(resized(self.small, self.axes, wanted), np.random.default_rng(seed))
 
     def timed(self, length: int) -> Tensors:
-        return self.at(time=length, batch=min(self.real("batch"), _LARGEST_BATCH) if "batch" in self.axes else 1)
+        """Return inputs of this length for timing a step. They have the real batch size, up to a limit."""
+        batch = min(self.real("batch"), _LARGEST_BATCH) if "batch" in self.axes else 1
+        return self.at(time=length, batch=batch)

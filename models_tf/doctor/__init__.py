@@ -1,1 +1,1 @@
-"""The doctor's experiments in TensorFlow."""
+"""The doctor's checks of Keras models and `tf.data` pipelines."""

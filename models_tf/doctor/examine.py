@@ -1,4 +1,4 @@
-"""Loading a user's file under watch, and examining what its factory returns."""
+"""The doctor's entry point for TensorFlow: it loads a user's file, and examines what the factory returns."""
 
 import tensorflow as tf
 
@@ -7,17 +7,18 @@ from harness.model.factory import wrong_result
 from models_tf.convert.user_model import UserModel
 from models_tf.doctor.model import examine_model
 from models_tf.doctor.pipeline import examine_pipeline
-from models_tf.doctor.trace_recorder import Watch
+from models_tf.doctor.trace_recorder import TraceRecorder
 
 
 def examine(examination: Examination) -> str:
-    with Watch(examination.factory).started() as watch:
+    """Run the checks that suit what the factory returns, and return what that was: `pipeline` or `model`."""
+    with TraceRecorder(examination.factory).started() as recorder:
         with examination.stage("Loading it"):
             returned = examination.factory.call()
         if isinstance(returned, tf.data.Dataset):
-            examine_pipeline(examination, returned, watch)
+            examine_pipeline(examination, returned, recorder)
             return "pipeline"
         if not isinstance(returned, tuple | list):
             raise wrong_result(examination.factory, returned, "(model, example_inputs), or a tf.data.Dataset")
-        examine_model(examination, UserModel(examination.factory, returned), watch)
+        examine_model(examination, UserModel(examination.factory, returned), recorder)
         return "model"

@@ -27,15 +27,24 @@ def model(framework, name):
 
 def pipeline(framework, function, **options):
     def factory():
-        twins, store = importlib.import_module(f"models_{framework}"), equal_series(SERIES[0], list("abcdefgh"))
-        windows, augmenter = Windows.over(store, 5, 1), twins.Augmenter(Augmentation(["noise"], store.columns))
+        twins = importlib.import_module(f"models_{framework}")
+        store = equal_series(SERIES[0], list("abcdefgh"))
+        windows = Windows.over(store, 5, 1)
+        augmenter = twins.Augmenter(Augmentation(["noise"], store.columns))
         return getattr(twins, function)(windows, Plan(len(windows), 16), epochs=2, augmenter=augmenter, **options)
 
     return factory
 
 
 globals().update({f"{framework}_{name}": model(framework, name) for framework in BUILDERS for name in INPUTS})
-tf_pipeline, torch_pipeline = pipeline("tf", "window_dataset"), pipeline("torch", "window_loader", workers=2)
+tf_pipeline = pipeline("tf", "window_dataset")
+torch_pipeline = pipeline("torch", "window_loader", workers=2)
+
+
+def tf_serial_map_over_batches():
+    import tensorflow as tf
+
+    return tf.data.Dataset.range(64).batch(8).map(lambda x: x + 1).prefetch(1)
 
 
 def raises():

@@ -1,12 +1,18 @@
+"""The doctor on whole examples. Its checks read a clock that counts work, so no result depends on the machine."""
+
+import importlib
+import math
 from pathlib import Path
 
 import pytest
 
 import harness
-from harness.doctor.growth import predict_start
+from tests.doctor.clocks import TickingClock
+from tests.frameworks import patched_python
 from tests.pooled import use_pools
 
-EXAMPLES, OWN = Path(__file__).parents[2] / "examples", Path(__file__).with_name("own.py")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+OWN = Path(__file__).with_name("own.py")
 HAND_WRITTEN = Path(__file__).parents[1] / "porting/hand_written.py"
 # Each broken example, with its check and a piece of the line that it must point at.
 BROKEN = {
@@ -29,46 +35,90 @@ BROKEN = {
     "torch_pipelines.py:repeated_epochs": ("repeated-epochs", "self.generator.normal"),
     "torch_pipelines.py:per_example_map": ("per-example-map", "def __getitem__"),
 }
+# These share their mended twin with another example, which tests it.
+MENDED_ELSEWHERE = {
+    "keras_models.py:unrolled_loop",
+    "keras_models.py:no_gradient",
+    "tf_pipelines.py:repeated_epochs",
+    "torch_models.py:retracing",
+    "torch_pipelines.py:repeated_epochs",
+}
+NO_TIMEOUT = "--timeout inf"
+# Holds the doctor's watchdog back until the file hangs, however long loading it takes.
+TIMER_WAITS_FOR_THE_HANG = """
+import threading, time
+hanging, sleep, run = threading.Event(), time.sleep, threading.Timer.run
+
+def noting_sleep(seconds):
+    if seconds == 600:
+        hanging.set()
+    sleep(seconds)
+
+def run_once_hanging(timer):
+    hanging.wait()
+    run(timer)
+
+time.sleep = noting_sleep
+threading.Timer.run = run_once_hanging
+"""
 
 
-def hurried(patch, framework, task):
+def count_work(patch, framework, task):
+    """Give the worker's checks a clock that counts work, and keep their sequences short."""
+    clock = importlib.import_module(f"tests.doctor.{framework}_clock").WorkClock()
+    patch.setattr("harness.doctor.clock.current", clock)
     patch.setattr("harness.doctor.growth._START_BUDGET_S", 0)
     patch.setattr("harness.doctor.growth._LONGEST", 128)
-    if framework == "tf":  # another factory may have set a seed in this shared process
-        __import__("tensorflow").random.set_seed(None)
-    else:  # the real compiler would take most of a minute
-        patch.setattr("models_torch.doctor.compile_checks._Compiled.start", lambda self, inputs: self.counts([inputs]))
+    if framework == "tf":  # another factory may have set a seed in this process
+        importlib.import_module("tensorflow").random.set_seed(None)
+    else:
+        patch.setattr("models_torch.doctor.pipeline._READING_S", math.inf)
+
+
+def tick_slowly(patch, framework, task):
+    patch.setattr("harness.doctor.clock.current", TickingClock(0.1))
 
 
 @pytest.fixture(autouse=True)
 def in_pools(monkeypatch, request):
     if "real_workers" not in request.node.name:
-        use_pools(monkeypatch, hurried)
+        use_pools(monkeypatch, count_work)
+
+
+def diagnose(factory, **options):
+    return harness.diagnose(factory, timeout=None, **options)
 
 
 @pytest.mark.parametrize("example", BROKEN)
 def test_the_broken_example_is_found_and_the_mended_one_is_clean(example):
-    (check, line), findings = BROKEN[example], harness.diagnose(f"{EXAMPLES}/{example}")["findings"]
+    check, line = BROKEN[example]
+    findings = diagnose(f"{EXAMPLES}/{example}")["findings"]
     assert {finding["check"] for finding in findings} == {check}, findings
     assert line in findings[0]["place"] and example.partition(":")[0] in findings[0]["place"], findings
-    if (
-        f"\n{example.partition(':')[2]}_mended = " not in (EXAMPLES / example.partition(":")[0]).read_text()
-        or "torch_models.py:super" in example
-    ):
-        mended = harness.diagnose(f"{EXAMPLES}/{example}_mended")
+    if example not in MENDED_ELSEWHERE:
+        mended = diagnose(f"{EXAMPLES}/{example}_mended")
         assert not mended["findings"] and mended["subjects"][0]["checked"], mended
+
+
+def test_a_serial_map_over_batches_is_found_only_if_the_batches_are_slow(monkeypatch):
+    factory = f"{OWN}:tf_serial_map_over_batches"
+    assert not diagnose(factory, framework="tf")["findings"]
+    use_pools(monkeypatch, tick_slowly)
+    (finding,) = diagnose(factory, framework="tf")["findings"]
+    assert finding["check"] == "per-example-map" and "runs on one thread" in finding["evidence"]
+    assert finding["figures"]["element_s"] == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize("name", ["frae", "lstm_ae", "landmarks", "siamese", "pipeline"])
 @pytest.mark.parametrize("framework", ["tf", "torch"])
 def test_our_own_models_and_pipelines_are_clean(framework, name):
-    document = harness.diagnose(f"{OWN}:{framework}_{name}", framework=framework)
+    document = diagnose(f"{OWN}:{framework}_{name}", framework=framework)
     skipped = document["subjects"][0]["skipped"]
     assert not document["findings"] and not skipped, document
 
 
 def test_the_siamese_slip_is_the_third_convolution_at_twenty_times_the_cost(twinbench):
-    ran = twinbench(f"doctor {EXAMPLES}/siamese.py:in_torch {EXAMPLES}/siamese.py:slipped --json")
+    ran = twinbench(f"doctor {EXAMPLES}/siamese.py:in_torch {EXAMPLES}/siamese.py:slipped --json {NO_TIMEOUT}")
     (finding,) = ran.json["findings"]
     assert (ran.status, finding["check"]) == (1, "model-mismatch") and "layers.Conv1D" in finding["place"]
     assert "third convolution" in finding["evidence"] and "4 against 500" in finding["evidence"]
@@ -85,7 +135,7 @@ def test_the_siamese_slip_is_the_third_convolution_at_twenty_times_the_cost(twin
     ],
 )
 def test_two_models_are_compared_on_the_same_weights(twinbench, second, words):
-    ran = twinbench(f"doctor {HAND_WRITTEN}:in_torch {HAND_WRITTEN}:{second}")
+    ran = twinbench(f"doctor {HAND_WRITTEN}:in_torch {HAND_WRITTEN}:{second} {NO_TIMEOUT}")
     assert ran.status == ran.out.count("Cure:") == bool(words) and (words or "No findings") in ran.out, (
         ran.out + ran.err
     )
@@ -100,15 +150,11 @@ def test_two_models_are_compared_on_the_same_weights(twinbench, second, words):
     ],
 )
 def test_a_file_that_misbehaves_is_shown_its_own_line(twinbench, factory, words):
-    ran = twinbench(f"doctor {OWN}:{factory} --framework torch")
+    ran = twinbench(f"doctor {OWN}:{factory} --framework torch {NO_TIMEOUT}")
     assert (ran.status, ran.out) == (2, "") and all(word in ran.err for word in words), ran.err
 
 
-def test_real_workers_say_where_a_file_hangs(twinbench):
-    ran = twinbench(f"doctor {OWN}:hangs --framework torch --timeout 2")
+def test_real_workers_say_where_a_file_hangs(twinbench, tmp_path):
+    python = patched_python(tmp_path, TIMER_WAITS_FOR_THE_HANG)
+    ran = twinbench(f"doctor {OWN}:hangs --framework torch --timeout 2 --python torch={python}")
     assert ran.status == 2 and "still running after 2 s" in ran.err and "time.sleep(600)" in ran.err
-
-
-def test_a_prediction_keeps_the_fixed_part_of_a_start_fixed():
-    assert predict_start({4: 10.4, 8: 10.8, 400: 50.0}, 400) == 50
-    assert 10 + 300 < predict_start({4: 10.4, 200: 30.0}, 3000) < 10 + 600
