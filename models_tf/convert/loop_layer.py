@@ -82,8 +82,8 @@ class Loop(keras.layers.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Loop":
         loop = cls(**{**config, "step": keras.saving.deserialize_keras_object(config["step"])})
-        # Through `vars`, since Keras would track an attribute that is assigned.
-        vars(loop)["hidden_calls"] = {layer.name: [] for layer in loop.step.layers if layer.weights}
+        # Through `__dict__`, since Keras would track an attribute that is assigned.
+        loop.__dict__["hidden_calls"] = {layer.name: [] for layer in loop.step.layers if layer.weights}
         loop._swap_calls()
         return loop
 

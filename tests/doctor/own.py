@@ -47,6 +47,34 @@ def tf_serial_map_over_batches():
     return tf.data.Dataset.range(64).batch(8).map(lambda x: x + 1).prefetch(1)
 
 
+def tf_cached_noise():
+    import tensorflow as tf
+
+    noisy = tf.data.Dataset.range(64).batch(8).map(lambda x: tf.random.normal(tf.shape(x)), 2)
+    return noisy.cache().repeat().prefetch(1)
+
+
+def tf_seeded_noise():
+    import tensorflow as tf
+
+    return tf.data.Dataset.range(64).map(lambda x: tf.random.stateless_normal([2], [x, 0]), 2).prefetch(1)
+
+
+def tf_loop_of_one_length():
+    import keras
+
+    class Loop(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.dense = keras.layers.Dense(1)
+
+        def call(self, x):
+            frames = keras.ops.reshape(x, [x.shape[0], 64, 1])
+            return sum(self.dense(frames[:, time]) for time in range(64))
+
+    return Loop(), (np.ones((2, 64), np.float32),)
+
+
 def raises():
     return {}["missing"]
 

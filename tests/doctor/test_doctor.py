@@ -109,6 +109,20 @@ def test_a_serial_map_over_batches_is_found_only_if_the_batches_are_slow(monkeyp
     assert finding["figures"]["element_s"] == pytest.approx(0.1)
 
 
+@pytest.mark.parametrize(
+    ("factory", "check", "words"),
+    [("tf_cached_noise", "repeated-epochs", "Cache first"), ("tf_loop_of_one_length", "unrolled-loop", "more than 60")],
+)
+def test_a_rarer_cause_gets_its_own_explanation(factory, check, words):
+    (finding,) = diagnose(f"{OWN}:{factory}", framework="tf")["findings"]
+    assert finding["check"] == check and words in finding["evidence"] + finding["cure"]
+
+
+def test_draws_that_are_seeded_by_their_input_get_only_a_note():
+    document = diagnose(f"{OWN}:tf_seeded_noise", framework="tf")
+    assert not document["findings"] and "taken as meant" in document["subjects"][0]["notes"][0]
+
+
 @pytest.mark.parametrize("name", ["frae", "lstm_ae", "landmarks", "siamese", "pipeline"])
 @pytest.mark.parametrize("framework", ["tf", "torch"])
 def test_our_own_models_and_pipelines_are_clean(framework, name):
