@@ -27,15 +27,52 @@ def model(framework, name):
 
 def pipeline(framework, function, **options):
     def factory():
-        twins, store = importlib.import_module(f"models_{framework}"), equal_series(SERIES[0], list("abcdefgh"))
-        windows, augmenter = Windows.over(store, 5, 1), twins.Augmenter(Augmentation(["noise"], store.columns))
+        twins = importlib.import_module(f"models_{framework}")
+        store = equal_series(SERIES[0], list("abcdefgh"))
+        windows = Windows.over(store, 5, 1)
+        augmenter = twins.Augmenter(Augmentation(["noise"], store.columns))
         return getattr(twins, function)(windows, Plan(len(windows), 16), epochs=2, augmenter=augmenter, **options)
 
     return factory
 
 
 globals().update({f"{framework}_{name}": model(framework, name) for framework in BUILDERS for name in INPUTS})
-tf_pipeline, torch_pipeline = pipeline("tf", "window_dataset"), pipeline("torch", "window_loader", workers=2)
+tf_pipeline = pipeline("tf", "window_dataset")
+torch_pipeline = pipeline("torch", "window_loader", workers=2)
+
+
+def tf_serial_map_over_batches():
+    import tensorflow as tf
+
+    return tf.data.Dataset.range(64).batch(8).map(lambda x: x + 1).prefetch(1)
+
+
+def tf_cached_noise():
+    import tensorflow as tf
+
+    noisy = tf.data.Dataset.range(64).batch(8).map(lambda x: tf.random.normal(tf.shape(x)), 2)
+    return noisy.cache().repeat().prefetch(1)
+
+
+def tf_seeded_noise():
+    import tensorflow as tf
+
+    return tf.data.Dataset.range(64).map(lambda x: tf.random.stateless_normal([2], [x, 0]), 2).prefetch(1)
+
+
+def tf_loop_of_one_length():
+    import keras
+
+    class Loop(keras.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.dense = keras.layers.Dense(1)
+
+        def call(self, x):
+            frames = keras.ops.reshape(x, [x.shape[0], 64, 1])
+            return sum(self.dense(frames[:, time]) for time in range(64))
+
+    return Loop(), (np.ones((2, 64), np.float32),)
 
 
 def raises():
