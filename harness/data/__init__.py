@@ -1,1 +1,4 @@
-"""From files to batches: readers fill a series store, windows view it, and a plan orders them."""
+"""The path from files to batches.
+
+The readers fill a `SeriesStore`, `Windows` cuts its series into examples, and a `Plan` orders those into batches.
+"""

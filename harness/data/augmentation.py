@@ -1,4 +1,8 @@
-"""What augmentation to apply. Each framework applies it with its own ops, from the tables made here."""
+"""The choice of augmentations and their strengths.
+
+Nothing is augmented here: each framework's `Augmenter` does that with its own ops, from the tables that `Augmentation`
+makes.
+"""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +26,7 @@ DEFAULT_STRENGTHS = {
 LANDMARK_NOISE = 0.005
 _LANDMARKS_ONLY = ("swap", "rotate")
 
-# Where each decision sits in an example's uniform draws. Channel dropout takes all from DROPOUT on.
+# Which of an example's uniform draws decides what. Channel dropout takes all the draws from DROPOUT on.
 SWAP, ANGLE, SCALE, RATE, MASK_LENGTH, MASK_START, DROPOUT = range(7)
 # Resampling rates are whole 256ths, so that every compiler arrives at exactly the same positions.
 RATE_UNIT = 256
@@ -36,40 +40,67 @@ class Draws(NamedTuple):
 
 
 class Augmentation:
-    """Augmentations such as `["swap", "noise=0.01"]` or `["all"]`, for data with these columns.
+    """A choice of augmentations for data with certain columns. Pass it to a framework's `Augmenter`.
 
-    Landmark columns are treated as points in image coordinates, and what is masked or dropped becomes NaN.
-    Other columns are taken to be standardised, and become 0.
+    Args:
+        wanted: Names, each with an optional strength, such as `["swap", "noise=0.01"]`. `"all"` chooses all that suit
+            the data. In whatever order they are named, they are applied in this one:
+
+            - `swap`, for landmarks: with this chance, exchange left and right.
+            - `rotate`, for landmarks: turn about the image centre by up to this many radians.
+            - `scale`: scale by up to this share either way.
+            - `resample`: play up to this share faster or slower, at the same length.
+            - `noise`: add normal noise of this standard deviation.
+            - `time-mask`: blank one stretch of up to this share of the window.
+            - `channel-dropout`: blank each channel or point with this chance.
+        columns: The data's column names. Landmark columns (`x_left_hand_0`, `y_left_hand_0`, ...) are treated as points
+            in image coordinates, and are blanked with NaN. Other columns are taken to be standardised, and are blanked
+            with 0.
     """
 
     def __init__(self, wanted: Sequence[str], columns: Sequence[str]) -> None:
-        self.points = _points(columns)
-        self.groups = len(self.points or columns)
-        self.axes = len(columns) // self.groups
-        self.blank = math.nan if self.points else 0.0
-        self.centre = np.array([0.5, 0.5, 0.0][: self.axes] if self.points else [0.0], np.float32)
-        self.strengths = self._strengths([wanted] if isinstance(wanted, str) else wanted)
-        self.uniform_count = DROPOUT + self.groups * ("channel-dropout" in self.strengths)
+        self.points = _landmark_points(columns)
+        # A group is the columns that are dropped together: the axes of one point, or else a single channel.
+        if self.points:
+            self.groups = len(self.points)
+            self.axes = len(columns) // self.groups
+            self.blank = math.nan
+            self.centre = np.array([0.5, 0.5, 0.0][: self.axes], np.float32)
+        else:
+            self.groups = len(columns)
+            self.axes = 1
+            self.blank = 0.0
+            self.centre = np.array([0.0], np.float32)
+        self.strengths = self._chosen_strengths([wanted] if isinstance(wanted, str) else wanted)
+        self.uniform_count = DROPOUT
+        if "channel-dropout" in self.strengths:
+            self.uniform_count += self.groups
 
-    def _strengths(self, wanted: Sequence[str]) -> dict[str, float]:
-        defaults = DEFAULT_STRENGTHS | ({"noise": LANDMARK_NOISE} if self.points else {})
-        possible = {name: value for name, value in defaults.items() if self.points or name not in _LANDMARKS_ONLY}
+    def _chosen_strengths(self, wanted: Sequence[str]) -> dict[str, float]:
+        """Return the strength of each wanted augmentation, in the order in which they are applied."""
+        if self.points:
+            possible = DEFAULT_STRENGTHS | {"noise": LANDMARK_NOISE}
+        else:
+            possible = {name: value for name, value in DEFAULT_STRENGTHS.items() if name not in _LANDMARKS_ONLY}
         chosen = dict(possible) if "all" in wanted else {}
-        for name, _, text in (item.partition("=") for item in wanted if item not in ("all", "none")):
-            if name not in defaults:
-                raise unknown_name("augmentation", name, [*defaults, "all", "none"])
+        for item in wanted:
+            if item in ("all", "none"):
+                continue
+            name, _, text = item.partition("=")
+            if name not in DEFAULT_STRENGTHS:
+                raise unknown_name("augmentation", name, [*DEFAULT_STRENGTHS, "all", "none"])
             if name not in possible:
                 raise InputError(
                     f"The augmentation '{name}' needs landmark columns, such as x_left_hand_0, y_left_hand_0. "
                     f"For this data choose from: {', '.join(possible)}."
                 )
-            chosen[name] = _strength(name, text) if text else defaults[name]
+            chosen[name] = _parse_strength(name, text) if text else possible[name]
         if "swap" in chosen:
-            self.swap_order()  # refuses a one-sided layout now
-        return {name: chosen[name] for name in defaults if name in chosen}
+            self.swap_order()  # raises now, and not in a worker, if one side of the body is absent
+        return {name: chosen[name] for name in DEFAULT_STRENGTHS if name in chosen}
 
     def swap_order(self) -> np.ndarray:
-        """For each point, the position of the point whose place it takes."""
+        """Return, for each point, the position of its partner on the other side of the body."""
         position = {point: index for index, point in enumerate(self.points)}
         for point in self.points:
             if (partner := landmarks.mirror_partner(point)) not in position:
@@ -80,23 +111,32 @@ class Augmentation:
         return np.array([position[landmarks.mirror_partner(point)] for point in self.points])
 
     def swap_runs(self) -> tuple[list[int], list[int]]:
-        """The swap as runs of columns, which copy far faster than single points: their sizes, and their new order."""
+        """Return the swap as runs of neighbouring columns: the size of each run, and their new order.
+
+        Whole runs are far faster to copy than single points.
+        """
         order = self.swap_order()
-        sources = order[np.flatnonzero(np.diff(order, prepend=-2) != 1)]
-        starts = np.sort(sources)
-        return (self.axes * np.diff(starts, append=len(order))).tolist(), np.searchsorted(starts, sources).tolist()
+        begins_run = np.diff(order, prepend=-2) != 1
+        swapped_starts = order[begins_run]
+        starts = np.sort(swapped_starts)
+        sizes = self.axes * np.diff(starts, append=len(order))
+        return sizes.tolist(), np.searchsorted(starts, swapped_starts).tolist()
 
     def mirror(self) -> tuple[np.ndarray, np.ndarray]:
-        """The factor and the offset, for each column, that turn x into 1 - x."""
+        """Return a factor and an offset for each column, which turn x into 1 - x and keep y and z."""
         is_x = (np.arange(self.groups * self.axes) % self.axes == 0).astype(np.float32)
         return 1 - 2 * is_x, is_x
 
     @property
     def rate_spread(self) -> int:
+        """How far the resampling rate may be from 1, in 256ths."""
         return round(self.strengths["resample"] * RATE_UNIT)
 
     def shared_draws(self, steps: int, shape: tuple[int, ...], seed: int) -> Draws:
-        """Draws for `steps` batches of `shape`, which parity injects into both frameworks."""
+        """Return random numbers for `steps` batches of `shape`.
+
+        The frameworks' generators differ, so parity gives these to both.
+        """
         generator = np.random.default_rng(seed)
         uniform = generator.random((steps, shape[0], self.uniform_count), np.float32)
         normal_shape = shape if "noise" in self.strengths else (shape[0], 1, 1)
@@ -104,11 +144,14 @@ class Augmentation:
 
 
 def stream_seed(seed: int) -> int:
-    """Spreads seeds far apart, so that the streams derived from neighbouring ones do not overlap."""
+    """Return a seed derived from `seed`, and far from those derived from its neighbours.
+
+    The augmenters add small offsets to it, so neighbouring seeds would otherwise share random streams.
+    """
     return int(np.random.SeedSequence(seed).generate_state(1)[0]) // 4
 
 
-def _strength(name: str, text: str) -> float:
+def _parse_strength(name: str, text: str) -> float:
     highest = math.pi if name == "rotate" else 1.0
     try:
         if 0 <= float(text) <= highest:
@@ -118,8 +161,11 @@ def _strength(name: str, text: str) -> float:
     raise InputError(f"The strength of '{name}' must be a number from 0 to {highest:.3g}, not '{text}'.")
 
 
-def _points(columns: Sequence[str]) -> list[landmarks.Point]:
-    """The points, if the columns are the x, y and perhaps z of one point after another; else none."""
-    points = list(dict.fromkeys(parsed[0] for parsed in map(landmarks.parse_column, columns) if parsed))
+def _landmark_points(columns: Sequence[str]) -> list[landmarks.Point]:
+    """Return the points if the columns are the x, y and perhaps z of one point after another, or else no points."""
+    parsed = [landmarks.parse_column(name) for name in columns]
+    points = list(dict.fromkeys(column.point for column in parsed if column))
     names = [name.strip().lower() for name in columns]
-    return points if names in (landmarks.column_names(points), landmarks.column_names(points, "xy")) else []
+    if names in (landmarks.column_names(points), landmarks.column_names(points, "xy")):
+        return points
+    return []

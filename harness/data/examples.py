@@ -1,4 +1,4 @@
-"""A workload's data, ready for its workers: scaled, split, and in files that they map."""
+"""A workload's training and validation data, and the files in which its workers receive them."""
 
 import dataclasses
 import json
@@ -24,7 +24,9 @@ class Preprocessing:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Preprocessing":
-        return cls(**{**fields, "scaling": Scaling(**fields["scaling"]) if fields["scaling"] else None})
+        """Return the record that `dataclasses.asdict` turned into these fields."""
+        scaling = Scaling(**fields["scaling"]) if fields["scaling"] else None
+        return cls(**{**fields, "scaling": scaling})
 
 
 @dataclass(frozen=True)
@@ -37,27 +39,37 @@ class Examples:
     description: dict[str, Any]
 
     def save(self, folder: Path) -> None:
-        """Write the values, scaled, a block at a time."""
-        scaling = self.preprocessing.scaling
-        write_rows(
-            folder / "values", (scaling.apply(block) if scaling else block for block in blocks(self.train.values))
-        )
-        for name, windows in (("train", self.train), ("validation", self.validation)):
-            fields = {field.name: getattr(windows, field.name) for field in dataclasses.fields(windows)[1:]}
-            np.savez(folder / name, **{key: value for key, value in fields.items() if value is not None})
+        """Write the examples into `folder`. The values are scaled on the way, a block at a time."""
+        parts = blocks(self.train.values)
+        if self.preprocessing.scaling:
+            parts = map(self.preprocessing.scaling.apply, parts)
+        write_rows(folder / "values", parts)
+        _save_windows(folder / "train.npz", self.train)
+        _save_windows(folder / "validation.npz", self.validation)
         document = {"preprocessing": dataclasses.asdict(self.preprocessing), "description": self.description}
         (folder / "examples.json").write_text(json.dumps(document))
 
     @classmethod
     def load(cls, folder: Path) -> "Examples":
-        """The saved examples, whose values are scaled."""
+        """Return the examples that `save` wrote. Their values are memory-mapped, and already scaled."""
         document = json.loads((folder / "examples.json").read_text())
         preprocessing = Preprocessing.from_dict(document["preprocessing"])
         values = map_rows(folder / "values", len(preprocessing.columns))
+        train = _load_windows(folder / "train.npz", values)
+        validation = _load_windows(folder / "validation.npz", values)
+        return cls(train, validation, preprocessing, document["description"])
 
-        def windows(name: str) -> Windows:
-            with np.load(folder / f"{name}.npz") as saved:
-                sizes = int(saved["window"]), int(saved["stride"])
-                return Windows(values, saved["starts"], saved["lengths"], *sizes, saved.get("labels"))
 
-        return cls(windows("train"), windows("validation"), preprocessing, document["description"])
+def _save_windows(path: Path, windows: Windows) -> None:
+    """Write all but the values, which the training and validation windows share."""
+    fields = {name: getattr(windows, name) for name in ("starts", "lengths", "window", "stride")}
+    if windows.labels is not None:
+        fields["labels"] = windows.labels
+    np.savez(path, **fields)
+
+
+def _load_windows(path: Path, values: np.ndarray) -> Windows:
+    with np.load(path) as saved:
+        return Windows(
+            values, saved["starts"], saved["lengths"], int(saved["window"]), int(saved["stride"]), saved.get("labels")
+        )

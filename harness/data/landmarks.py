@@ -1,37 +1,56 @@
-"""MediaPipe Holistic's points, and the columns that hold them."""
+"""The points of MediaPipe Holistic, and the names of the columns that hold them."""
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 PARTS = {"face": 468, "left_hand": 21, "pose": 33, "right_hand": 21}
 AXES = "xyz"
+# The (left, right) numbers of the pose points that exist on both sides.
 POSE_PAIRS = ((1, 4), (2, 5), (3, 6), *((left, left + 1) for left in range(7, 33, 2)))
 
 Point = tuple[str, int]
+"""A part of the body, and the point's number within it."""
 POINTS: list[Point] = [(part, index) for part, count in PARTS.items() for index in range(count)]
 
 _COLUMN = re.compile(rf"([xyz])_({'|'.join(PARTS)})_([0-9]+)")
-_PARTNERS = {**dict(POSE_PAIRS), **{right: left for left, right in POSE_PAIRS}}
+_POSE_PARTNERS = dict(POSE_PAIRS) | {right: left for left, right in POSE_PAIRS}
+_OTHER_HAND = {"left_hand": "right_hand", "right_hand": "left_hand"}
+
+
+class Column(NamedTuple):
+    """What a landmark column holds: one coordinate of one point."""
+
+    point: Point
+    axis: str
+
+
+_BEFORE_ALL_LANDMARKS = Column(("", 0), "")
 
 
 def column_names(points: Sequence[Point] = POINTS, axes: str = AXES) -> list[str]:
+    """Return names such as `x_left_hand_0`: all the axes of the first point, then those of the next."""
     return [f"{axis}_{part}_{index}" for part, index in points for axis in axes]
 
 
-def parse_column(name: str) -> tuple[Point, str] | None:
+def parse_column(name: str) -> Column | None:
+    """Return the point and axis in a name such as `x_left_hand_0`, or None for any other name."""
     match = _COLUMN.fullmatch(name.strip().lower())
-    return ((match[2], int(match[3])), match[1]) if match else None
+    if match is None:
+        return None
+    axis, part, index = match.groups()
+    return Column((part, int(index)), axis)
 
 
 def wide_form_order(names: Sequence[str]) -> list[int]:
-    """Positions that put landmark columns in the order of `column_names`, after any other columns."""
-    parsed = [parse_column(name) for name in names]
-    return sorted(range(len(names)), key=lambda position: parsed[position] or (("", 0), ""))
+    """Return the positions that put landmark columns in the order of `column_names`, after any other columns."""
+    keys = [parse_column(name) or _BEFORE_ALL_LANDMARKS for name in names]
+    return sorted(range(len(names)), key=keys.__getitem__)
 
 
 def mirror_partner(point: Point) -> Point:
-    """The point on the other side of the body. Face points keep their place."""
+    """Return the same point on the other side of the body. A face point is its own partner."""
     part, index = point
     if part == "pose":
-        return part, _PARTNERS.get(index, index)
-    return {"left_hand": "right_hand", "right_hand": "left_hand"}.get(part, part), index
+        return part, _POSE_PARTNERS.get(index, index)
+    return _OTHER_HAND.get(part, part), index

@@ -1,4 +1,4 @@
-"""How large an input may be. Past these it is refused, before it can exhaust memory or disk."""
+"""Limits on the size of inputs. A larger input is refused before it can exhaust memory or disk."""
 
 from harness.errors import InputError
 
@@ -8,11 +8,13 @@ CHUNK_FRAMES = 1000
 """How many frames the codec holds at once, unless told otherwise."""
 MAX_WINDOW = 1_000_000
 MAX_EXPANSION = 200
+"""A compressed file may unpack to this many times its size, or to `EXPANSION_ALWAYS_ALLOWED` bytes if that is more."""
 EXPANSION_ALWAYS_ALLOWED = 64 * 2**20
 MAX_WORKBOOK_BYTES = 2**30
 
 
 def check_channels(count: int, name: object) -> None:
+    """Raise if the file called `name` has too many columns."""
     if count > MAX_CHANNELS:
         raise InputError(
             f"{name} has {count:,} columns; the limit is {MAX_CHANNELS:,}. "
@@ -21,6 +23,7 @@ def check_channels(count: int, name: object) -> None:
 
 
 def check_expansion(packed_bytes: int, unpacked_bytes: int, name: object) -> None:
+    """Raise if the file called `name` unpacks to far more than its size, as a decompression bomb does."""
     if unpacked_bytes > max(EXPANSION_ALWAYS_ALLOWED, MAX_EXPANSION * packed_bytes):
         raise InputError(
             f"{name} expands to more than {MAX_EXPANSION} times its size, which is the limit for compressed files. "

@@ -1,4 +1,4 @@
-"""What happens to missing values: each policy of --missing."""
+"""The policies for missing values, one function for each choice of --missing."""
 
 import dataclasses
 from pathlib import Path
@@ -10,24 +10,32 @@ from harness.errors import InputError, listed
 
 
 def refuse(store: SeriesStore) -> None:
-    """Raise, saying where, if a value is missing."""
-    gaps = _incomplete_rows(store.values) if store.missing else np.zeros(0, int)
-    if len(gaps):
-        series = int(np.searchsorted(store.offsets, gaps[0], "right")) - 1
-        counts = listed(f"{name}: {count:,}" for name, count in store.missing.items())
-        raise InputError(
-            f"The data has {sum(store.missing.values()):,} missing values ({counts}), the first in data row "
-            f"{gaps[0] - store.offsets[series] + 1} of {store.names[series]}. Pass --missing interpolate to fill "
-            "them, --missing split to cut the series around them, or leave those columns out of --columns."
-        )
+    """Raise if a value is missing, and say where the first one is."""
+    if not store.missing:
+        return
+    incomplete = _incomplete_rows(store.values)
+    if not len(incomplete):  # another policy has dealt with them
+        return
+    series = int(np.searchsorted(store.offsets, incomplete[0], "right")) - 1
+    counts = listed(f"{name}: {count:,}" for name, count in store.missing.items())
+    raise InputError(
+        f"The data has {sum(store.missing.values()):,} missing values ({counts}), the first in data row "
+        f"{incomplete[0] - store.offsets[series] + 1} of {store.names[series]}. Pass --missing interpolate to fill "
+        "them, --missing split to cut the series around them, or leave those columns out of --columns."
+    )
 
 
 def interpolate(store: SeriesStore) -> SeriesStore:
-    """Fill gaps in place, linearly within each series. Gaps at its ends take the nearest value."""
+    """Fill the gaps in place, linearly within each series, and return the store with a note of that.
+
+    A gap at either end of a series takes the nearest value.
+    """
     for index, name in enumerate(store.names):
         series = store.series(index)
         incomplete = _incomplete_rows(series)
-        for channel in range(series.shape[1]) if len(incomplete) else ():
+        if not len(incomplete):
+            continue
+        for channel in range(series.shape[1]):
             column = series[:, channel]
             gaps = incomplete[np.isnan(column[incomplete])]
             if len(gaps) == len(column):
@@ -36,14 +44,15 @@ def interpolate(store: SeriesStore) -> SeriesStore:
                     "interpolate from. Leave it out of --columns, or pass --missing split."
                 )
             if len(gaps):
-                known = np.setdiff1d(np.clip(np.concatenate([gaps - 1, gaps + 1]), 0, len(column) - 1), gaps)
+                neighbours = np.clip(np.concatenate([gaps - 1, gaps + 1]), 0, len(column) - 1)
+                known = np.setdiff1d(neighbours, gaps)
                 column[gaps] = np.interp(gaps, known, column[known])
     note = f"Filled {sum(store.missing.values()):,} missing values by linear interpolation."
     return dataclasses.replace(store, notes=[*store.notes, note])
 
 
 def split(store: SeriesStore, path: Path) -> SeriesStore:
-    """Drop incomplete rows and cut each series there. The remaining rows are written to `path`."""
+    """Return a store without the incomplete rows, with each series cut there. Its values are written to `path`."""
     dropped = _incomplete_rows(store.values)
     if len(dropped) == len(store.values):
         worst = max(store.missing, key=store.missing.__getitem__)
@@ -53,7 +62,8 @@ def split(store: SeriesStore, path: Path) -> SeriesStore:
         )
     cuts = np.union1d(store.offsets, np.union1d(dropped, dropped + 1))
     complete = ~np.isin(cuts[:-1], dropped)
-    starts, lengths = cuts[:-1][complete], np.diff(cuts)[complete]
+    starts = cuts[:-1][complete]
+    lengths = np.diff(cuts)[complete]
     owners = np.searchsorted(store.offsets, starts, "right") - 1
     names = [f"{store.names[at]}@{start - store.offsets[at]}" for at, start in zip(owners, starts, strict=True)]
     write_rows(path, (block[~np.isnan(block).any(axis=1)] for block in blocks(store.values)))
@@ -68,7 +78,9 @@ def split(store: SeriesStore, path: Path) -> SeriesStore:
 
 
 def _incomplete_rows(values: np.ndarray) -> np.ndarray:
-    found, start = [], 0
+    """Return the numbers of the rows that hold a NaN."""
+    found = []
+    start = 0
     for block in blocks(values):
         found.append(start + np.flatnonzero(np.isnan(block).any(axis=1)))
         start += len(block)

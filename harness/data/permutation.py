@@ -5,13 +5,15 @@ from functools import lru_cache
 import numpy as np
 
 TABLE_LIMIT = 2**20
+"""A permutation of up to this size is held whole. A larger one is computed entry by entry."""
 _ROUNDS = 6
 
 Key = tuple[int, ...]
+"""The numbers that seed one order."""
 
 
 def permuted(positions: np.ndarray, size: int, key: Key) -> np.ndarray:
-    """The entries at `positions` of the permutation of `range(size)` that `key` names."""
+    """Return the entries at `positions` of the permutation of `range(size)` that `key` seeds."""
     if size <= TABLE_LIMIT:
         return _table(size, key)[positions]
     # A Feistel network permutes a power of four; repeating it on what lands outside permutes any size.
@@ -24,7 +26,7 @@ def permuted(positions: np.ndarray, size: int, key: Key) -> np.ndarray:
 
 
 def drawn(positions: np.ndarray, size: int, key: Key) -> np.ndarray:
-    """The entries at `positions` of an endless run of independent draws from `range(size)`."""
+    """Return the entries at `positions` of an endless run of independent draws from `range(size)`."""
     salt = np.random.SeedSequence(key).generate_state(1, np.uint64)
     return (_mix(_mix(positions.astype(np.uint64)) ^ salt) % np.uint64(size)).astype(np.int64)
 
@@ -35,7 +37,9 @@ def _table(size: int, key: Key) -> np.ndarray:
 
 
 def _feistel(values: np.ndarray, half_bits: int, round_keys: np.ndarray) -> np.ndarray:
-    shift, mask = np.uint64(half_bits), np.uint64((1 << half_bits) - 1)
+    """Return the values under a keyed one-to-one map of the numbers of `2 * half_bits` bits."""
+    shift = np.uint64(half_bits)
+    mask = np.uint64((1 << half_bits) - 1)
     left, right = values >> shift, values & mask
     for round_key in round_keys:
         left, right = right, left ^ (_mix(right ^ round_key) & mask)
@@ -43,7 +47,7 @@ def _feistel(values: np.ndarray, half_bits: int, round_keys: np.ndarray) -> np.n
 
 
 def _mix(values: np.ndarray) -> np.ndarray:
-    """The SplitMix64 finaliser."""
+    """Return a hash of each value, by SplitMix64's finaliser."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return values ^ (values >> np.uint64(31))

@@ -1,4 +1,4 @@
-"""Which examples form each batch of each epoch. It depends on the seed and the epoch alone."""
+"""`Plan`: which examples form each batch of each epoch."""
 
 import itertools
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from harness.errors import InputError, unknown_name
 SHUFFLES = ("every-epoch", "never", "after-first-epoch", "across-epochs", "with-replacement")
 LAST_BATCHES = ("keep", "drop")
 _BLOCK_EXAMPLES = 2**17
+# Part of each seed, so that the three uses of randomness are independent.
 _ORDER, _BLEND, _DRAW = range(3)
 
 
@@ -22,11 +23,30 @@ class Block(NamedTuple):
     epoch: int
     first_step: int
     indices: np.ndarray
+    """The example numbers, with one row for each batch."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Passes over the examples follow one another; an epoch is one pass, or `steps_per_epoch` full batches."""
+    """The order of examples in every epoch, for `window_loader` and `window_dataset` to follow.
+
+    It depends on the seed and the epoch alone, so both frameworks see the same batches and a run can resume at any
+    epoch. A pass is one run through all examples; an epoch is one pass unless `steps_per_epoch` is given.
+
+    Args:
+        examples: How many examples there are, usually `len(windows)`.
+        batch_size: How many examples a batch holds.
+        seed: Fixes the order.
+        shuffle: One of these:
+
+            - `"every-epoch"`: each pass has a new order.
+            - `"never"`: each pass is in stored order.
+            - `"after-first-epoch"`: the first pass is in stored order, and each later one has a new order.
+            - `"across-epochs"`: neighbouring passes blend, as they do when a dataset is shuffled after repeating.
+            - `"with-replacement"`: each example is drawn independently.
+        last_batch: Whether to `"keep"` or `"drop"` the smaller batch at the end of an epoch.
+        steps_per_epoch: Makes an epoch this many full batches, which run on from one pass into the next.
+    """
 
     examples: int
     batch_size: int
@@ -40,15 +60,8 @@ class Plan:
             raise unknown_name("shuffle policy", self.shuffle, SHUFFLES)
         if self.last_batch not in LAST_BATCHES:
             raise unknown_name("last-batch policy", self.last_batch, LAST_BATCHES)
-        if (
-            min(
-                self.examples,
-                self.batch_size,
-                self.seed + 1,
-                1 if self.steps_per_epoch is None else self.steps_per_epoch,
-            )
-            < 1
-        ):
+        no_steps = self.steps_per_epoch is not None and self.steps_per_epoch < 1
+        if self.examples < 1 or self.batch_size < 1 or self.seed < 0 or no_steps:
             raise InputError("A plan needs examples, a batch size and steps of at least 1, and a seed of at least 0.")
         if not self.steps:
             raise InputError(
@@ -58,55 +71,67 @@ class Plan:
 
     @property
     def steps(self) -> int:
-        """Batches in each epoch."""
+        """The number of batches in each epoch."""
+        if self.steps_per_epoch:
+            return self.steps_per_epoch
         full, rest = divmod(self.examples, self.batch_size)
-        return self.steps_per_epoch or full + (rest > 0 and self.last_batch == "keep")
+        return full + 1 if rest and self.last_batch == "keep" else full
 
     @property
     def epoch_examples(self) -> int:
-        """Examples that the batches of one epoch hold."""
+        """The number of examples in the batches of one epoch."""
         slots = self.steps * self.batch_size
         return slots if self.steps_per_epoch else min(slots, self.examples)
 
     @property
     def equal_batches(self) -> bool:
+        """Whether every batch is full."""
         return self.epoch_examples % self.batch_size == 0
 
     def batches(self, epoch: int) -> Iterator[np.ndarray]:
-        """The example numbers of each batch of an epoch."""
+        """Yield the example numbers of each batch of an epoch. Epochs count from 0."""
         for block in self.blocks(epoch, 1):
             yield from block.indices
 
     def blocks(self, first_epoch: int = 0, epochs: int | None = None) -> Iterator[Block]:
-        """The batches of `epochs` epochs, or of all, in blocks of bounded size."""
-        size = self.batch_size
-        full, rest = divmod(self.epoch_examples, size)
-        block_steps = max(1, _BLOCK_EXAMPLES // size)
+        """Yield the batches of `epochs` epochs, or without end if that is None, in blocks of bounded size."""
+        full_batches, rest = divmod(self.epoch_examples, self.batch_size)
+        block_steps = max(1, _BLOCK_EXAMPLES // self.batch_size)
         for epoch in itertools.islice(itertools.count(first_epoch), epochs):
-            origin = epoch * (self.epoch_examples if self.steps_per_epoch else self.examples)
-            spans = ((step, min(block_steps, full - step), size) for step in range(0, full, block_steps))
-            for step, count, width in itertools.chain(spans, [(full, 1, rest)] if rest else []):
-                positions = origin + step * size + np.arange(count * width)
-                yield Block(epoch, epoch * self.steps + step, self._examples_at(positions).reshape(count, width))
+            for step in range(0, full_batches, block_steps):
+                yield self._block(epoch, step, min(block_steps, full_batches - step), self.batch_size)
+            if rest:
+                yield self._block(epoch, full_batches, 1, rest)
+
+    def _block(self, epoch: int, step: int, batches: int, size: int) -> Block:
+        """Return this many batches of `size` examples, from the epoch's `step` on."""
+        epoch_start = epoch * (self.epoch_examples if self.steps_per_epoch else self.examples)
+        positions = epoch_start + step * self.batch_size + np.arange(batches * size)
+        return Block(epoch, epoch * self.steps + step, self._examples_at(positions).reshape(batches, size))
 
     def _examples_at(self, positions: np.ndarray) -> np.ndarray:
+        """Return the examples at these positions in the endless run of passes."""
         if self.shuffle == "with-replacement":
             return drawn(positions, self.examples, (self.seed, _DRAW))
         if self.shuffle == "across-epochs":
             positions = self._blended(positions)
         if self.shuffle == "never":
             return positions % self.examples
-        first_shuffled = int(self.shuffle == "after-first-epoch")
-        return self._shuffled_in_stretches(positions, _ORDER, first_shuffled)[1]
+        first_shuffled = 1 if self.shuffle == "after-first-epoch" else 0
+        _, examples = self._shuffled_in_stretches(positions, _ORDER, first_shuffled)
+        return examples
 
     def _blended(self, positions: np.ndarray) -> np.ndarray:
-        """Shuffle each stretch from the middle of one pass to the middle of the next, as a shuffle buffer would."""
+        """Return the positions shuffled from the middle of each pass to that of the next, as a buffer would."""
         half = self.examples // 2
         stretches, places = self._shuffled_in_stretches(positions - half, _BLEND, first=0)
         return stretches * self.examples + places + half
 
     def _shuffled_in_stretches(self, positions: np.ndarray, purpose: int, first: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each position's stretch of one pass's length, and its place there, shuffled from stretch `first` on."""
+        """Return the stretch in which each position lies, and its shuffled place in that stretch.
+
+        A stretch is as long as a pass. Those before stretch number `first` are left in order.
+        """
         stretches = positions // self.examples
         places = positions - stretches * self.examples
         lowest, highest = int(stretches.min()), int(stretches.max())

@@ -1,4 +1,4 @@
-"""Standardising channels, with statistics from the training rows alone."""
+"""`Scaling`, which standardises each channel."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,20 +11,29 @@ from harness.data.windows import Windows
 
 @dataclass(frozen=True)
 class Scaling:
-    """`(x - mean) / scale` for each channel. A constant channel has the scale 1."""
+    """The standardisation `(x - mean) / scale`. Get one from `Scaling.fit`.
+
+    Args:
+        mean: Each channel's mean.
+        scale: Each channel's standard deviation, or 1 for a constant channel.
+    """
 
     mean: list[float]
     scale: list[float]
 
     @classmethod
     def fit(cls, windows: Windows) -> "Scaling":
+        """Return the scaling of the rows in these windows' segments. Pass the training windows alone."""
+
         def training_rows() -> Iterator[np.ndarray]:
             for start, length in zip(windows.starts, windows.lengths, strict=True):
                 yield from blocks(windows.values[start : start + length])
 
         # Sums are taken around the first row, so that a large offset costs no digits and a constant gives exactly 0.
         origin = next(training_rows())[0].astype(np.float64)
-        total, squares, count = np.zeros_like(origin), np.zeros_like(origin), int(windows.lengths.sum())
+        total = np.zeros_like(origin)
+        squares = np.zeros_like(origin)
+        count = int(windows.lengths.sum())
         for block in training_rows():
             centred = block - origin
             total += np.einsum("rc->c", centred)
@@ -34,7 +43,9 @@ class Scaling:
         return cls(mean.tolist(), np.where(deviation > 1e-30, deviation, 1.0).tolist())
 
     def apply(self, values: np.ndarray) -> np.ndarray:
+        """Return the values standardised. Their last axis is the channels."""
         return (values - np.array(self.mean, np.float32)) / np.array(self.scale, np.float32)
 
     def invert(self, values: np.ndarray) -> np.ndarray:
+        """Return standardised values in their original units."""
         return values * np.array(self.scale, np.float32) + np.array(self.mean, np.float32)

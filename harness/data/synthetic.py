@@ -1,20 +1,23 @@
-"""Seeded stand-ins for real data, with structure that a model can learn."""
+"""Seeded synthetic series, landmark clips and texts, each with structure that a model can learn."""
 
 import numpy as np
 
 from harness.data import landmarks
 from harness.data.store import SeriesStore, equal_series
 
-_SOURCES = 3
+_WAVES = 3
 _BLOCK_ROWS = 2**18
 
 
 def oscillations(lengths: np.ndarray, channels: int, seed: int) -> SeriesStore:
-    """Channels that mix three sine waves, whose frequencies and phases differ between series, plus a little noise."""
+    """Return series of these lengths, whose channels mix three sine waves and a little noise.
+
+    The waves' frequencies and phases differ from one series to the next.
+    """
     generator = np.random.default_rng(seed)
-    mixing = generator.standard_normal((_SOURCES, channels), np.float32)
-    frequencies = generator.uniform(0.02, 0.3, (len(lengths), _SOURCES))
-    phases = generator.uniform(0, 2 * np.pi, (len(lengths), _SOURCES))
+    mixing = generator.standard_normal((_WAVES, channels), np.float32)
+    frequencies = generator.uniform(0.02, 0.3, (len(lengths), _WAVES))
+    phases = generator.uniform(0, 2 * np.pi, (len(lengths), _WAVES))
     offsets = np.concatenate([[0], np.cumsum(lengths)])
     values = np.empty((offsets[-1], channels), np.float32)
     for start in range(0, len(values), _BLOCK_ROWS):
@@ -28,9 +31,10 @@ def oscillations(lengths: np.ndarray, channels: int, seed: int) -> SeriesStore:
 
 
 def signs(shapes: np.ndarray, points: list[landmarks.Point], seed: int) -> SeriesStore:
-    """Clips in which one hand forms the numbered hand shape of each frame, or rests where the number is negative.
+    """Return landmark clips in which one hand signs.
 
-    The other hand is undetected, and so is the signing hand now and then.
+    `shapes` is (clips, frames): the number of the hand shape in each frame, or -1 where the hand rests. The other hand
+    is undetected, and so is the signing hand now and then.
     """
     generator = np.random.default_rng(seed)
     clips, frames = shapes.shape
@@ -50,15 +54,17 @@ def signs(shapes: np.ndarray, points: list[landmarks.Point], seed: int) -> Serie
 
 
 def reviews(count: int, seed: int) -> tuple[list[str], list[str]]:
-    """Texts of made-up words, and their labels. About one word in four belongs to the text's label."""
+    """Return texts of made-up words, and their labels. About one word in four gives the text's label away."""
     generator = np.random.default_rng(seed)
     labels = generator.integers(0, 2, count)
     texts = []
     for label in labels:
-        telling = generator.random(generator.integers(8, 30)) < 0.25
-        words = [
-            f"label{label}word{generator.integers(20)}" if tells else f"word{generator.integers(200)}"
-            for tells in telling
-        ]
+        length = generator.integers(8, 30)
+        words = []
+        for reveals_label in generator.random(length) < 0.25:
+            if reveals_label:
+                words.append(f"label{label}word{generator.integers(20)}")
+            else:
+                words.append(f"word{generator.integers(200)}")
         texts.append(" ".join(words))
     return texts, [str(label) for label in labels]

@@ -1,4 +1,4 @@
-"""`tf.data` pipelines that follow a plan."""
+"""`window_dataset`: `tf.data` pipelines that deliver windows in the order of a plan."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from harness.data.plan import Plan
-from harness.data.store import lend
+from harness.data.store import writable_view
 from harness.data.windows import Windows
 from harness.workloads.contract import PER_EXAMPLE_PIPELINES, SEQUENTIAL_PIPELINES, check_pipeline
 from harness.workloads.settings import PIPELINES
@@ -19,6 +19,9 @@ _GATHERED_BYTES = 2**22
 _ALIGNMENT = 64
 
 Element = dict[str, tf.Tensor]
+"""An element of a dataset. A planned one has `epoch`, `step`, its windows' `indices`, and their first `rows`."""
+Fetch = Callable[[Element], tf.Tensor]
+"""Takes a planned element, and returns its windows."""
 
 
 def window_dataset(
@@ -30,9 +33,32 @@ def window_dataset(
     mode: str = "gather",
     augmenter: Augmenter | None = None,
 ) -> tf.data.Dataset:
-    """Batches as dicts of `x`, `epoch`, `step` and, with labels, `y`. `epochs=None` never ends."""
+    """Return a dataset of the windows, in the plan's batches.
+
+    Each batch is a dict. It has `x` of shape (batch, window, channels), `epoch`, `step` counted from the start of epoch
+    0 and, if the windows have labels, `y`.
+
+    Args:
+        windows: The examples.
+        plan: Their order and the batch size. It must be a plan for `len(windows)` examples.
+        first_epoch: The epoch to start from, when resuming.
+        epochs: How many epochs to deliver. With None there is no end.
+        mode: How the windows are fetched. All modes deliver the same windows.
+
+            - `"gather"` or `"batched"`: whole batches, from the flat array.
+            - `"materialised"`: whole batches, from a copy of all windows that is made first.
+            - `"per-item"`: one window at a time.
+            - `"ragged"`: from a ragged tensor, which copies whole series.
+            - `"timeseries"`: with Keras's `timeseries_dataset_from_array`. The plan must not shuffle.
+            - `"tfrecord"` or `"tfrecord-autotune"`: from TFRecord files, serially or in parallel. The plan must not
+                shuffle.
+        augmenter: Applied to `x`, if given.
+    """
     check_pipeline(mode, PIPELINES, windows, plan)
-    shape = [plan.batch_size if plan.equal_batches else None, windows.window, windows.values.shape[1]]
+    shape = [_static_batch_size(plan), windows.window, windows.values.shape[1]]
+    # Calling a map costs more than gathering a small batch, so several are gathered in one call.
+    group_size = _GATHERED_BYTES // (plan.batch_size * windows.window * windows.values[:1].nbytes)
+    grouped = _FETCHERS.get(mode) is _gather and group_size > 1
     with tf.device("CPU"):
         labels = None if windows.labels is None else tf.constant(windows.labels)
 
@@ -40,17 +66,14 @@ def window_dataset(
             batch = {"x": tf.ensure_shape(x, [*leading, *shape]), "epoch": planned["epoch"], "step": planned["step"]}
             return batch if labels is None else {**batch, "y": tf.gather(labels, planned["indices"])}
 
-        blocks = _planned(windows, plan, first_epoch, epochs)
+        blocks = _planned_blocks(windows, plan, first_epoch, epochs)
         planned = blocks.flat_map(tf.data.Dataset.from_tensor_slices)
-        together = _GATHERED_BYTES // (plan.batch_size * windows.window * windows.values[:1].nbytes)
-        grouped = _FETCHERS.get(mode) is _gather and together > 1
         if mode in SEQUENTIAL_PIPELINES:
             batches = sequential_windows(windows, plan, first_epoch, mode, augmenter)
             dataset = tf.data.Dataset.zip(planned, batches).map(batch_of)
         elif grouped:
-            # Calling a map costs more than gathering a small batch, so several are gathered in one call.
             fetch = _FETCHERS[mode](windows, augmenter)
-            groups = blocks.flat_map(lambda block: _cut(block, together))
+            groups = blocks.flat_map(lambda block: _in_groups(block, group_size))
             dataset = groups.map(lambda group: batch_of(group, fetch(group), [None])).prefetch(1).unbatch()
         else:
             fetch = _FETCHERS[mode](windows, augmenter)
@@ -66,8 +89,15 @@ def window_dataset(
     return dataset.with_options(serial)
 
 
-def _planned(windows: Windows, plan: Plan, first_epoch: int, epochs: int | None) -> tf.data.Dataset:
-    """Only the plan's numbers come from Python, many batches at a time. The data is touched by TensorFlow alone."""
+def _static_batch_size(plan: Plan) -> int | None:
+    return plan.batch_size if plan.equal_batches else None
+
+
+def _planned_blocks(windows: Windows, plan: Plan, first_epoch: int, epochs: int | None) -> tf.data.Dataset:
+    """Return the plan as a dataset, in which each element holds many batches.
+
+    Only these numbers come from Python. The data itself is touched by TensorFlow alone.
+    """
 
     def blocks() -> Iterator[dict[str, np.ndarray]]:
         for epoch, first_step, indices in plan.blocks(first_epoch, epochs):
@@ -79,42 +109,48 @@ def _planned(windows: Windows, plan: Plan, first_epoch: int, epochs: int | None)
                 "rows": windows.first_rows(indices),
             }
 
-    each, table = (
-        tf.TensorSpec([None], tf.int64),
-        tf.TensorSpec([None, plan.batch_size if plan.equal_batches else None], tf.int64),
-    )
-    signature = {"epoch": each, "step": each, "indices": table, "rows": table}
+    per_batch = tf.TensorSpec([None], tf.int64)
+    per_window = tf.TensorSpec([None, _static_batch_size(plan)], tf.int64)
+    signature = {"epoch": per_batch, "step": per_batch, "indices": per_window, "rows": per_window}
     return tf.data.Dataset.from_generator(blocks, output_signature=signature).prefetch(1)
 
 
-def _cut(block: Element, size: int) -> tf.data.Dataset:
+def _in_groups(block: Element, size: int) -> tf.data.Dataset:
+    """Return a dataset of the block's batches, in groups of up to `size`."""
     starts = tf.data.Dataset.range(0, tf.size(block["step"], tf.int64), size)
     return starts.map(lambda start: {name: column[start : start + size] for name, column in block.items()})
 
 
-def _shared(values: np.ndarray) -> tf.Variable:
-    """The array without a copy, if it is aligned as TensorFlow needs. A mapped file always is.
+def _as_variable(values: np.ndarray) -> tf.Variable:
+    """Return the array as a variable, without a copy if it is aligned as TensorFlow needs. A mapped file is.
 
-    tf.data copies a captured tensor when it optimises a pipeline, but not a variable. Use it only through
-    `read_value`: gathering from the variable itself makes it copy too.
+    tf.data copies a captured tensor when it optimises a pipeline, but not a variable. Use it only through `read_value`:
+    gathering from the variable itself makes it copy too.
     """
     aligned = values.flags.c_contiguous and not values.ctypes.data % _ALIGNMENT
-    tensor = tf.experimental.dlpack.from_dlpack(lend(values).__dlpack__()) if aligned else tf.constant(values)
+    tensor = tf.experimental.dlpack.from_dlpack(writable_view(values).__dlpack__()) if aligned else tf.constant(values)
     return tf.Variable(tensor, trainable=False)
 
 
-def _gather(windows: Windows, augmenter: Augmenter | None) -> Callable[[Element], tf.Tensor]:
-    values, offsets = _shared(windows.values), tf.range(windows.window, dtype=tf.int64)[:, None]
+def _gather(windows: Windows, augmenter: Augmenter | None) -> Fetch:
+    """Return a function that gathers windows from the flat array."""
+    values = _as_variable(windows.values)
+    offsets = tf.range(windows.window, dtype=tf.int64)[:, None]
     return lambda planned: tf.gather_nd(values.read_value(), planned["rows"][..., None, None] + offsets)
 
 
-def _materialised(windows: Windows, augmenter: Augmenter | None) -> Callable[[Element], tf.Tensor]:
-    copies = _gather(windows, None)({"rows": tf.constant(windows.first_rows(np.arange(len(windows))))})
+def _materialised(windows: Windows, augmenter: Augmenter | None) -> Fetch:
+    """Copy all windows now, and return a function that gathers from the copies."""
+    gather = _gather(windows, None)
+    all_rows = tf.constant(windows.first_rows(np.arange(len(windows))))
+    copies = gather({"rows": all_rows})
     return lambda planned: tf.gather(copies, planned["indices"])
 
 
-def _per_item(windows: Windows, augmenter: Augmenter | None) -> Callable[[Element], tf.Tensor]:
-    values, shape = _shared(windows.values), [windows.window, windows.values.shape[1]]
+def _per_item(windows: Windows, augmenter: Augmenter | None) -> Fetch:
+    """Return a function that slices and augments one window at a time."""
+    values = _as_variable(windows.values)
+    shape = [windows.window, windows.values.shape[1]]
 
     def fetch(planned: Element) -> tf.Tensor:
         def one(place: Any) -> tf.Tensor:
@@ -127,11 +163,11 @@ def _per_item(windows: Windows, augmenter: Augmenter | None) -> Callable[[Elemen
     return fetch
 
 
-def _ragged(windows: Windows, augmenter: Augmenter | None) -> Callable[[Element], tf.Tensor]:
-    splits = tf.constant(
-        np.union1d([0, len(windows.values)], [windows.starts, windows.starts + windows.lengths]), tf.int64
-    )
-    values = _shared(windows.values)
+def _ragged(windows: Windows, augmenter: Augmenter | None) -> Fetch:
+    """Return a function that gathers each window's whole series from a ragged tensor, and then the window from that."""
+    boundaries = np.union1d([0, len(windows.values)], [windows.starts, windows.starts + windows.lengths])
+    splits = tf.constant(boundaries, tf.int64)
+    values = _as_variable(windows.values)
 
     def fetch(planned: Element) -> tf.Tensor:
         numbers = tf.searchsorted(splits, planned["rows"], side="right", out_type=tf.int64) - 1

@@ -1,4 +1,4 @@
-"""`DataLoader`s that follow a plan."""
+"""`window_loader`: `DataLoader`s that deliver windows in the order of a plan."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
 
 from harness.data.plan import Plan
-from harness.data.store import lend
+from harness.data.store import writable_view
 from harness.data.windows import Windows
 from harness.workloads.contract import check_pipeline
 from models_torch.twins.augment import Augmenter
@@ -37,14 +37,33 @@ def window_loader(
     workers: int = 0,
     pin_memory: bool = False,
 ) -> DataLoader[Any]:
-    """Batches as dicts of `x`, `epoch`, `step` and, with labels, `y`. `epochs=None` never ends."""
+    """Return a loader of the windows, in the plan's batches.
+
+    Each batch is a dict. It has `x` of shape (batch, window, channels), `epoch`, `step` counted from the start of epoch
+    0 and, if the windows have labels, `y`.
+
+    Args:
+        windows: The examples.
+        plan: Their order and the batch size. It must be a plan for `len(windows)` examples.
+        first_epoch: The epoch to start from, when resuming.
+        epochs: How many epochs to deliver. With None there is no end.
+        mode: How the windows are fetched. All modes deliver the same windows.
+
+            - `"gather"` or `"batched"`: whole batches, from the flat array.
+            - `"materialised"`: whole batches, from a copy of all windows that is made first.
+            - `"per-item"`: one window at a time.
+        augmenter: Applied to `x`, if given.
+        workers: The number of worker processes. The batches do not depend on it.
+        pin_memory: Whether to deliver batches in page-locked memory, for a faster copy to a GPU.
+    """
     check_pipeline(mode, list(_DATASETS), windows, plan)
     # A DataLoader's own work for each item costs more than gathering a small batch, so an item holds several.
-    together = _GATHERED_BYTES // (plan.batch_size * windows.window * windows.values[:1].nbytes)
+    batch_bytes = plan.batch_size * windows.window * windows.values[:1].nbytes
+    group_size = 1 if mode == "per-item" else max(1, _GATHERED_BYTES // batch_bytes)
     return _Loader(
         _DATASETS[mode](windows, augmenter),
         batch_size=None,
-        sampler=_PlanSampler(windows, plan, first_epoch, epochs, 1 if mode == "per-item" else max(1, together)),
+        sampler=_PlanSampler(windows, plan, first_epoch, epochs, group_size),
         collate_fn=_unchanged,
         num_workers=workers,
         pin_memory=pin_memory,
@@ -57,20 +76,25 @@ def _unchanged(batches: Any) -> Any:
 
 
 class _PlanSampler(Sampler[_Group]):
-    def __init__(self, windows: Windows, plan: Plan, first_epoch: int, epochs: int | None, together: int) -> None:
-        self.windows, self.plan, self.together = windows, plan, together
-        self.first_epoch, self.epochs = first_epoch, epochs
+    """Yields the plan's batches in groups of up to `group_size`."""
+
+    def __init__(self, windows: Windows, plan: Plan, first_epoch: int, epochs: int | None, group_size: int) -> None:
+        self.windows = windows
+        self.plan = plan
+        self.first_epoch = first_epoch
+        self.epochs = epochs
+        self.group_size = group_size
 
     def __iter__(self) -> Iterator[_Group]:
         for epoch, first_step, numbers in self.plan.blocks(self.first_epoch, self.epochs):
             rows = self.windows.first_rows(numbers)
-            for start in range(0, len(numbers), self.together):
-                part = slice(start, start + self.together)
+            for start in range(0, len(numbers), self.group_size):
+                part = slice(start, start + self.group_size)
                 yield _Group(epoch, first_step + start, numbers[part], rows[part])
 
 
 class _Loader(DataLoader[Any]):
-    """Hands out the batches of each item one by one."""
+    """A loader whose dataset gives a group of batches for each item. It hands them out one by one."""
 
     sampler: _PlanSampler
 
@@ -84,11 +108,12 @@ class _Loader(DataLoader[Any]):
 
 
 class _Gather(Dataset[list[dict[str, Any]]]):
-    """Selects from a view of the flat array in which row `r` is the window that starts at `r`."""
+    """Gathers a group's batches from a view of the flat array, in which entry `r` is the window from row `r` on."""
 
     def __init__(self, windows: Windows, augmenter: Augmenter | None) -> None:
-        self.window, self.augmenter = windows.window, augmenter
-        self.values = torch.from_numpy(lend(windows.values))
+        self.window = windows.window
+        self.augmenter = augmenter
+        self.values = torch.from_numpy(writable_view(windows.values))
         self.labels = None if windows.labels is None else torch.tensor(windows.labels)
         self.views = self.values.unfold(0, windows.window, 1).transpose(1, 2)
 
@@ -102,18 +127,20 @@ class _Gather(Dataset[list[dict[str, Any]]]):
         return batches
 
     def fetch(self, group: _Group) -> Sequence[torch.Tensor]:
+        """Return the `x` of each batch in the group."""
         return self.select(self.views, group.rows, group.first_step)
 
     def select(self, source: torch.Tensor, indices: np.ndarray, first_step: int) -> Sequence[torch.Tensor]:
+        """Return the augmented batches that the rows of `indices` pick from `source`."""
         batches = source.index_select(0, torch.from_numpy(indices.reshape(-1))).unflatten(0, indices.shape).unbind()
-        return (
-            batches
-            if self.augmenter is None
-            else [self.augmenter(x, step) for step, x in enumerate(batches, first_step)]
-        )
+        if self.augmenter is None:
+            return batches
+        return [self.augmenter(x, step) for step, x in enumerate(batches, first_step)]
 
 
 class _Materialised(_Gather):
+    """Copies all windows first, and gathers from the copies."""
+
     def __init__(self, windows: Windows, augmenter: Augmenter | None) -> None:
         super().__init__(windows, augmenter)
         self.copies = self.views.index_select(0, torch.from_numpy(windows.first_rows(np.arange(len(windows)))))
@@ -123,12 +150,11 @@ class _Materialised(_Gather):
 
 
 class _PerItem(_Gather):
-    """What a `DataLoader` does with a dataset of single windows: one lookup for each, then the default collation."""
+    """Does what a `DataLoader` does with a dataset of single windows: a look-up for each, then collation."""
 
     def fetch(self, group: _Group) -> Sequence[torch.Tensor]:
-        return [
-            default_collate([self.item(row, group.first_step, slot) for slot, row in enumerate(group.rows[0].tolist())])
-        ]
+        rows = group.rows[0].tolist()  # here a group is one batch
+        return [default_collate([self.item(row, group.first_step, slot) for slot, row in enumerate(rows)])]
 
     def item(self, row: int, step: int, slot: int) -> torch.Tensor:
         x = self.values[row : row + self.window]

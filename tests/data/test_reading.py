@@ -1,3 +1,5 @@
+"""Reading folders, arrays, landmarks, labels and sentences; missing values; and the cache."""
+
 import os
 
 import numpy as np
@@ -9,7 +11,7 @@ from harness import InputError, Source, read_data
 from harness.data import cache, landmarks
 from harness.data.labels import read_labelled
 from harness.data.sentences import draw_pairs, read_sentences
-from harness.data.store import lend
+from harness.data.store import writable_view
 
 NAN = np.nan
 
@@ -48,7 +50,7 @@ def test_the_ts_format(tmp_path):
 
 
 def write_clip(path, clip, seed=0):
-    """Long form, in shuffled row order, with frames counted from 5."""
+    """Write the clip in long form, with its rows shuffled and its frames counted from 5."""
     frames, points = np.divmod(np.random.default_rng(seed).permutation(len(clip) * 543), 543)
     parts, indices = zip(*(landmarks.POINTS[point] for point in points), strict=True)
     coordinates = {axis: clip[frames, points, at] for at, axis in enumerate("xyz")}
@@ -116,7 +118,7 @@ def test_the_cache_is_used_but_never_when_stale_or_damaged(tmp_path, monkeypatch
     path = tmp_path / "t.csv"
     path.write_text("1,2\n3,4\n")
     first = read_data(path)
-    assert not first.values.flags.writeable and np.shares_memory(lend(first.values), first.values)
+    assert not first.values.flags.writeable and np.shares_memory(writable_view(first.values), first.values)
     with monkeypatch.context() as patch:
         patch.setattr("harness.data.ingest._parse", None)
         assert read_data(path).sha256() == first.sha256()

@@ -1,3 +1,5 @@
+"""Reading tables as people save them, and refusing those that are ambiguous or broken."""
+
 import gzip
 
 import numpy as np
@@ -21,6 +23,7 @@ def each_line(text, change):
 
 
 def read(tmp_path, content, name="table.csv", **options):
+    """Write the content to a file, and return the store that is read from it with these options."""
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return read_data(Source(tmp_path / name, **options))
 
@@ -80,8 +83,11 @@ def test_names_survive_a_windows_encoding_and_skipped_columns_are_told(tmp_path)
     st.booleans(),
 )
 def test_any_numbers_come_back(tmp_path_factory, rows, marks, encoding, header):
-    lines = [["a", "b", "c"]] * header + [[f"{value:.9e}".replace(".", marks[1]) for value in row] for row in rows]
-    text = "\n".join(marks[0].join(line) for line in lines)
+    separator, decimal = marks
+    lines = [[f"{value:.9e}".replace(".", decimal) for value in row] for row in rows]
+    if header:
+        lines.insert(0, ["a", "b", "c"])
+    text = "\n".join(separator.join(line) for line in lines)
     np.testing.assert_array_equal(read(tmp_path_factory.mktemp("t"), text.encode(encoding)).values, np.float32(rows))
 
 

@@ -1,3 +1,5 @@
+"""Windows, their split and scaling, and the order in which a plan delivers them."""
+
 import tracemalloc
 
 import numpy as np
@@ -15,16 +17,17 @@ small = st.integers(1, 12)
 
 
 def numbered(lengths):
-    """Each row holds its series and its own number."""
+    """Return a store with series of these lengths, in which each row holds its series' number and its own."""
     values = np.stack([np.repeat(np.arange(len(lengths)), lengths), np.arange(sum(lengths))], 1).astype(np.float32)
     return SeriesStore(values, np.cumsum([0, *lengths]), ["series", "row"], list(map(str, lengths)))
 
 
-def everything(windows):
+def all_windows(windows):
     return windows.take(np.arange(len(windows)))["x"]
 
 
 def order(plan, epoch):
+    """Return the example numbers of one epoch, as one list."""
     return np.concatenate(list(plan.batches(epoch))).tolist()
 
 
@@ -38,7 +41,7 @@ def test_every_window_exists_once_and_none_crosses_series(lengths, window, strid
         for at, rows in enumerate(lengths)
         for row in range(0, rows - window + 1, stride)
     ]
-    np.testing.assert_array_equal(everything(windows), expected)
+    np.testing.assert_array_equal(all_windows(windows), expected)
     assert windows.too_short.tolist() == [at for at, rows in enumerate(lengths) if rows < window]
 
 
@@ -48,8 +51,8 @@ def test_validation_shares_no_row_with_training(lengths, window, stride, share, 
     train, validation = Windows.over(numbered(lengths), window, stride).split(share, seed)
     assert len(train)
     assert len(validation) or sum(rows >= window for rows in lengths) == 1
-    assert not set(everything(train)[..., 1].flat) & set(everything(validation)[..., 1].flat)
-    assert all(len(set(x[:, 0])) == 1 for x in [*everything(train), *everything(validation)])
+    assert not set(all_windows(train)[..., 1].flat) & set(all_windows(validation)[..., 1].flat)
+    assert all(len(set(x[:, 0])) == 1 for x in [*all_windows(train), *all_windows(validation)])
 
 
 def test_scaling_sees_training_rows_alone_and_survives_a_constant_channel():
@@ -67,21 +70,18 @@ def test_an_epoch_holds_every_example_exactly_once(examples, batch_size, seed, s
     assert sorted(order(kept, epoch)) == list(range(examples))
     assert [len(batch) for batch in kept.batches(epoch)][:-1] == [batch_size] * (kept.steps - 1)
     if batch_size <= examples:
-        assert (
-            order(Plan(examples, batch_size, seed, shuffle, "drop"), epoch)
-            == order(kept, epoch)[: examples // batch_size * batch_size]
-        )
+        dropped = Plan(examples, batch_size, seed, shuffle, "drop")
+        assert order(dropped, epoch) == order(kept, epoch)[: examples // batch_size * batch_size]
 
 
 @given(st.integers(1, 50), small, small, st.sampled_from(SHUFFLES))
 def test_fixed_size_epochs_continue_through_the_passes(examples, batch_size, steps, shuffle):
-    fixed, passes = Plan(examples, batch_size, 0, shuffle, steps_per_epoch=steps), Plan(examples, 64, 0, shuffle)
+    fixed = Plan(examples, batch_size, 0, shuffle, steps_per_epoch=steps)
+    passes = Plan(examples, 64, 0, shuffle)
     stream = order(fixed, 0) + order(fixed, 1)
     assert len(stream) == 2 * steps * batch_size
-    assert (
-        stream
-        == [index for epoch in range(len(stream) // examples + 1) for index in order(passes, epoch)][: len(stream)]
-    )
+    pass_after_pass = [index for epoch in range(len(stream) // examples + 1) for index in order(passes, epoch)]
+    assert stream == pass_after_pass[: len(stream)]
 
 
 def test_each_policy_shuffles_what_it_says():

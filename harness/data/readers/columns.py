@@ -6,18 +6,21 @@ from collections.abc import Sequence
 
 from harness.errors import InputError, unknown_name
 
+_POSITION_OR_RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
+
 
 def key(name: str) -> str:
-    """Column names match whatever their letter case and padding."""
+    """Return the form in which column names are compared, without letter case or padding."""
     return name.strip().casefold()
 
 
 def positional_names(count: int) -> list[str]:
+    """Return "0", "1" and so on, as names for columns that have none."""
     return [str(position) for position in range(count)]
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:
-    """A blank name becomes the column's position; a repeated one gets a number."""
+    """Return a different name for each column: a blank becomes its position, and a repeat gets a number."""
     seen: Counter[str] = Counter()
     names = []
     for position, cell in enumerate(header):
@@ -28,17 +31,21 @@ def distinct_names(header: Sequence[str]) -> list[str]:
 
 
 def select(names: Sequence[str], wanted: str | None, file: object, option: str = "--columns") -> list[int]:
-    """The positions meant by a list such as `0-7,force`; all of them without one. A name wins over a position."""
+    """Return the positions that a list such as `0-7,force` means, or all positions if there is no list.
+
+    An item that is both a name and a position is taken as the name. `file` and `option` are for messages.
+    """
     if wanted is None:
         return list(range(len(names)))
     by_key = {key(name): position for position, name in enumerate(names)}
+    items = [wanted] if key(wanted) in by_key else wanted.split(",")  # one name may hold a comma
     positions: list[int] = []
-    for item in [wanted] if key(wanted) in by_key else wanted.split(","):
-        span = re.fullmatch(r"([0-9]{1,12})(?:-([0-9]{1,12}))?", item.strip())
+    for item in items:
         if key(item) in by_key:
             positions.append(by_key[key(item)])
-        elif span:
-            first, last = int(span[1]), int(span[2] or span[1])
+        elif span := _POSITION_OR_RANGE.fullmatch(item.strip()):
+            first = int(span[1])
+            last = int(span[2]) if span[2] else first
             if not first <= last < len(names):
                 raise InputError(
                     f"{option} {item} does not fit {file}, whose {len(names)} columns are 0-{len(names) - 1}."

@@ -1,4 +1,4 @@
-"""Bytes to lines of text, gzipped or not, within the limits."""
+"""Reading a file's lines of text, whatever its encoding and whether or not it is gzipped."""
 
 import codecs
 import gzip
@@ -12,14 +12,18 @@ import charset_normalizer
 from harness.data import limits
 from harness.errors import InputError
 
+_GZIP_MAGIC = b"\x1f\x8b"
 _SAMPLE_BYTES = 2**18
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 
 
 def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
-    """Lines without their ends. Only CR and LF end a line: U+0085 and its kin occur inside real sentences."""
-    with _open(path) as binary:
-        encoding = _known(encoding) if encoding else _detected(binary.read(_SAMPLE_BYTES), path)
+    """Yield the lines without their ends. If no encoding is given, it is detected.
+
+    Only CR and LF end a line, since Unicode's other line breaks, such as U+0085, occur inside real sentences.
+    """
+    with _open_unpacked(path) as binary:
+        encoding = _checked_encoding(encoding) if encoding else _detect_encoding(binary.read(_SAMPLE_BYTES), path)
         binary.seek(0)
         text = io.TextIOWrapper(binary, encoding, errors="replace")
         while line := text.readline(limits.MAX_LINE_CHARACTERS + 1):
@@ -31,9 +35,9 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
             yield line.lstrip("\ufeff").rstrip("\n\x1a")
 
 
-def _open(path: Path) -> IO[bytes]:
+def _open_unpacked(path: Path) -> IO[bytes]:
     with path.open("rb") as file:
-        if file.read(2) != b"\x1f\x8b":
+        if file.read(2) != _GZIP_MAGIC:
             return path.open("rb")
     # Unpacking alone is fast, so a bomb is refused before any of its lines is parsed.
     with gzip.open(path) as unpacked:
@@ -42,17 +46,20 @@ def _open(path: Path) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path))
 
 
-def _known(encoding: str) -> str:
+def _checked_encoding(encoding: str) -> str:
+    """Return the standard name of the text encoding that the user gave, or raise if there is none."""
     try:
-        "".encode(encoding)
+        "".encode(encoding)  # unlike the look-up, this also refuses codecs such as base64
         return codecs.lookup(encoding).name
     except LookupError:
         raise InputError(f"Unknown --encoding '{encoding}'. Try utf-8, utf-16 or cp1252.") from None
 
 
-def _detected(sample: bytes, path: Path) -> str:
+def _detect_encoding(sample: bytes, path: Path) -> str:
     if len(sample) == _SAMPLE_BYTES and b"\0" not in sample:
-        sample = sample[: sample.rfind(b"\n") + 1] or sample  # never cut a character in two
+        last_line_end = sample.rfind(b"\n")
+        if last_line_end >= 0:
+            sample = sample[: last_line_end + 1]  # never cut a character in two
     match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
     if match is None or "\0" in str(match):
         raise InputError(

@@ -1,4 +1,4 @@
-"""Text cells to numbers."""
+"""Recognising and parsing numbers in text cells, with either decimal mark and with thousands separators."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,34 +10,45 @@ import pyarrow.compute as pc
 from harness.errors import InputError
 
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "inf", "-inf", "+inf", "infinity")
+# Spaces and apostrophes that may stand between thousands.
 _SPACING = "[ \u00a0\u2009\u202f'\u2019]"
 _MINUS = "\u2212"
+_THOUSANDS_MARK = {".": ",", ",": "."}
 
 
 def _pattern(decimal: str) -> str:
-    point, group, digits = (r"\.", ",", "*") if decimal == "." else (",", r"\.", "+")
-    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:(?:{group}|{_SPACING})[0-9]{{3}})+)"
-    return rf"^[-+{_MINUS}]?(?:{whole}(?:{point}[0-9]{digits})?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?$"
+    """Return the regular expression of a number with this decimal mark."""
+    point = re.escape(decimal)
+    thousands = re.escape(_THOUSANDS_MARK[decimal])
+    decimals = "[0-9]*" if decimal == "." else "[0-9]+"  # "1." is a number, but "1," is not
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:(?:{thousands}|{_SPACING})[0-9]{{3}})+)"
+    return rf"^[-+{_MINUS}]?(?:{whole}(?:{point}{decimals})?|{point}[0-9]+)(?:[eE][-+]?[0-9]+)?$"
 
 
 _NUMBER = {decimal: re.compile(_pattern(decimal)) for decimal in ".,"}
 
 
 def is_number(cell: str) -> bool:
+    """Return whether the cell is a number with either decimal mark."""
     return any(pattern.match(cell) for pattern in _NUMBER.values())
 
 
 def is_missing(cell: str, markers: Sequence[str] = ()) -> bool:
+    """Return whether the cell is a usual word for a missing value, or one of the user's `markers`."""
     return cell.lower() in MISSING_WORDS or cell in markers
 
 
 def resembles_number(cell: str) -> bool:
-    """Also a number with the other decimal mark, or negative as accountants write it."""
+    """Return whether the cell is a number with either mark, or an accountant's negative: `(1)` or `1-`."""
     return is_number(cell.strip().strip("()").removesuffix("-"))
 
 
 def decimal_mark(columns: Iterable[Sequence[str]], name: object) -> str:
-    """The mark that the cells prove. `1,234` proves nothing; nor does `1.234` in a column that also holds `987`."""
+    """Return the decimal mark that most cells prove, and "." if there is nothing to prove.
+
+    `1,234` fits both marks, and so does `1.234` in a column that also holds `987`. If there are such cells and no
+    others settle it, this raises.
+    """
     doubtful = None
     proofs = {".": 0, ",": 0}
     for cells in columns:
@@ -57,9 +68,9 @@ def decimal_mark(columns: Iterable[Sequence[str]], name: object) -> str:
 
 
 def parse(cells: pa.Array, decimal: str, markers: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Float64 values, NaN where there is none, and a mask of the cells that are neither numbers nor missing."""
+    """Return the float64 values, NaN where there is none, and a mask of cells that are neither number nor missing."""
     if decimal == ".":
-        try:
+        try:  # the fast path, for a column of nothing but plain numbers
             return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False), np.zeros(len(cells), bool)
         except pa.ArrowInvalid:
             pass
@@ -68,7 +79,7 @@ def parse(cells: pa.Array, decimal: str, markers: Sequence[str]) -> tuple[np.nda
         pc.is_in(pc.utf8_lower(cells), pa.array(MISSING_WORDS)), pc.is_in(cells, pa.array(markers, pa.string()))
     )
     number = pc.and_not(pc.match_substring_regex(cells, _pattern(decimal)), missing)
-    plain = pc.replace_substring_regex(cells, f"{_SPACING}|[+{',' if decimal == '.' else '.'}]", "")
+    plain = pc.replace_substring_regex(cells, f"{_SPACING}|[+{_THOUSANDS_MARK[decimal]}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, _MINUS, "-"), ",", ".")
     values = pc.cast(pc.if_else(number, plain, None), pa.float64()).to_numpy(zero_copy_only=False)
     return values, ~pc.or_(number, missing).to_numpy(zero_copy_only=False)

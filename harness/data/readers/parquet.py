@@ -1,4 +1,4 @@
-"""Parquet tables."""
+"""The reader of Parquet tables."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,10 +14,12 @@ from harness.data.store import BLOCK_BYTES
 
 
 def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
+    """Return the rows of each series in a Parquet file."""
     return table_rows(parquet_chunks(path), source, findings, path)
 
 
 def parquet_chunks(path: Path) -> Iterator[Chunk]:
+    """Yield the table's cells, a block of rows at a time."""
     with pyarrow.parquet.ParquetFile(path, pre_buffer=False) as file:
         width = max(1, len(file.schema_arrow))
         limits.check_channels(width, path)

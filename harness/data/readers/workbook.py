@@ -1,4 +1,7 @@
-"""Spreadsheets. A sheet is read as a text table, so titles and empty rows are treated alike in both."""
+"""The reader of spreadsheets.
+
+A sheet is turned into lines and read as a text table, so that titles and empty rows are treated alike in both.
+"""
 
 import dataclasses
 import zipfile
@@ -16,14 +19,17 @@ from harness.errors import InputError, listed, unknown_name
 
 
 def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
+    """Return the rows of each series on the workbook's sheet of data."""
     return table_rows(sheet_chunks(path, source, findings), source, findings, path)
 
 
 def sheet_chunks(path: Path, source: Source, findings: Findings) -> Iterator[Chunk]:
+    """Yield the sheet's cells as text, without its titles, comments and empty rows."""
     _check_size(path)
     try:
         with CalamineWorkbook.from_path(path) as workbook:
-            rows = workbook.get_sheet_by_name(_sheet_name(workbook, source, findings, path)).to_python(False)
+            sheet = workbook.get_sheet_by_name(_sheet_name(workbook, source, findings, path))
+            rows = sheet.to_python(skip_empty_area=False)  # so that line numbers are the sheet's own
     except CalamineError as error:
         raise ValueError(str(error)) from None
     lines = ("\t".join(map(_text, row)) for row in rows)
@@ -40,6 +46,7 @@ def _check_size(path: Path) -> None:
 
 
 def _sheet_name(workbook: CalamineWorkbook, source: Source, findings: Findings, path: Path) -> str:
+    """Return the sheet that the user named, or else the only one that holds a table of numbers."""
     if source.sheet is not None:
         if source.sheet not in workbook.sheet_names:
             raise InputError(f"{path}: {unknown_name('sheet', source.sheet, workbook.sheet_names)}")
@@ -51,7 +58,9 @@ def _sheet_name(workbook: CalamineWorkbook, source: Source, findings: Findings, 
 
     if len(workbook.sheet_names) == 1:
         return workbook.sheet_names[0]
-    tables = list(filter(has_numbers, workbook.sheet_names)) or workbook.sheet_names[:1]
+    tables = [name for name in workbook.sheet_names if has_numbers(name)]
+    if not tables:
+        tables = workbook.sheet_names[:1]
     if len(tables) > 1:
         raise InputError(f"{path} has numbers on several sheets: {listed(tables)}. Choose one with --sheet.")
     findings.note(f"Read the sheet '{tables[0]}'; no other holds a table of numbers.")
@@ -59,6 +68,7 @@ def _sheet_name(workbook: CalamineWorkbook, source: Source, findings: Findings, 
 
 
 def _text(cell: object) -> str:
+    """Return the cell as text that has no tab, line break or double quote."""
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0")
     return " ".join(str(cell).replace('"', "'").split())

@@ -1,4 +1,7 @@
-"""NumPy files: one axis is a single channel, two are rows by channels, three are series by rows by channels."""
+"""The reader of `.npy` and `.npz` files.
+
+An array is (rows,), (rows, channels) or (series, rows, channels). One with named fields is read as a table.
+"""
 
 import zipfile
 from collections.abc import Iterator
@@ -15,26 +18,33 @@ from harness.errors import InputError
 
 
 def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
+    """Yield the series of each array in the file."""
     for name, array in _arrays(path, findings):
         if (array.dtype.names and array.ndim == 1) or source.series_by:
             yield from _as_table(name, array, source, findings)
-            continue
-        if array.dtype.kind not in "fiub" or not 1 <= array.ndim <= 3 or not array.size:
-            raise InputError(
-                f"{name} is {array.dtype} of shape {array.shape}. Save real numbers as (rows,), (rows, channels) "
-                "or (series, rows, channels)."
-            )
-        stack = array if array.ndim == 3 else array.reshape(1, len(array), -1)
-        limits.check_channels(stack.shape[2], name)
-        chosen = columns.select(columns.positional_names(stack.shape[2]), source.columns, name)
-        names = [str(position) for position in chosen]
-        for index, series in enumerate(stack):
-            for block in blocks(series):
-                values = as_float32(block if source.columns is None else block[:, chosen], source, name)
-                yield Rows(f"{name}#{index}" if array.ndim == 3 else name, names, values)
+        else:
+            yield from _as_series(name, array, source)
+
+
+def _as_series(name: str, array: np.ndarray, source: Source) -> Iterator[Rows]:
+    if array.dtype.kind not in "fiub" or not 1 <= array.ndim <= 3 or not array.size:
+        raise InputError(
+            f"{name} is {array.dtype} of shape {array.shape}. Save real numbers as (rows,), (rows, channels) "
+            "or (series, rows, channels)."
+        )
+    stack = array if array.ndim == 3 else array.reshape(1, len(array), -1)
+    limits.check_channels(stack.shape[2], name)
+    chosen = columns.select(columns.positional_names(stack.shape[2]), source.columns, name)
+    column_names = [str(position) for position in chosen]
+    for index, series in enumerate(stack):
+        series_name = f"{name}#{index}" if array.ndim == 3 else name
+        for block in blocks(series):
+            values = block if source.columns is None else block[:, chosen]
+            yield Rows(series_name, column_names, as_float32(values, source, name))
 
 
 def _arrays(path: Path, findings: Findings) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the name and the values of each array in the file that may be a series."""
     with path.open("rb") as file:
         magic = file.read(6)
     if not magic.startswith((b"\x93NUMPY", b"PK")):
@@ -53,7 +63,7 @@ def _arrays(path: Path, findings: Findings) -> Iterator[tuple[str, np.ndarray]]:
                 else:
                     yield f"{path}#{key}", array
     except ValueError as error:
-        if "object" not in str(error).lower():
+        if "object" not in str(error).lower():  # NumPy has no error class for refusing a pickle
             raise
         raise InputError(
             f"{path} holds pickled Python objects, which are never loaded. "
@@ -62,6 +72,7 @@ def _arrays(path: Path, findings: Findings) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _as_table(name: str, array: np.ndarray, source: Source, findings: Findings) -> Iterator[Rows]:
+    """Return the series of an array whose columns have names, or one of whose columns names the series."""
     import pyarrow as pa
 
     from harness.data.readers.table import Chunk, table_rows
@@ -72,8 +83,12 @@ def _as_table(name: str, array: np.ndarray, source: Source, findings: Findings) 
     def chunks() -> Iterator[Chunk]:
         row = 1
         for block in blocks(array):
-            parts = [block[field] for field in array.dtype.names] if array.dtype.names else list(block.T)
-            header = list(array.dtype.names or [""] * len(parts))
+            if array.dtype.names:
+                header = list(array.dtype.names)
+                parts = [block[field] for field in header]
+            else:
+                header = [""] * block.shape[1]
+                parts = list(block.T)
             yield Chunk(header, [pa.array(part) for part in parts], range(row, row + len(block)))
             row += len(block)
 

@@ -1,4 +1,7 @@
-"""The `.ts` format of sktime and aeon: one series on each line, channels between colons, then perhaps a label."""
+"""The reader of the `.ts` format of sktime and aeon.
+
+After a header of `@` tags, each line is one series: its channels with colons between them, and then perhaps a label.
+"""
 
 import re
 from collections.abc import Iterator
@@ -13,10 +16,12 @@ from harness.data.readers.lines import read_lines
 from harness.data.readers.rows import Findings, Rows, as_float32
 from harness.errors import InputError
 
+# Matches `(timestamp,value)`, and captures the value.
 _STAMPED = re.compile(r"\([^()]*,([^(),]*)\)")
 
 
 def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
+    """Yield the series on each line."""
     if source.series_by:
         raise InputError(f"{path} already holds one series on each line. Leave out --series-by.")
     lines = ((number, text.strip()) for number, text in enumerate(read_lines(path, source.encoding), 1))
@@ -26,8 +31,11 @@ def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
     if labelled:
         findings.note("The label of each series is not read.")
     for index, (number, text) in enumerate(lines):
-        channels = (_STAMPED.sub(r"\1", text) if "@timestamps" in flags else text).split(":")
-        channels = channels[:-1] if labelled else channels
+        if "@timestamps" in flags:
+            text = _STAMPED.sub(r"\1", text)
+        channels = text.split(":")
+        if labelled:
+            channels.pop()
         limits.check_channels(len(channels), path)
         chosen = columns.select(columns.positional_names(len(channels)), source.columns, path)
         values = _values([channels[position] for position in chosen], source, f"{path}, line {number}")
@@ -35,6 +43,7 @@ def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
 
 
 def _header_flags(lines: Iterator[tuple[int, str]], path: Path) -> set[str]:
+    """Consume the header, and return its tags that are set to true, in lower case."""
     flags: set[str] = set()
     for _, text in lines:
         tag, *values = text.lower().split()
@@ -46,6 +55,7 @@ def _header_flags(lines: Iterator[tuple[int, str]], path: Path) -> set[str]:
 
 
 def _values(channels: list[str], source: Source, place: str) -> np.ndarray:
+    """Return one series as rows by channels, from each channel's comma-separated text."""
     missing = {"?", *source.na}
     cells = [["nan" if cell.strip() in missing else cell for cell in channel.split(",")] for channel in channels]
     if len({len(channel) for channel in cells}) != 1:
