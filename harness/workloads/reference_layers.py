@@ -1,4 +1,4 @@
-"""Layers for references that are written forward only, and differentiated by autograd."""
+"""Building blocks for the NumPy references that write only the forward pass, and leave the gradients to autograd."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,14 +15,16 @@ Array = Any
 
 
 class Layers:
-    """The weights of one pass, and what that pass has met."""
+    """Gives a reference its weights for one pass, and records that pass's layer inputs and near-ties."""
 
     def __init__(self, weights: Tensors, training: bool, trace: bool) -> None:
-        self.weights, self.training, self.trace = weights, training, trace
+        self.weights = weights
+        self.training = training
+        self.trace = trace
         self.record = Pass(0.0, np.zeros(0))
 
     def enter(self, layer: str, x: Array) -> Callable[[str], Array]:
-        """Note the layer's input, and return a look-up of its weights."""
+        """Record `x` as the layer's input if tracing. Return a function from a role, such as "bias", to its weight."""
         if self.trace:
             self.record.layer_inputs.append((layer, getval(x)))
         return lambda role: self.weights[f"{layer}.{role}"]
@@ -32,16 +34,18 @@ class Layers:
         return project(x, weight("kernel")) + weight("bias")
 
     def relu(self, x: Array) -> Array:
+        """Return `max(x, 0)`, and count the values so near 0 that float32 may put them on the other side."""
         self.record.near_ties += near_zero(getval(x))
         return x * (getval(x) > 0)
 
     def maximum(self, a: Array, b: Array) -> Array:
+        """Return the larger of each pair, and count the pairs so close that float32 may choose the other."""
         self.record.near_ties += near_zero(getval(a) - getval(b))
         return np.where(getval(a) >= getval(b), a, b)
 
 
 def differentiated(model: Callable[[Any, Layers, Batch], tuple[Array, Array]]) -> Callable[..., Pass]:
-    """A reference's `run`, from a function that returns the loss and the outputs."""
+    """Turn a function that returns the loss and the outputs into a reference's `run`, with gradients."""
 
     def run(settings: Any, weights: Tensors, batch: Batch, training: bool, trace: bool = False) -> Pass:
         layers = Layers(weights, training, trace)
@@ -49,13 +53,13 @@ def differentiated(model: Callable[[Any, Layers, Batch], tuple[Array, Array]]) -
         def loss_of(trained: Tensors) -> Array:
             layers.weights = {**weights, **trained}
             loss, outputs = model(settings, layers, batch)
-            layers.record.loss, layers.record.outputs = float(getval(loss)), getval(outputs)
+            layers.record.loss = float(getval(loss))
+            layers.record.outputs = getval(outputs)
             return loss
 
         if training:
-            layers.record.gradients = autograd.grad(loss_of)(
-                {name: weights[name] for name in filter(is_trained, weights)}
-            )
+            trained = {name: value for name, value in weights.items() if is_trained(name)}
+            layers.record.gradients = autograd.grad(loss_of)(trained)
         else:
             loss_of({})
         return layers.record
@@ -64,18 +68,21 @@ def differentiated(model: Callable[[Any, Layers, Batch], tuple[Array, Array]]) -
 
 
 def project(x: Array, kernel: Array) -> Array:
-    """One matrix product, whatever the leading axes."""
+    """Return `x @ kernel`, computed as one matrix product whatever the leading axes of `x`."""
     return np.reshape(np.dot(np.reshape(x, (-1, x.shape[-1])), kernel), (*x.shape[:-1], -1))
 
 
 def shifted(x: Array, before: int, after: int) -> list[Array]:
-    """What each tap of a convolution sees of (batch, time, channels), padded with zeros."""
-    left, right = (np.zeros((x.shape[0], count, x.shape[2]), x.dtype) for count in (before, after))
+    """Return what each tap of a convolution sees of (batch, time, channels), with zeros `before` and `after` it."""
+    batch, length, channels = x.shape
+    left = np.zeros((batch, before, channels), x.dtype)
+    right = np.zeros((batch, after, channels), x.dtype)
     padded = np.concatenate([left, x, right], 1)
-    return [padded[:, tap : tap + x.shape[1]] for tap in range(before + after + 1)]
+    return [padded[:, tap : tap + length] for tap in range(before + after + 1)]
 
 
 def sigmoid(x: Array) -> Array:
+    """Return the logistic function, in a form that cannot overflow."""
     return 0.5 * (1 + np.tanh(0.5 * x))
 
 

@@ -1,4 +1,4 @@
-"""What the workloads on windowed series share."""
+"""What the workloads on windowed series share: reading and splitting the data, and the base class `Autoencoder`."""
 
 import dataclasses
 import math
@@ -20,36 +20,50 @@ from harness.workloads.settings import Settings
 
 
 def series_examples(settings: Any, source: Source | None, known: Preprocessing | None, lengths: np.ndarray) -> Examples:
-    """Windows of the user's series, or of synthetic ones of these lengths, scaled by the training part."""
+    """Return windows of the user's series or, without a source, of synthetic series of these lengths.
+
+    Their scaling is the `known` one, or else is fitted to the training part.
+    """
     store = complete_series(source, known) if source else oscillations(lengths, settings.channels, settings.seed)
     train, validation, description = split_store(store, settings, source)
-    return Examples(train, validation, known or Preprocessing(store.columns, Scaling.fit(train)), description)
+    preprocessing = Preprocessing(store.columns, Scaling.fit(train)) if known is None else known
+    return Examples(train, validation, preprocessing, description)
 
 
 def complete_series(source: Source, known: Preprocessing | None) -> SeriesStore:
-    """The series, refused if a value is missing or the columns are not those that a model was trained on."""
+    """Read the series. Raise if a value is missing, or if the columns are not those that a model was trained on."""
     store = read_data(source)
-    wanted = [name.casefold() for name in known.columns] if known else []
-    found = [name.casefold() for name in store.columns]
-    if wanted and source.columns is None and found != wanted and set(wanted) <= set(found):
-        store = read_data(dataclasses.replace(source, columns=",".join(wanted)))
-        store = dataclasses.replace(store, notes=[*store.notes, f"Read the model's columns: {listed(store.columns)}."])
+    if known is not None and source.columns is None:
+        wanted = _folded(known.columns)
+        found = _folded(store.columns)
+        if wanted and found != wanted and set(wanted) <= set(found):
+            store = read_data(dataclasses.replace(source, columns=",".join(wanted)))
+            note = f"Read the model's columns: {listed(store.columns)}."
+            store = dataclasses.replace(store, notes=[*store.notes, note])
     missing.refuse(store)
     if known is not None:
-        found = [name.casefold() for name in store.columns]
-        named = not any(name.isdigit() for name in [*found, *wanted])
-        if len(found) != len(wanted) or (named and found != wanted):
-            raise InputError(
-                f"The model takes the {len(wanted)} columns {listed(known.columns)}, but the data has the "
-                f"{len(found)} columns {listed(store.columns)}. Choose and order them with --columns."
-            )
+        _check_columns(store.columns, known.columns)
     return store
+
+
+def _check_columns(found: list[str], wanted: list[str]) -> None:
+    """Raise unless the data has the model's columns. Where some have no name, only their number is compared."""
+    all_named = not any(name.isdigit() for name in [*found, *wanted])
+    if len(found) != len(wanted) or (all_named and _folded(found) != _folded(wanted)):
+        raise InputError(
+            f"The model takes the {len(wanted)} columns {listed(wanted)}, but the data has the "
+            f"{len(found)} columns {listed(found)}. Choose and order them with --columns."
+        )
+
+
+def _folded(names: list[str]) -> list[str]:
+    return [name.casefold() for name in names]
 
 
 def split_store(
     store: SeriesStore, settings: Settings, source: Source | None, labels: np.ndarray | None = None
 ) -> tuple[Windows, Windows, dict[str, Any]]:
-    """Training windows, validation windows, and the description of the data that a result keeps."""
+    """Return the training windows, the validation windows, and the description of the data that a result keeps."""
     whole = dataclasses.replace(Windows.over(store, settings.window, settings.stride), labels=labels)
     train, validation = whole.split(settings.validation, settings.seed)
     description = store.describe()
@@ -71,7 +85,7 @@ class Autoencoder(ModelWorkload):
     """A model that reconstructs windows of standardised series."""
 
     def synthetic_lengths(self, settings: Any) -> tuple[int, int]:
-        """How many synthetic series there are, and their length."""
+        """Return how many synthetic series there are, and the length of each."""
         return settings.sequences, settings.window
 
     def examples(self, settings: Any, source: Source | None, known: Preprocessing | None = None) -> Examples:
@@ -84,10 +98,11 @@ class Autoencoder(ModelWorkload):
         return int(math.prod(self.synthetic_lengths(settings)) * settings.channels)
 
     def trivial_loss(self, settings: Any, examples: Examples) -> float:
-        """Predicting the training mean, which scaling has made 0."""
-        windows, values = examples.validation, settings.window * settings.channels
-        batches = windows.in_order(max(1, 2**20 // values))
-        return sum(float(np.square(batch["x"], dtype=np.float64).sum()) for batch in batches) / (len(windows) * values)
+        """Return the validation loss of always predicting the training mean, which scaling has made 0."""
+        window_values = settings.window * settings.channels
+        batches = examples.validation.in_order(max(1, 2**20 // window_values))
+        squares = sum(float(np.square(batch["x"], dtype=np.float64).sum()) for batch in batches)
+        return squares / (len(examples.validation) * window_values)
 
     def input_spec(self, settings: Any) -> InputSpec:
         return InputSpec(None, settings.channels)

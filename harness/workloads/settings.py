@@ -1,4 +1,4 @@
-"""Typed settings, as `--set KEY=VALUE` changes them. Each workload extends these."""
+"""The settings that all workloads share, and how `--set KEY=VALUE` changes them. Each workload adds its own."""
 
 import dataclasses
 import math
@@ -15,24 +15,32 @@ from harness.errors import InputError, unknown_name
 
 PIPELINES = ("gather", "batched", "materialised", "per-item", "ragged", "timeseries", "tfrecord", "tfrecord-autotune")
 
+_NO_UPPER_LIMIT = 1e9
+
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Rule:
+    """What a setting means, and the values that it takes: a number from `low` to `high`, or one of `choices`."""
+
     meaning: str
     low: float
     high: float
     choices: Sequence[str]
 
 
-def setting(default: T, meaning: str, *, low: float = 1, high: float = 1e9, choices: Sequence[str] = ()) -> T:
-    """A field with its limits. A subclass that only changes the default inherits them."""
+def setting(
+    default: T, meaning: str, *, low: float = 1, high: float = _NO_UPPER_LIMIT, choices: Sequence[str] = ()
+) -> T:
+    """Return a dataclass field with a `Rule`. A subclass that only changes the default inherits the rule."""
     return dataclasses.field(default=default, metadata={"rule": Rule(meaning, low, high, choices)})
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The settings of every workload: how its data is cut, ordered and augmented."""
+
     window: int = setting(100, "rows in each example", high=MAX_WINDOW)
     stride: int | None = setting(None, "rows between windows; none means no overlap")
     batch_size: int = setting(64, "examples in each step")
@@ -47,14 +55,19 @@ class Settings:
 
     @classmethod
     def rules(cls) -> dict[str, Rule]:
-        bases = [base for base in reversed(cls.__mro__) if dataclasses.is_dataclass(base)]
-        return {
-            field.name: field.metadata["rule"] for base in bases for field in dataclasses.fields(base) if field.metadata
-        }
+        """Return each setting's rule, by the setting's name."""
+        rules = {}
+        for base in reversed(cls.__mro__):
+            if dataclasses.is_dataclass(base):
+                rules.update(
+                    {field.name: field.metadata["rule"] for field in dataclasses.fields(base) if field.metadata}
+                )
+        return rules
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
-        """A copy with these values, which may be text. A wrong name or value is refused."""
-        rules, kinds = self.rules(), typing.get_type_hints(type(self))
+        """Return a copy with these values, which may be given as text. Raise on a wrong name or value."""
+        rules = self.rules()
+        kinds = typing.get_type_hints(type(self))
         values = {}
         for given, value in changes.items():
             name = given.replace("-", "_")
@@ -64,11 +77,14 @@ class Settings:
         return dataclasses.replace(self, **values)
 
     def plan(self, examples: int) -> Plan:
+        """Return the order in which these settings go through this many examples."""
         return Plan(examples, self.batch_size, self.seed, self.shuffle, self.last_batch, self.steps_per_epoch)
 
 
 @dataclass(frozen=True)
 class TrainingSettings(Settings):
+    """The settings of a workload that trains a model with Adam."""
+
     pipeline: str = setting("gather", "how batches are fed", choices=PIPELINES)
     learning_rate: float = setting(1e-3, "Adam's step size", low=1e-12, high=1e30)
     beta1: float = setting(0.9, "Adam's decay of the first moment", low=0, high=0.999)
@@ -77,19 +93,19 @@ class TrainingSettings(Settings):
 
 
 def channels_setting() -> int:
+    """Return the field `channels`, for the workloads on series."""
     return setting(8, "channels of synthetic data; files bring their own", high=MAX_CHANNELS)
 
 
 def _converted(name: str, value: Any, kind: Any, rule: Rule) -> Any:
-    if isinstance(kind, types.UnionType):
-        absent = value is None or str(value).strip().lower() == "none"
-        return None if absent else _converted(name, value, typing.get_args(kind)[0], rule)
-    if typing.get_origin(kind) is tuple:
-        if not isinstance(value, list | tuple):
-            value = [item.strip(" '\"") for item in str(value).strip("[]() ").split(",")]
-            value = [item for item in value if item.lower() not in ("", "none")]
-        return tuple(_converted(name, item, typing.get_args(kind)[0], rule) for item in value)
+    """Return the value as the type `kind`. Raise if it is not one, or breaks the rule."""
     text = str(value).strip()
+    if isinstance(kind, types.UnionType):  # only ever `X | None`
+        if text.lower() == "none":
+            return None
+        return _converted(name, value, typing.get_args(kind)[0], rule)
+    if typing.get_origin(kind) is tuple:
+        return tuple(_converted(name, item, typing.get_args(kind)[0], rule) for item in _items(value))
     if kind is bool:
         if text.lower() not in ("true", "false", "yes", "no", "1", "0"):
             raise InputError(f"{name} must be true or false, not '{text}'.")
@@ -98,15 +114,29 @@ def _converted(name: str, value: Any, kind: Any, rule: Rule) -> Any:
         if rule.choices and text not in rule.choices:
             raise unknown_name(name, text, rule.choices)
         return text
+    return _number(name, value, kind, rule)
+
+
+def _items(value: Any) -> Sequence[Any]:
+    """Return the items of a list, which may be given as text such as `20,20` or `['a', 'b']`."""
+    if isinstance(value, list | tuple):
+        return value
+    items = [item.strip(" '\"") for item in str(value).strip("[]() ").split(",")]
+    return [item for item in items if item.lower() not in ("", "none")]
+
+
+def _number(name: str, value: Any, kind: type[int] | type[float], rule: Rule) -> float:
+    text = str(value).strip()
     try:
-        number = kind(value if kind is float and isinstance(value, numbers.Real) else text)
+        # A whole number is parsed from the text, so that 2.5 is refused and not cut to 2.
+        number = float(value) if kind is float and isinstance(value, numbers.Real) else kind(text)
     except ValueError:
         number = math.nan
-    if not rule.low <= number <= rule.high:
-        limits = (
-            f"of at least {rule.low:g}"
-            if rule.high >= 1e9 and not number > 1e9
-            else f"from {rule.low:g} to {rule.high:,.10g}"
-        )
-        raise InputError(f"{name} must be a {'whole ' * (kind is int)}number {limits}, not '{text}'.")
-    return number
+    if rule.low <= number <= rule.high:
+        return number
+    if rule.high < _NO_UPPER_LIMIT or number > _NO_UPPER_LIMIT:
+        limits = f"from {rule.low:g} to {rule.high:,.10g}"
+    else:
+        limits = f"of at least {rule.low:g}"
+    noun = "whole number" if kind is int else "number"
+    raise InputError(f"{name} must be a {noun} {limits}, not '{text}'.")

@@ -1,4 +1,4 @@
-"""Landmark clips of one length, for the workloads that take them."""
+"""Bringing landmark clips to one length and one set of points, for the workloads that take them."""
 
 import dataclasses
 
@@ -12,7 +12,10 @@ from harness.files import scratch_folder
 
 
 def fitted_clips(store: SeriesStore, points: list[landmarks.Point], frames: int, source: Source) -> SeriesStore:
-    """These points of each clip, padded with NaN to `frames`. A longer clip is thinned evenly, so no part is lost."""
+    """Return a store with these points of each clip, in exactly `frames` frames.
+
+    A shorter clip is padded with NaN. A longer one is thinned evenly, so that no part of the sign is lost.
+    """
     if source.missing in ("interpolate", "split"):
         raise InputError("Undetected landmarks are masked, not filled or dropped. Leave out --missing.")
     wanted = landmarks.column_names(points)

@@ -1,4 +1,4 @@
-"""The augmentation pipeline alone, on clips of all MediaPipe landmarks."""
+"""The `augment` workload: the augmentation pipeline without a model, on clips of all MediaPipe landmarks."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,10 @@ class AugmentSettings(Settings):
 
 
 class AugmentPipeline(WindowWorkload):
-    name = family = "augment"
+    """Times how fast augmented batches are delivered."""
+
+    name = "augment"
+    family = "augment"
     summary = "random augmentation of landmark clips, without a model"
     defaults = AugmentSettings()
 

@@ -1,8 +1,13 @@
-"""Sign recognition from MediaPipe landmarks: causal convolution blocks, a transformer block, and a head."""
+"""The `landmarks` workload: sign recognition from MediaPipe landmarks.
+
+The model is causal convolution blocks, a transformer block and a head. It gives a clip one label or, with the CTC loss,
+a sequence of labels.
+"""
 
 import dataclasses
 import itertools
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,10 +32,21 @@ POINTS: list[Point] = [
 ]
 CHANNELS = 3 * len(POINTS)
 EXPANSION = 2
+"""The inside of each block is this many times the model's width."""
 NORM_EPSILON = 1e-5
 NORM_MOMENTUM = 0.9
 NO_LABEL = -1
+"""Pads a clip's labels to the length of the longest phrase."""
 _SYNTHETIC_SIGNS = 4
+
+
+class _Clips(NamedTuple):
+    """Clips of one length, with their labels."""
+
+    store: SeriesStore
+    labels: np.ndarray
+    """A class number for each clip or, for CTC, a row of them."""
+    classes: list[str]
 
 
 @dataclass(frozen=True)
@@ -52,6 +68,18 @@ class LandmarksSettings(TrainingSettings):
         if self.window < 2:
             raise InputError("Batch norm needs clips of at least 2 frames. Raise --window.")
 
+    def model_arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments that both twins' models take."""
+        return {
+            "classes": self.classes,
+            "width": self.width,
+            "blocks": self.blocks,
+            "kernel": self.kernel,
+            "heads": self.heads,
+            "dropout": self.dropout,
+            "per_frame": self.loss == "ctc",
+        }
+
 
 class Landmarks(ModelWorkload):
     name = "landmarks"
@@ -67,7 +95,7 @@ class Landmarks(ModelWorkload):
     def examples(
         self, settings: LandmarksSettings, source: Source | None, known: Preprocessing | None = None
     ) -> Examples:
-        store, labels, classes = _read(settings, source, known) if source else _synthetic(settings)
+        store, labels, classes = _read_clips(settings, source, known) if source else _synthetic_clips(settings)
         whole_clips = dataclasses.replace(settings, stride=None)
         train, validation, description = split_store(store, whole_clips, source, labels)
         return Examples(train, validation, Preprocessing(store.columns, classes=classes), description)
@@ -83,12 +111,13 @@ class Landmarks(ModelWorkload):
         return settings.sequences * settings.window * CHANNELS
 
     def shapes(self, settings: LandmarksSettings) -> dict[str, tuple[int, ...]]:
-        width, wide = settings.width, EXPANSION * settings.width
+        width = settings.width
+        wide = EXPANSION * width
         shapes = dense_shapes("stem", CHANNELS, width)
-        for block in (f"blocks_{number}" for number in range(settings.blocks)):
-            shapes |= dense_shapes(f"{block}_expand", width, wide) | {
-                f"{block}_depthwise.kernel": (settings.kernel, wide)
-            }
+        for number in range(settings.blocks):
+            block = f"blocks_{number}"
+            shapes |= dense_shapes(f"{block}_expand", width, wide)
+            shapes[f"{block}_depthwise.kernel"] = (settings.kernel, wide)
             shapes |= {f"{block}_norm.{role}": (wide,) for role in ("gamma", "beta", "moving_mean", "moving_variance")}
             shapes |= dense_shapes(f"{block}_project", wide, width)
         shapes |= {"attention_norm.gamma": (width,), "attention_norm.beta": (width,)}
@@ -96,37 +125,44 @@ class Landmarks(ModelWorkload):
             shapes |= {f"attention.{part}_kernel": (width, width), f"attention.{part}_bias": (width,)}
         shapes |= {"mixer_norm.gamma": (width,), "mixer_norm.beta": (width,)}
         shapes |= dense_shapes("mixer_expand", width, wide) | dense_shapes("mixer_project", wide, width)
-        return shapes | dense_shapes("head", width, settings.classes + (settings.loss == "ctc"))
+        logits = settings.classes + 1 if settings.loss == "ctc" else settings.classes  # CTC adds the blank
+        return shapes | dense_shapes("head", width, logits)
 
     def multiply_adds(self, settings: LandmarksSettings) -> int:
         attention = 2 * settings.window**2 * settings.width
-        pooled = (settings.window - 1) * settings.width * settings.classes * (settings.loss != "ctc")
-        return super().multiply_adds(settings) + attention - pooled
+        total = super().multiply_adds(settings) + attention
+        if settings.loss != "ctc":  # the head sees the mean of the frames, and not each of them
+            total -= (settings.window - 1) * settings.width * settings.classes
+        return total
 
     def smaller(self, settings: LandmarksSettings) -> LandmarksSettings:
-        """Shorter clips could not hold their labels."""
+        """Return the settings with half the batch. Shorter clips could not hold their labels."""
         return dataclasses.replace(settings, batch_size=max(1, settings.batch_size // 2))
 
     def trivial_loss(self, settings: LandmarksSettings, examples: Examples) -> float:
-        """Labels drawn from their frequencies in training; for CTC, their count is drawn in the same way."""
+        """Return the validation loss of guessing labels by their frequencies in training.
+
+        For CTC, the number of labels is guessed in the same way.
+        """
         seen, held_out = examples.train.labels, examples.validation.labels
         assert seen is not None and held_out is not None
 
-        def surprise(training: np.ndarray, validation: np.ndarray, kinds: int) -> float:
+        def cross_entropy(training: np.ndarray, validation: np.ndarray, kinds: int) -> float:
             counts = np.bincount(training, minlength=kinds) + 1
             return float(-np.log(counts / counts.sum())[validation].sum()) / len(held_out)
 
-        loss = surprise(seen[seen != NO_LABEL], held_out[held_out != NO_LABEL], settings.classes)
+        loss = cross_entropy(seen[seen != NO_LABEL], held_out[held_out != NO_LABEL], settings.classes)
         if settings.loss == "ctc":
-            loss += surprise((seen != NO_LABEL).sum(1), (held_out != NO_LABEL).sum(1), seen.shape[1] + 1)
+            loss += cross_entropy((seen != NO_LABEL).sum(1), (held_out != NO_LABEL).sum(1), seen.shape[1] + 1)
         return loss
 
     def input_spec(self, settings: LandmarksSettings) -> InputSpec:
         return InputSpec(None, CHANNELS)
 
     def fresh_input(self, settings: LandmarksSettings, count: int, generator: np.random.Generator) -> np.ndarray:
-        clips = _synthetic(dataclasses.replace(settings, sequences=count, seed=int(generator.integers(2**31))))[0]
-        return clips.values.reshape(count, settings.window, CHANNELS)
+        seed = int(generator.integers(2**31))
+        clips = _synthetic_clips(dataclasses.replace(settings, sequences=count, seed=seed))
+        return clips.store.values.reshape(count, settings.window, CHANNELS)
 
     def blank_labels(self, settings: LandmarksSettings, count: int) -> Batch:
         return {"y": np.zeros((count, 1) if settings.loss == "ctc" else count, np.int64)}
@@ -135,33 +171,34 @@ class Landmarks(ModelWorkload):
         best = outputs.argmax(-1)
         if settings.loss != "ctc":
             return "accuracy", float(np.mean(best == batch["y"]))
-        read = ([symbol for symbol, _ in itertools.groupby(path) if symbol != settings.classes] for path in best)
-        right = [phrase == list(labels[labels != NO_LABEL]) for phrase, labels in zip(read, batch["y"], strict=True)]
+        blank = settings.classes
+        right = []
+        for path, labels in zip(best, batch["y"], strict=True):
+            phrase = [symbol for symbol, _ in itertools.groupby(path) if symbol != blank]
+            right.append(phrase == list(labels[labels != NO_LABEL]))
         return "share of phrases read exactly", float(np.mean(right))
 
 
-def _synthetic(settings: LandmarksSettings) -> tuple[SeriesStore, np.ndarray, list[str]]:
-    """One hand shape held through a clip or, for CTC, a few in turn with a rest after each."""
-    generator, frames = np.random.default_rng([settings.seed, 3]), settings.window
+def _synthetic_clips(settings: LandmarksSettings) -> _Clips:
+    """Return clips that each show one hand shape or, for CTC, a few in turn, with a rest after each."""
+    generator = np.random.default_rng([settings.seed, 3])
+    frames = settings.window
     most = min(_SYNTHETIC_SIGNS, frames // 2) if settings.loss == "ctc" else 1
     labels = generator.integers(0, settings.classes, (settings.sequences, most))
     counts = generator.integers((most + 1) // 2, most + 1, settings.sequences)
     labels[np.arange(most) >= counts[:, None]] = NO_LABEL
     lengths = generator.integers((3 * frames + 3) // 4, frames + 1, settings.sequences)
+    # The whole part is the sign that a frame belongs to, and the fraction is how far that sign has got.
     progress = np.minimum(np.arange(frames) / lengths[:, None], 0.999) * counts[:, None]
     shapes = np.where(progress % 1 < 0.75, np.take_along_axis(labels, progress.astype(int), 1), -1)
     store = synthetic.signs(shapes, POINTS, settings.seed)
     store.values[(np.arange(frames) >= lengths[:, None]).ravel()] = np.nan
-    return (
-        store,
-        labels if settings.loss == "ctc" else labels[:, 0],
-        [str(number) for number in range(settings.classes)],
-    )
+    classes = [str(number) for number in range(settings.classes)]
+    return _Clips(store, labels if settings.loss == "ctc" else labels[:, 0], classes)
 
 
-def _read(
-    settings: LandmarksSettings, source: Source, known: Preprocessing | None
-) -> tuple[SeriesStore, np.ndarray, list[str]]:
+def _read_clips(settings: LandmarksSettings, source: Source, known: Preprocessing | None) -> _Clips:
+    """Return the user's clips. For CTC, each character of a clip's label is a class."""
     from harness.data.labels import read_labelled
 
     if known and not known.classes:
@@ -174,6 +211,7 @@ def _read(
     for row, clip in enumerate(symbols):
         if unknown := set(clip) - number.keys():
             raise InputError(f"The model was not trained on the label '{min(unknown)}'. Remove {store.names[row]}.")
+        # CTC needs a blank between two equal symbols.
         needed = len(clip) + sum(this == after for this, after in itertools.pairwise(clip))
         if needed > settings.window:
             raise InputError(
@@ -182,11 +220,8 @@ def _read(
         labels[row, : len(clip)] = [number[symbol] for symbol in clip]
     if len(classes) < 2 and settings.loss != "ctc":
         raise InputError(f"Every clip has the label '{classes[0]}'. A classifier needs at least two.")
-    return (
-        fitted_clips(store, POINTS, settings.window, source),
-        labels if settings.loss == "ctc" else labels[:, 0],
-        classes,
-    )
+    fitted = fitted_clips(store, POINTS, settings.window, source)
+    return _Clips(fitted, labels if settings.loss == "ctc" else labels[:, 0], classes)
 
 
 WORKLOAD = Landmarks()

@@ -1,12 +1,16 @@
-"""A sequence autoencoder on sliding windows: encode to one state, repeat it, and decode in reversed time."""
+"""The `lstm-ae` workload: a recurrent autoencoder on sliding windows.
+
+It encodes a window to one state, repeats that state for each row, and decodes the last row first.
+"""
 
 from dataclasses import dataclass
 
+from harness.workloads.description import dense_shapes
 from harness.workloads.series import Autoencoder
 from harness.workloads.settings import TrainingSettings, channels_setting, setting
 
 _GATES = {"lstm": 4, "gru": 3}
-_SYNTHETIC_WINDOWS = 100
+_WINDOWS_PER_SYNTHETIC_SERIES = 100
 
 
 @dataclass(frozen=True)
@@ -27,13 +31,14 @@ class LstmAe(Autoencoder):
     adjustments = ("torch's LSTM has two biases where Keras's has one, so its second is held at zero.",)
 
     def synthetic_lengths(self, settings: LstmAeSettings) -> tuple[int, int]:
-        return settings.sequences, settings.window + _SYNTHETIC_WINDOWS - 1
+        return settings.sequences, settings.window + _WINDOWS_PER_SYNTHETIC_SERIES - 1
 
     def step_values(self, settings: LstmAeSettings) -> int:
         return settings.batch_size * settings.window * (settings.channels + 4 * _GATES[settings.cell] * settings.units)
 
     def shapes(self, settings: LstmAeSettings) -> dict[str, tuple[int, ...]]:
-        units, gates = settings.units, _GATES[settings.cell] * settings.units
+        units = settings.units
+        gates = _GATES[settings.cell] * units
         shapes: dict[str, tuple[int, ...]] = {}
         for layer, inputs in (("encoder", settings.channels), ("decoder", units)):
             shapes |= {
@@ -43,7 +48,7 @@ class LstmAe(Autoencoder):
             }
             if settings.cell == "gru":  # its reset gate scales the second bias, so the two cannot be summed
                 shapes[f"{layer}.recurrent_bias"] = (gates,)
-        return shapes | {"head.kernel": (units, settings.channels), "head.bias": (settings.channels,)}
+        return shapes | dense_shapes("head", units, settings.channels)
 
 
 WORKLOAD = LstmAe()

@@ -1,4 +1,7 @@
-"""Text similarity: two texts go through one convolutional tower, and their energy is the squared distance."""
+"""The `siamese` workload: whether two texts have the same label.
+
+Both texts go through one convolutional tower. A pair's energy is the squared distance between the two results.
+"""
 
 import dataclasses
 import math
@@ -11,13 +14,13 @@ import numpy as np
 from harness.data import synthetic
 from harness.data.examples import Examples, Preprocessing
 from harness.data.file_source import Source
-from harness.data.store import equal_series
+from harness.data.store import SeriesStore, equal_series
 from harness.data.windows import Batch, Windows
 from harness.errors import InputError
 from harness.workloads.description import InputSpec, ModelWorkload, Tensors, dense_shapes
 from harness.workloads.settings import TrainingSettings, setting
 
-# The contrastive loss is the energy of a pair with one label, and what the energy of any other lacks of this margin.
+# The contrastive loss is `energy` for a pair with the same label, and `max(0, MARGIN - energy)` for any other.
 MARGIN = 1.0
 _SIZES = {
     "small": {"window": 32, "embedding": 32, "filters": (32, 32, 32, 32), "dense": (64, 32, 16), "dropout": 0.02},
@@ -56,7 +59,21 @@ class SiameseSettings(TrainingSettings):
             raise InputError("Augmentation is for series and landmarks, not for tokens. Leave out --augment.")
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
-        return super().changed({**_SIZES.get(changes.get("size", ""), {}), **changes})
+        """Return a copy with these values. A `size` brings its preset, which the other values override."""
+        preset = _SIZES.get(changes.get("size", ""), {})
+        return super().changed({**preset, **changes})
+
+    def model_arguments(self) -> dict[str, Any]:
+        """Return the keyword arguments that both twins' models take."""
+        return {
+            "vocabulary": self.vocabulary,
+            "tokens": self.window,
+            "embedding": self.embedding,
+            "filters": self.filters,
+            "kernels": self.kernels,
+            "dense": self.dense,
+            "dropout": self.dropout,
+        }
 
 
 class Siamese(ModelWorkload):
@@ -72,42 +89,39 @@ class Siamese(ModelWorkload):
     def examples(
         self, settings: SiameseSettings, source: Source | None, known: Preprocessing | None = None
     ) -> Examples:
-        """Sentences are split before they are paired, and one that occurs twice is kept once, so none leaks."""
+        """Return pairs of tokenised sentences, labelled 1 where both have the same label.
+
+        So that nothing leaks into validation, a sentence that occurs twice is kept once, and the sentences are split
+        before they are paired.
+        """
         from harness.data import sentences
 
         if known and not known.vocabulary:
             raise InputError("The model's vocabulary is unknown. Put the port.json of its port beside it.")
         read = sentences.read_sentences(source) if source else synthetic.reviews(settings.sequences, settings.seed)
-        distinct = {tuple(sentences.words(text)): (text, label) for text, label in zip(*read, strict=True)}
-        texts, labels = [text for text, _ in distinct.values()], np.array([label for _, label in distinct.values()])
-        classes = sorted(set(labels.tolist()))
-        if not 2 <= len(classes) < len(texts):
-            raise InputError(
-                f"The {len(texts):,} sentences have {len(classes):,} label(s). Pairs need at least two labels, "
-                "and sentences that share one. The label must be the last field of each line."
-            )
+        by_words = {tuple(sentences.words(text)): (text, label) for text, label in zip(*read, strict=True)}
+        texts = [text for text, _ in by_words.values()]
+        labels = np.array([label for _, label in by_words.values()])
+        classes = _checked_classes(labels)
+
         generator = np.random.default_rng([settings.seed, 4])
         held_out, trained = np.split(generator.permutation(len(texts)), [round(settings.validation * len(texts))])
-        vocabulary = (
-            known.vocabulary if known else sentences.fit_vocabulary([texts[at] for at in trained], settings.vocabulary)
-        )
+        if known:
+            vocabulary = known.vocabulary
+        else:
+            vocabulary = sentences.fit_vocabulary([texts[at] for at in trained], settings.vocabulary)
         tokens = sentences.tokenise(texts, vocabulary, settings.window)
-        parts = [part[sentences.draw_pairs(labels[part], settings.pairs, generator)] for part in (trained, held_out)]
-        pairs = np.concatenate(parts)
+
+        train_pairs = trained[sentences.draw_pairs(labels[trained], settings.pairs, generator)]
+        validation_pairs = held_out[sentences.draw_pairs(labels[held_out], settings.pairs, generator)]
+        pairs = np.concatenate([train_pairs, validation_pairs])
+        # Each pair is stored as a series of `window` rows, with a channel for each of its texts.
         store = equal_series(np.ascontiguousarray(tokens[pairs].transpose(0, 2, 1)), ["first", "second"])
         same = (labels[pairs[:, 0]] == labels[pairs[:, 1]]).astype(np.float32)
-        train, validation = (
-            Windows(
-                store.values,
-                store.offsets[:-1][rows],
-                store.lengths[rows],
-                settings.window,
-                settings.window,
-                same[rows],
-            )
-            for rows in (slice(len(parts[0])), slice(len(parts[0]), None))
-        )
-        cut = sum(len(words) > settings.window for words in distinct)
+        train = _pair_windows(store, same, slice(len(train_pairs)), settings.window)
+        validation = _pair_windows(store, same, slice(len(train_pairs), None), settings.window)
+
+        cut = sum(len(words) > settings.window for words in by_words)
         description = store.describe() | {
             "source": source.given_paths() if source else "synthetic",
             "train_examples": len(train),
@@ -117,9 +131,8 @@ class Siamese(ModelWorkload):
                 f"are known; {cut:,} sentences were cut to {settings.window} tokens."
             ],
         }
-        return Examples(
-            train, validation, Preprocessing(store.columns, vocabulary=vocabulary, classes=classes), description
-        )
+        preprocessing = Preprocessing(store.columns, vocabulary=vocabulary, classes=classes)
+        return Examples(train, validation, preprocessing, description)
 
     def step_values(self, settings: SiameseSettings) -> int:
         features = sum(3 * filters * (settings.window >> depth) for depth, filters in enumerate(settings.filters))
@@ -149,17 +162,20 @@ class Siamese(ModelWorkload):
         return 2 * sum(uses.get(name, 1) * math.prod(shape) for name, shape in shapes.items() if "kernel" in name)
 
     def initial_weights(self, settings: SiameseSettings, sample: Batch) -> Tensors:
-        """He's scale, and no biases: at torch's default, seven ReLU layers leave nothing of the text."""
+        """Return weights at He's scale, with biases of zero.
+
+        At torch's default scale, seven ReLU layers leave nothing of the text.
+        """
         factors = {"kernel": 6**0.5, "bias": 0.0, "embeddings": 0.05}
         weights = super().initial_weights(settings, sample)
         return {name: value * factors[name.rpartition(".")[2]] for name, value in weights.items()}
 
     def smaller(self, settings: SiameseSettings) -> SiameseSettings:
-        """The first dense layer fixes the length."""
+        """Return the settings with half the batch. The first dense layer fixes the texts' length."""
         return dataclasses.replace(settings, batch_size=max(1, settings.batch_size // 2))
 
     def trivial_loss(self, settings: SiameseSettings, examples: Examples) -> float:
-        """Every pair at the one best energy."""
+        """Return the validation loss of giving every pair the same energy, at its best value."""
         assert examples.validation.labels is not None
         same = float(examples.validation.labels.mean())
         return min(same, 1 - same) * MARGIN
@@ -168,12 +184,29 @@ class Siamese(ModelWorkload):
         return InputSpec(settings.window, 2, "int32")
 
     def fresh_input(self, settings: SiameseSettings, count: int, generator: np.random.Generator) -> np.ndarray:
-        """Frequent words have low numbers, and texts end in padding."""
+        """Return random pairs that resemble real ones: low token numbers are frequent, and texts end in padding."""
         tokens = (settings.vocabulary ** generator.random((count, settings.window, 2))).astype(np.int32)
-        return tokens * (np.arange(settings.window)[:, None] <= generator.integers(settings.window, size=(count, 1, 2)))
+        last_word = generator.integers(settings.window, size=(count, 1, 2))
+        return np.where(np.arange(settings.window)[:, None] <= last_word, tokens, 0)
 
     def quality(self, settings: SiameseSettings, outputs: np.ndarray, batch: Batch) -> tuple[str, float]:
         return "accuracy at half the margin", float(np.mean((outputs < MARGIN / 2) == batch["y"]))
+
+
+def _checked_classes(labels: np.ndarray) -> list[str]:
+    """Return the different labels. Raise unless pairs with the same label and with different ones can be drawn."""
+    classes = sorted(set(labels.tolist()))
+    if not 2 <= len(classes) < len(labels):
+        raise InputError(
+            f"The {len(labels):,} sentences have {len(classes):,} label(s). Pairs need at least two labels, "
+            "and sentences that share one. The label must be the last field of each line."
+        )
+    return classes
+
+
+def _pair_windows(store: SeriesStore, same: np.ndarray, chosen: slice, tokens: int) -> Windows:
+    """Return one labelled window for each of the chosen pairs."""
+    return Windows(store.values, store.offsets[:-1][chosen], store.lengths[chosen], tokens, tokens, same[chosen])
 
 
 WORKLOAD = Siamese()

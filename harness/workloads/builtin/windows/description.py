@@ -1,4 +1,4 @@
-"""The windowed pipeline alone: many series of different lengths, cut into overlapping windows."""
+"""The `windows` workload: a pipeline without a model, which cuts series of many lengths into overlapping windows."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from harness.workloads.description import WindowWorkload
 from harness.workloads.series import series_examples
 from harness.workloads.settings import Settings, channels_setting
 
-_MEAN_WINDOWS = 2000
+_MEAN_WINDOWS_PER_SERIES = 2000
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,17 @@ class WindowsSettings(Settings):
 
 
 class WindowPipeline(WindowWorkload):
-    name = family = "windows"
+    """Times how fast batches of windows are delivered."""
+
+    name = "windows"
+    family = "windows"
     summary = "sliding windows over many series, without a model"
     defaults = WindowsSettings()
 
     def examples(
         self, settings: WindowsSettings, source: Source | None, known: Preprocessing | None = None
     ) -> Examples:
-        extra = np.random.default_rng(settings.seed).integers(0, 2 * _MEAN_WINDOWS, settings.sequences)
+        extra = np.random.default_rng(settings.seed).integers(0, 2 * _MEAN_WINDOWS_PER_SERIES, settings.sequences)
         return series_examples(settings, source, known, settings.window + extra)
 
     def sized_for(self, settings: WindowsSettings, preprocessing: Preprocessing) -> WindowsSettings:
@@ -42,7 +45,7 @@ class WindowPipeline(WindowWorkload):
         return 10 * settings.batch_size * settings.window * settings.channels
 
     def synthetic_values(self, settings: WindowsSettings) -> int:
-        return settings.sequences * (settings.window + _MEAN_WINDOWS) * settings.channels
+        return settings.sequences * (settings.window + _MEAN_WINDOWS_PER_SERIES) * settings.channels
 
 
 WORKLOAD = WindowPipeline()
