@@ -1,4 +1,4 @@
-"""Augmentation in TensorFlow's own ops."""
+"""`Augmenter`, which augments batches with TensorFlow's own ops."""
 
 import tensorflow as tf
 
@@ -7,44 +7,64 @@ from harness.data.augmentation import RATE_UNIT, Augmentation, Draws, stream_see
 
 
 class Augmenter:
-    """Augments (batch, time, channels). Its draws are a function of the seed and the step, and of nothing else.
+    """Applies an `Augmentation` to batches of shape (batch, time, channels).
 
-    Stateful ops would repeat each epoch after `tf.random.set_seed`, and race with each other in a parallel map.
+    Pass it to `window_dataset`, or call it with a batch and its step. Its random numbers depend on the seed and the
+    step, and on nothing else. Stateful random ops would repeat each epoch after `tf.random.set_seed`, and race with
+    each other in a parallel map.
+
+    Args:
+        augmentation: What to apply, and how strongly.
+        seed: Fixes the random numbers. The two frameworks draw different ones from the same seed.
+        draws: Random numbers for each step to use instead, from `Augmentation.shared_draws`. With these, the frameworks
+            agree.
     """
 
     def __init__(self, augmentation: Augmentation, seed: int = 0, draws: Draws | None = None) -> None:
-        self.spec, self.seed = augmentation, stream_seed(seed)
-        self.runs = augmentation.swap_runs() if "swap" in augmentation.strengths else ([], [])
+        self.spec = augmentation
+        self.seed = stream_seed(seed)
         self.given = None if draws is None else [tf.constant(table) for table in draws]
+        if "swap" in augmentation.strengths:
+            self.run_sizes, self.run_order = augmentation.swap_runs()
 
     def __call__(self, x: tf.Tensor, step: int | tf.Tensor) -> tf.Tensor:
-        """Augment a batch with masks. `step` must differ from one batch to the next, as a batch's `step` does."""
+        """Return the batch augmented. `step` must differ from one batch to the next, as a batch's `step` does."""
         return self.transform(x, *self._draws(x, step, None))
 
     def example(self, x: tf.Tensor, step: tf.Tensor, slot: tf.Tensor) -> tf.Tensor:
-        """Augment one (time, channels) example with a random branch. `slot` is its place in the batch."""
+        """Return one (time, channels) example augmented. `slot` is its place in the batch of this `step`."""
         return self.transform(x[None], *self._draws(x[None], step, slot), branch=True)[0]
 
     def _draws(self, x: tf.Tensor, step: int | tf.Tensor, slot: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
-        count, step = x.shape[0] or tf.shape(x)[0], tf.cast(step, tf.int64)
+        """Return the uniform and the normal random numbers for a batch, or for its example in `slot`."""
+        count = x.shape[0] if x.shape[0] else tf.shape(x)[0]
+        step = tf.cast(step, tf.int64)
         if self.given:
-            tables = [tf.gather(table, tf.minimum(step, len(table) - 1)) for table in self.given]
-            uniform, normal = (table[:count] if slot is None else table[slot][None] for table in tables)
-            return uniform, normal
+            uniform, normal = [tf.gather(table, tf.minimum(step, len(table) - 1)) for table in self.given]
+            if slot is None:
+                return uniform[:count], normal[:count]
+            return uniform[slot][None], normal[slot][None]
+        # The batch, and each slot, has two streams of its own: one uniform and one normal.
         stream = tf.constant(self.seed, tf.int64) + (0 if slot is None else 2 * (tf.cast(slot, tf.int64) + 1))
         uniform = tf.random.stateless_uniform([count, self.spec.uniform_count], tf.stack([stream, step]))
-        noisy = "noise" in self.spec.strengths
-        return uniform, tf.random.stateless_normal(tf.shape(x), tf.stack([stream + 1, step])) if noisy else x
+        if "noise" not in self.spec.strengths:
+            return uniform, x  # nothing reads the normal numbers
+        return uniform, tf.random.stateless_normal(tf.shape(x), tf.stack([stream + 1, step]))
 
     def transform(self, x: tf.Tensor, uniform: tf.Tensor, normal: tf.Tensor, branch: bool = False) -> tf.Tensor:
-        """The augmentation for given draws: the same function in both frameworks."""
-        spec, strength, frames = self.spec, self.spec.strengths, x.shape[1]
+        """Return the batch augmented with these random numbers. It is the same function in both frameworks.
+
+        Args:
+            x: The batch.
+            uniform: `Augmentation.uniform_count` numbers in [0, 1) for each example.
+            normal: Standard normal numbers in the shape of `x`. Only `noise` reads them.
+            branch: Decide the swap with a branch and not with a mask. The batch must then be one example.
+        """
+        spec = self.spec
+        strength = spec.strengths
+        frames = x.shape[1]
         if "swap" in strength:
-            chosen, given = uniform[:, slots.SWAP] < strength["swap"], x
-            if branch:
-                x = tf.cond(chosen[0], lambda: self._swapped(given), lambda: given)
-            else:
-                x = tf.raw_ops.Select(condition=chosen, x=self._swapped(given), y=given)  # whole examples at a time
+            x = self._swapped_where(uniform[:, slots.SWAP] < strength["swap"], x, branch)
         points = tf.reshape(x, [-1, frames, spec.groups, spec.axes])
 
         def draw(slot: int) -> tf.Tensor:
@@ -55,37 +75,50 @@ class Augmenter:
         if "scale" in strength:
             points = (points - spec.centre) * (1 + strength["scale"] * (2 * draw(slots.SCALE) - 1)) + spec.centre
         if "resample" in strength:
-            points = _resampled(
-                points, RATE_UNIT - spec.rate_spread + _whole(uniform[:, slots.RATE], 2 * spec.rate_spread + 1)
-            )
+            slowest = RATE_UNIT - spec.rate_spread
+            rate = slowest + _random_integer(uniform[:, slots.RATE], 2 * spec.rate_spread + 1)
+            points = _resampled(points, rate)
         if "noise" in strength:
             points += strength["noise"] * tf.reshape(normal, [-1, frames, spec.groups, spec.axes])
         if "time-mask" in strength:
-            length = _whole(draw(slots.MASK_LENGTH), int(strength["time-mask"] * frames) + 1)
-            since_start = tf.range(frames)[:, None, None] - _whole(draw(slots.MASK_START), frames - length + 1)
+            length = _random_integer(draw(slots.MASK_LENGTH), int(strength["time-mask"] * frames) + 1)
+            since_start = tf.range(frames)[:, None, None] - _random_integer(draw(slots.MASK_START), frames - length + 1)
             points = tf.where((since_start >= 0) & (since_start < length), spec.blank, points)
         if "channel-dropout" in strength:
             dropped = uniform[:, None, slots.DROPOUT :, None] < strength["channel-dropout"]
             points = tf.where(dropped, spec.blank, points)
         return tf.reshape(points, [-1, frames, spec.groups * spec.axes])
 
+    def _swapped_where(self, chosen: tf.Tensor, x: tf.Tensor, branch: bool) -> tf.Tensor:
+        if branch:
+            return tf.cond(chosen[0], lambda: self._swapped(x), lambda: x)
+        return tf.raw_ops.Select(condition=chosen, x=self._swapped(x), y=x)  # copies whole examples at a time
+
     def _swapped(self, x: tf.Tensor) -> tf.Tensor:
-        (sizes, order), (factor, offset) = self.runs, self.spec.mirror()
-        runs = tf.split(x, sizes, -1)
-        return tf.concat([runs[number] for number in order], -1) * factor + offset
+        """Return the landmarks with left and right exchanged, and x mirrored."""
+        factor, offset = self.spec.mirror()
+        runs = tf.split(x, self.run_sizes, -1)
+        return tf.concat([runs[number] for number in self.run_order], -1) * factor + offset
 
 
-def _whole(draw: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
+def _random_integer(draw: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
+    """Turn uniform draws in [0, 1) into whole numbers below `count`."""
     return tf.cast(draw * tf.cast(count, tf.float32), tf.int32)
 
 
 def _rotated(points: tf.Tensor, angle: tf.Tensor) -> tf.Tensor:
+    """Return the points turned about the image centre, each example by its own angle."""
     x, y, *depth = tf.unstack(points, axis=-1)
-    x, y, cos, sin = x - 0.5, y - 0.5, tf.cos(angle), tf.sin(angle)
+    x, y = x - 0.5, y - 0.5
+    cos, sin = tf.cos(angle), tf.sin(angle)
     return tf.stack([x * cos - y * sin + 0.5, x * sin + y * cos + 0.5, *depth], -1)
 
 
 def _resampled(points: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+    """Return each example played at its own rate, which is in 256ths, by linear interpolation.
+
+    Past the end, the last frame is held. Beside an undetected point, the nearer frame is taken.
+    """
     frames = points.shape[1]
     positions = tf.minimum(tf.range(frames) * rate[:, None], (frames - 1) * RATE_UNIT)
     before = tf.gather(points, positions // RATE_UNIT, batch_dims=1)

@@ -9,10 +9,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+# In place of a width, this marks a result that is one integer for each frame.
+_ONE_INTEGER = 0
+
 
 @keras.saving.register_keras_serializable("twinbench")
 class Quantiser(keras.layers.Layer):
-    """The nearest codebook vector and its index, with a straight-through gradient."""
+    """Returns each latent's nearest codebook vector and its index. The gradient passes straight through."""
 
     def __init__(self, size: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -33,7 +36,23 @@ class Quantiser(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable("twinbench")
 class Frae(keras.Model):
-    """Maps (batch, time, channels) to its reconstruction, each frame from the past alone."""
+    """The feedback recurrent autoencoder. It maps (batch, time, channels) to its reconstruction.
+
+    Each frame is encoded to a small code and decoded again, with no look ahead. Encoder and decoder both also see the
+    state, which is the latest reconstructions.
+
+    Args:
+        channels: The number of values in a frame.
+        hidden: The sizes of the encoder's hidden layers. The decoder has them in reverse.
+        activations: One for each hidden layer, or one for all: "tanh", "relu", "sigmoid", "swish", "elu" or "linear".
+        latent: The number of values in a frame's code.
+        latent_activation: The activation of the code.
+        history: How many past reconstructions the state holds.
+        feedback_gradient: Whether gradients flow back through the state into earlier frames.
+        codebook_size: The number of vectors to which the code is quantised. With 0 it is not quantised.
+        unroll: Whether a traced graph repeats the step for each frame, and has no loop. The length must be fixed.
+        **kwargs: Passed on to `keras.Model`.
+    """
 
     def __init__(
         self,
@@ -49,13 +68,20 @@ class Frae(keras.Model):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.channels, self.hidden, self.activations = channels, tuple(hidden), tuple(activations)
-        self.latent, self.latent_activation, self.state_size = latent, latent_activation, history * channels
-        self.feedback_gradient, self.codebook_size, self.unroll = feedback_gradient, codebook_size, unroll
-        each = list(activations) * len(hidden) if len(activations) == 1 else activations
-        units = list(zip(hidden, each, strict=True))
-        self.encoder = _stack("encoder", channels + self.state_size, [*units, (latent, latent_activation)])
-        self.decoder = _stack("decoder", latent + self.state_size, [*units[::-1], (channels, "linear")])
+        self.channels = channels
+        self.hidden = tuple(hidden)
+        self.activations = tuple(activations)
+        self.latent = latent
+        self.latent_activation = latent_activation
+        self.state_size = history * channels
+        self.feedback_gradient = feedback_gradient
+        self.codebook_size = codebook_size
+        self.unroll = unroll
+        if len(activations) == 1:
+            activations = list(activations) * len(hidden)
+        units = list(zip(hidden, activations, strict=True))
+        self.encoder = _dense_layers("encoder", channels + self.state_size, [*units, (latent, latent_activation)])
+        self.decoder = _dense_layers("decoder", latent + self.state_size, [*units[::-1], (channels, "linear")])
         if codebook_size:
             self.quantiser = Quantiser(codebook_size, name="quantiser")
             self.quantiser.build((None, latent))
@@ -65,88 +91,108 @@ class Frae(keras.Model):
         return self._scan(self.step, x, None, {"output": self.channels})["output"]
 
     def run(self, x: tf.Tensor, state: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
-        """`output`, `latents` and, with a codebook, `indices` of every frame, and the `state` to go on from."""
-        widths = {"output": self.channels, "latents": self.latent} | ({"indices": 0} if self.codebook_size else {})
+        """Return every frame's `output`, `latents` and, with a codebook, `indices`, and the last `state`.
+
+        Pass that state with the next part of the same signal to go on from there.
+        """
+        widths = {"output": self.channels, "latents": self.latent}
+        if self.codebook_size:
+            widths["indices"] = _ONE_INTEGER
         return self._scan(self.step, x, state, widths)
 
     def decode(self, indices: tf.Tensor, state: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
-        """`output` and `state` from the (batch, time) indices alone."""
+        """Return the `output` and the last `state` from the (batch, time) codebook indices alone."""
         codes = tf.gather(self.quantiser.codebook, indices)
         return self._scan(self.decode_step, codes, state, {"output": self.channels})
 
     def step(self, frame: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
-        """`run` for one (batch, channels) frame."""
-        latents = _through(self.encoder, tf.concat([frame, state], -1))
+        """Return what `run` does, for one frame of shape (batch, channels)."""
+        latents = _apply_layers(self.encoder, tf.concat([frame, state], -1))
         if not self.codebook_size:
             return {**self.decode_step(latents, state), "latents": latents}
         code, indices = self.quantiser(latents)
         return {**self.decode_step(code, state), "latents": latents, "indices": indices}
 
     def decode_step(self, code: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
-        output = _through(self.decoder, tf.concat([code, state], -1))
+        """Return the `output` and the next `state` for one frame's code, of shape (batch, latent)."""
+        output = _apply_layers(self.decoder, tf.concat([code, state], -1))
         state = output if self.state_size == self.channels else tf.concat([output, state[:, : -self.channels]], -1)
         return {"output": output, "state": state if self.feedback_gradient else tf.stop_gradient(state)}
 
     def initial_state(self, batch_size: int | tf.Tensor) -> tf.Tensor:
+        """Return the state before the first frame, which is zero."""
         return tf.zeros([batch_size, self.state_size], self.compute_dtype)
 
     def _scan(
         self, step: Callable[..., dict[str, tf.Tensor]], x: tf.Tensor, state: tf.Tensor | None, widths: dict[str, int]
     ) -> dict[str, tf.Tensor]:
-        """Collects the results named in `widths`; a width of 0 marks one integer for each frame."""
+        """Apply `step` to each frame in turn. Return the results that `widths` names, and the last state."""
         frames = tf.transpose(tf.cast(x, self.compute_dtype), [1, 0, 2])
-        batch = frames.shape[1]
         state = self.initial_state(tf.shape(frames)[1]) if state is None else tf.convert_to_tensor(state)
-        state = tf.ensure_shape(state, [batch, self.state_size])
+        state = tf.ensure_shape(state, [frames.shape[1], self.state_size])
         if self.unroll or tf.executing_eagerly():
-            results = []
-            for frame in tf.unstack(frames):
-                results.append(step(frame, state))
-                state = results[-1]["state"]
-            return {name: tf.stack([result[name] for result in results], 1) for name in widths} | {"state": state}
-
-        def body(time: tf.Tensor, state: tf.Tensor, arrays: dict[str, tf.TensorArray]) -> tuple[Any, ...]:
-            result = step(inputs.read(time), state)
-            return time + 1, result["state"], {name: array.write(time, result[name]) for name, array in arrays.items()}
-
-        length = frames.shape[0] or tf.shape(frames)[0]
-        inputs = tf.TensorArray(frames.dtype, length).unstack(frames)
-        arrays = {
-            name: tf.TensorArray(
-                frames.dtype if width else tf.int32, length, element_shape=[batch, width][: 1 + bool(width)]
-            )
-            for name, width in widths.items()
-        }
-        _, state, arrays = tf.while_loop(
-            lambda time, *_: time < length, body, (0, state, arrays), maximum_iterations=length
-        )
-        stacked = {
-            name: tf.transpose(arrays[name].stack(), [1, 0, 2] if width else [1, 0]) for name, width in widths.items()
-        }
-        return stacked | {"state": state}
+            return _python_loop(step, frames, state, widths)
+        return _graph_loop(step, frames, state, widths)
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> Sequence[int | None]:
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        names = (
-            "channels",
-            "hidden",
-            "activations",
-            "latent",
-            "latent_activation",
-            "feedback_gradient",
-            "codebook_size",
-            "unroll",
-        )
         return {
             "name": self.name,
             "history": self.state_size // self.channels,
-            **{name: getattr(self, name) for name in names},
+            "channels": self.channels,
+            "hidden": self.hidden,
+            "activations": self.activations,
+            "latent": self.latent,
+            "latent_activation": self.latent_activation,
+            "feedback_gradient": self.feedback_gradient,
+            "codebook_size": self.codebook_size,
+            "unroll": self.unroll,
         }
 
 
-def _stack(prefix: str, width: int, units: list[tuple[int, str]]) -> list[keras.layers.Dense]:
+def _python_loop(
+    step: Callable[..., dict[str, tf.Tensor]], frames: tf.Tensor, state: tf.Tensor, widths: dict[str, int]
+) -> dict[str, tf.Tensor]:
+    """Scan (time, batch, channels) frames with a `for` loop, which tracing unrolls."""
+    results = []
+    for frame in tf.unstack(frames):
+        results.append(step(frame, state))
+        state = results[-1]["state"]
+    return {name: tf.stack([result[name] for result in results], 1) for name in widths} | {"state": state}
+
+
+def _graph_loop(
+    step: Callable[..., dict[str, tf.Tensor]], frames: tf.Tensor, state: tf.Tensor, widths: dict[str, int]
+) -> dict[str, tf.Tensor]:
+    """Scan (time, batch, channels) frames with `tf.while_loop`, so that one graph takes any length."""
+    batch = frames.shape[1]
+    length = frames.shape[0] if frames.shape[0] else tf.shape(frames)[0]
+    inputs = tf.TensorArray(frames.dtype, length).unstack(frames)
+    arrays = {}
+    for name, width in widths.items():
+        if width == _ONE_INTEGER:
+            arrays[name] = tf.TensorArray(tf.int32, length, element_shape=[batch])
+        else:
+            arrays[name] = tf.TensorArray(frames.dtype, length, element_shape=[batch, width])
+
+    def body(time: tf.Tensor, state: tf.Tensor, arrays: dict[str, tf.TensorArray]) -> tuple[Any, ...]:
+        result = step(inputs.read(time), state)
+        return time + 1, result["state"], {name: array.write(time, result[name]) for name, array in arrays.items()}
+
+    _, state, arrays = tf.while_loop(
+        lambda time, *_: time < length, body, (0, state, arrays), maximum_iterations=length
+    )
+    stacked = {}
+    for name, width in widths.items():
+        batch_first = [1, 0] if width == _ONE_INTEGER else [1, 0, 2]
+        stacked[name] = tf.transpose(arrays[name].stack(), batch_first)
+    return stacked | {"state": state}
+
+
+def _dense_layers(prefix: str, width: int, units: list[tuple[int, str]]) -> list[keras.layers.Dense]:
+    """Return built layers for inputs of this width, one for each (size, activation) in `units`."""
     layers = [
         keras.layers.Dense(size, activation, name=f"{prefix}_{at}") for at, (size, activation) in enumerate(units)
     ]
@@ -156,7 +202,7 @@ def _stack(prefix: str, width: int, units: list[tuple[int, str]]) -> list[keras.
     return layers
 
 
-def _through(layers: list[keras.layers.Dense], values: tf.Tensor) -> tf.Tensor:
+def _apply_layers(layers: list[keras.layers.Dense], values: tf.Tensor) -> tf.Tensor:
     for layer in layers:
         values = layer(values)
     return values

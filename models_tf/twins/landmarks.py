@@ -1,4 +1,4 @@
-"""The sign recogniser twin, from stock layers."""
+"""The sign recogniser in Keras, from stock layers."""
 
 from functools import partial
 from typing import Any
@@ -18,14 +18,20 @@ from models_tf.twins import losses
 
 
 def twin(settings: LandmarksSettings, mode: str) -> Twin:
-    sizes = settings.classes, settings.width, settings.blocks, settings.kernel, settings.heads
-    norm = layers.BatchNormalization if mode == "export" else UnbiasedBatchNormalization
-    model = sign_recogniser(*sizes, settings.dropout, settings.loss == "ctc", batch_norm=norm)
-    return Twin(model, partial(losses.ctc, native=mode != "xla") if settings.loss == "ctc" else losses.cross_entropy)
+    """Return the workload's model and loss, for an arm in this mode."""
+    # An exported model must open without our code.
+    batch_norm = layers.BatchNormalization if mode == "export" else UnbiasedBatchNormalization
+    model = sign_recogniser(**settings.model_arguments(), batch_norm=batch_norm)
+    if settings.loss == "ctc":
+        return Twin(model, partial(losses.ctc, native=mode != "xla"))
+    return Twin(model, losses.cross_entropy)
 
 
 class UnbiasedBatchNormalization(layers.BatchNormalization):
-    """Keras averages each batch's biased variance, and torch its unbiased one. This adds the difference."""
+    """Batch normalisation whose moving variance is unbiased, as torch's is.
+
+    Keras averages each batch's biased variance. This adds the difference after each update.
+    """
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         kept = self.momentum * self.moving_variance.value
@@ -46,33 +52,50 @@ def sign_recogniser(
     per_frame: bool = False,
     batch_norm: type = layers.BatchNormalization,
 ) -> keras.Model:
-    """Maps (batch, time, 162) landmarks, NaN where undetected, to logits: of the clip, or of each frame and a blank."""
+    """Return a new sign recogniser.
+
+    The model maps (batch, time, 162) to logits. Its input is x, y and z of 54 landmarks, NaN where undetected.
+
+    Args:
+        classes: The number of labels.
+        width: The number of features of each frame.
+        blocks: The number of causal convolution blocks before the transformer block.
+        kernel: How many frames a convolution sees.
+        heads: The number of attention heads. It must divide `width`.
+        dropout: The dropout rate before the head.
+        per_frame: Give (batch, time, classes + 1) logits for CTC, with the blank last, and not (batch, classes).
+        batch_norm: The class of the batch normalisation layers.
+    """
     x = keras.Input((None, CHANNELS))
     features, present = _normalised(x)
     h = layers.Dense(width, name="stem")(features)
-    for block in (f"blocks_{number}" for number in range(blocks)):
+    for number in range(blocks):
+        block = f"blocks_{number}"
         wide = layers.Dense(EXPANSION * width, "swish", name=f"{block}_expand")(h)
-        wide = layers.DepthwiseConv1D(kernel, use_bias=False, name=f"{block}_depthwise")(
-            layers.ZeroPadding1D((kernel - 1, 0))(wide)
-        )
+        wide = layers.ZeroPadding1D((kernel - 1, 0))(wide)
+        wide = layers.DepthwiseConv1D(kernel, use_bias=False, name=f"{block}_depthwise")(wide)
         wide = batch_norm(momentum=NORM_MOMENTUM, epsilon=NORM_EPSILON, name=f"{block}_norm")(wide)
         h = h + layers.Dense(width, name=f"{block}_project")(ops.swish(wide))
     normed = layers.LayerNormalization(epsilon=NORM_EPSILON, name="attention_norm")(h)
     attention = layers.MultiHeadAttention(heads, width // heads, name="attention")
     h = h + attention(normed, normed, attention_mask=ops.expand_dims(present, 1))
     normed = layers.LayerNormalization(epsilon=NORM_EPSILON, name="mixer_norm")(h)
-    h = h + layers.Dense(width, name="mixer_project")(
-        layers.Dense(EXPANSION * width, "swish", name="mixer_expand")(normed)
-    )
+    project = layers.Dense(width, name="mixer_project")
+    expand = layers.Dense(EXPANSION * width, "swish", name="mixer_expand")
+    h = h + project(expand(normed))
     if not per_frame:
         counted = ops.expand_dims(ops.cast(present, "float32"), -1)
         h = ops.sum(h * counted, 1) / ops.sum(counted, 1)
-    logits = layers.Dense(classes + per_frame, name="head")(layers.Dropout(dropout)(h))
+    head = layers.Dense(classes + 1 if per_frame else classes, name="head")
+    logits = head(layers.Dropout(dropout)(h))
     return keras.Model(x, logits, name="sign_recogniser")
 
 
 def _normalised(x: KerasTensor) -> tuple[KerasTensor, KerasTensor]:
-    """Each axis standardised over a clip's detected points, and the frames that have any (all, if none has)."""
+    """Return the features, and a mask of the frames with a detected point (all frames, if none has one).
+
+    The features are x, y and z, each standardised over the clip's detected points, and 0 where undetected.
+    """
     points = layers.Reshape((-1, CHANNELS // 3, 3), dtype="float32")(x)
     undetected = ops.isnan(points)
     seen = 1 - ops.cast(undetected, "float32")
@@ -80,7 +103,8 @@ def _normalised(x: KerasTensor) -> tuple[KerasTensor, KerasTensor]:
     def clip_sum(values: KerasTensor) -> KerasTensor:
         return ops.sum(ops.sum(values, 1, keepdims=True), 2, keepdims=True)
 
-    count, filled = ops.maximum(clip_sum(seen), 1.0), ops.where(undetected, 0.0, points)
+    count = ops.maximum(clip_sum(seen), 1.0)
+    filled = ops.where(undetected, 0.0, points)
     centred = (filled - clip_sum(filled) / count) * seen
     features = centred * ops.rsqrt(clip_sum(centred * centred) / count + NORM_EPSILON)
     detected = ops.sum(layers.Reshape((-1, CHANNELS))(seen), -1)

@@ -1,4 +1,4 @@
-"""The workloads' losses. Each takes the model's outputs and the batch."""
+"""The workloads' losses. Each takes the model's outputs and the batch, and returns a mean over the batch."""
 
 import tensorflow as tf
 
@@ -15,17 +15,24 @@ def cross_entropy(logits: tf.Tensor, batch: dict[str, tf.Tensor]) -> tf.Tensor:
 
 
 def ctc(logits: tf.Tensor, batch: dict[str, tf.Tensor], native: bool = True) -> tf.Tensor:
-    """Sparse labels select TensorFlow's native kernel. XLA cannot compile that, and takes the dense loop."""
+    """Return the CTC loss, with the last symbol as the blank.
+
+    With `native`, the labels are made sparse, which selects TensorFlow's native kernel. XLA cannot compile that, and
+    needs dense labels, which select a loop of ordinary ops.
+    """
     labels = tf.cast(batch["y"], tf.int32)
     given = labels != NO_LABEL
     frames = tf.fill(tf.shape(logits)[:1], tf.shape(logits)[1])
     if native:
         places = tf.where(given)
-        labels, counts = tf.SparseTensor(places, tf.gather_nd(labels, places), tf.shape(labels, tf.int64)), None
+        labels = tf.SparseTensor(places, tf.gather_nd(labels, places), tf.shape(labels, tf.int64))
+        counts = None
     else:
-        labels, counts = tf.maximum(labels, 0), tf.reduce_sum(tf.cast(given, tf.int32), 1)
+        labels = tf.maximum(labels, 0)
+        counts = tf.reduce_sum(tf.cast(given, tf.int32), 1)
     return tf.reduce_mean(tf.nn.ctc_loss(labels, logits, counts, frames, logits_time_major=False, blank_index=-1))
 
 
 def contrastive(energy: tf.Tensor, batch: dict[str, tf.Tensor]) -> tf.Tensor:
+    """Return a loss that draws pairs with the same label together, and pushes others out to the margin."""
     return tf.reduce_mean(batch["y"] * energy + (1 - batch["y"]) * tf.nn.relu(MARGIN - energy))

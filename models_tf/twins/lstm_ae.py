@@ -1,4 +1,4 @@
-"""The LSTM autoencoder twin, from stock layers."""
+"""The LSTM or GRU autoencoder in Keras, from stock layers."""
 
 import keras
 from keras import layers, ops
@@ -9,21 +9,30 @@ from models_tf.twins.losses import squared_error
 
 
 def twin(settings: LstmAeSettings, mode: str) -> Twin:
-    # XLA cannot compile cuDNN's kernel.
-    model = lstm_autoencoder(
-        settings.channels, settings.units, settings.cell, use_cudnn=False if mode == "xla" else "auto"
-    )
-    return Twin(model, squared_error)
+    """Return the workload's model and loss, for an arm in this mode."""
+    use_cudnn: bool | str = False if mode == "xla" else "auto"  # XLA cannot compile cuDNN's kernel
+    return Twin(lstm_autoencoder(settings.channels, settings.units, settings.cell, use_cudnn), squared_error)
 
 
 def lstm_autoencoder(
     channels: int = 8, units: int = 64, cell: str = "lstm", use_cudnn: bool | str = "auto"
 ) -> keras.Model:
-    """Maps (batch, time, channels) to its reconstruction, which is decoded last row first."""
+    """Return a new recurrent autoencoder.
+
+    The model maps (batch, time, channels) to its reconstruction. It encodes the window to one state, and decodes the
+    last row first; the output is in the input's order.
+
+    Args:
+        channels: The number of values in a row.
+        units: The width of the encoder and of the decoder.
+        cell: "lstm" or "gru".
+        use_cudnn: Passed on to the recurrent layers. It must be False under XLA.
+    """
     recurrent = {"lstm": layers.LSTM, "gru": layers.GRU}[cell]
     x = keras.Input((None, channels))
     code = recurrent(units, use_cudnn=use_cudnn, name="encoder")(x)
-    # RepeatVector would fix the length.
+    # The code is repeated by broadcasting, since RepeatVector would fix the length.
     repeated = ops.expand_dims(code, 1) + ops.zeros_like(x[:, :, :1])
     decoded = recurrent(units, return_sequences=True, use_cudnn=use_cudnn, name="decoder")(repeated)
-    return keras.Model(x, ops.flip(layers.Dense(channels, name="head")(decoded), 1), name="lstm_autoencoder")
+    last_row_first = layers.Dense(channels, name="head")(decoded)
+    return keras.Model(x, ops.flip(last_row_first, 1), name="lstm_autoencoder")

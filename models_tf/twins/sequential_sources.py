@@ -1,4 +1,4 @@
-"""Sources that can only be read in stored order: TFRecord files, and Keras's own windowing."""
+"""The pipelines that can only read in stored order: TFRecord files, and Keras's own windowing."""
 
 import atexit
 import contextlib
@@ -21,33 +21,44 @@ _MAX_TIMESERIES = 200
 def sequential_windows(
     windows: Windows, plan: Plan, first_epoch: int, mode: str, augmenter: Augmenter | None
 ) -> tf.data.Dataset:
-    """The `x` of each batch of an unshuffled plan, from the start of an epoch on."""
+    """Return an endless dataset of the `x` of each batch of an unshuffled plan, from `first_epoch` on."""
     parallel = tf.data.AUTOTUNE if mode == "tfrecord-autotune" else None
     one_pass = _timeseries(windows) if mode == "timeseries" else _records(windows, parallel)
-    size, first = plan.epoch_examples, first_epoch * plan.epoch_examples
-    stream = one_pass.repeat().skip(first % len(windows)) if plan.steps_per_epoch else one_pass.take(size).repeat()
+    epoch_size = plan.epoch_examples
+    first_position = first_epoch * epoch_size
+    if plan.steps_per_epoch:
+        stream = one_pass.repeat().skip(first_position % len(windows))
+    else:
+        stream = one_pass.take(epoch_size).repeat()
+
+    def step_of(position: tf.Tensor) -> tf.Tensor:
+        return position // epoch_size * plan.steps + position % epoch_size // plan.batch_size
+
+    def batch_size_of(step: tf.Tensor) -> tf.Tensor:
+        left_in_epoch = epoch_size - step % plan.steps * plan.batch_size
+        return tf.minimum(tf.constant(plan.batch_size, tf.int64), left_in_epoch)
 
     def parsed(position: tf.Tensor, record: tf.Tensor) -> tf.Tensor:
         raw = tf.io.parse_single_example(record, {"x": tf.io.FixedLenFeature([], tf.string)})["x"]
         x = tf.reshape(tf.io.decode_raw(raw, tf.float32), [windows.window, windows.values.shape[1]])
-        step = position // size * plan.steps + position % size // plan.batch_size
-        return augmenter.example(x, step, position % size % plan.batch_size) if augmenter else x
+        if augmenter is None:
+            return x
+        return augmenter.example(x, step_of(position), slot=position % epoch_size % plan.batch_size)
 
     if mode != "timeseries":
-        stream = stream.enumerate(first).map(parsed, num_parallel_calls=parallel)
+        stream = stream.enumerate(first_position).map(parsed, num_parallel_calls=parallel)
     if plan.equal_batches:
         return stream.batch(plan.batch_size)
     # Each epoch ends on its own smaller batch.
     return stream.enumerate().group_by_window(
-        lambda position, _: position // size * plan.steps + position % size // plan.batch_size,
-        lambda _, members: members.map(lambda _, x: x).batch(plan.batch_size),
-        window_size_func=lambda step: tf.minimum(
-            tf.constant(plan.batch_size, tf.int64), size - step % plan.steps * plan.batch_size
-        ),
+        key_func=lambda position, _: step_of(position),
+        reduce_func=lambda _, members: members.map(lambda _, x: x).batch(plan.batch_size),
+        window_size_func=batch_size_of,
     )
 
 
 def _timeseries(windows: Windows) -> tf.data.Dataset:
+    """Return one pass over the windows, as Keras's `timeseries_dataset_from_array` cuts them."""
     usable = np.flatnonzero(windows.counts)
     if len(usable) > _MAX_TIMESERIES:
         raise Unavailable(
@@ -63,7 +74,10 @@ def _timeseries(windows: Windows) -> tf.data.Dataset:
 
 
 def _records(windows: Windows, parallel: int | None) -> tf.data.Dataset:
-    """Examples are dealt to the shards in turn, so reading the shards in turn restores their order."""
+    """Write the windows to TFRecord files that last as long as this process, and return one pass over them.
+
+    Examples are dealt to the files in turn, so reading the files in turn restores their order.
+    """
     lifetime = contextlib.ExitStack()
     atexit.register(lifetime.close)
     folder = lifetime.enter_context(scratch_folder())

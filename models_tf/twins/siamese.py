@@ -1,4 +1,4 @@
-"""The siamese twin, from stock layers."""
+"""The siamese text model in Keras, from stock layers."""
 
 from collections.abc import Sequence
 
@@ -11,8 +11,8 @@ from models_tf.twins.losses import contrastive
 
 
 def twin(settings: SiameseSettings, mode: str) -> Twin:
-    sizes = settings.embedding, settings.filters, settings.kernels, settings.dense
-    return Twin(siamese_model(settings.vocabulary, settings.window, *sizes, settings.dropout), contrastive)
+    """Return the workload's model and loss, for an arm in this mode."""
+    return Twin(siamese_model(**settings.model_arguments()), contrastive)
 
 
 def siamese_model(
@@ -24,15 +24,32 @@ def siamese_model(
     dense: Sequence[int] = (64, 32, 16),
     dropout: float = 0.02,
 ) -> keras.Model:
-    """Maps (batch, tokens, 2) token numbers to the energy of each pair."""
+    """Return a new model of how much two texts differ.
+
+    The model maps (batch, tokens, 2) token numbers to each pair's energy: the squared distance between what one
+    convolutional tower makes of the two texts.
+
+    Args:
+        vocabulary: The number of different tokens.
+        tokens: The length of each text.
+        embedding: The number of features of each token.
+        filters: The number of filters of each convolution. Pooling halves the length after each.
+        kernels: How many tokens each convolution sees, with one entry for each of `filters`.
+        dense: The sizes of the dense layers after the convolutions.
+        dropout: The dropout rate after each convolution and between the dense layers.
+    """
     pairs = keras.Input((tokens, 2), dtype="int32")
     # Both texts go through the tower as one batch.
-    h = layers.Embedding(vocabulary, embedding, name="embedding")(ops.concatenate([pairs[:, :, 0], pairs[:, :, 1]], 0))
+    texts = ops.concatenate([pairs[:, :, 0], pairs[:, :, 1]], 0)
+    h = layers.Embedding(vocabulary, embedding, name="embedding")(texts)
     for number, (count, kernel) in enumerate(zip(filters, kernels, strict=True)):
         h = layers.Conv1D(count, kernel, padding="same", activation="relu", name=f"convolutions_{number}")(h)
         h = layers.MaxPooling1D(2)(layers.Dropout(dropout)(h))
     h = layers.Flatten()(h)
     for number, units in enumerate(dense):
-        h = layers.Dense(units, name=f"dense_{number}")(layers.Dropout(dropout)(ops.relu(h)) if number else h)
+        layer = layers.Dense(units, name=f"dense_{number}")
+        if number > 0:
+            h = layers.Dropout(dropout)(ops.relu(h))
+        h = layer(h)
     halves = ops.reshape(h, (2, -1, dense[-1]))
     return keras.Model(pairs, ops.sum(ops.square(halves[0] - halves[1]), 1), name="siamese")

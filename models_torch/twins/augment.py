@@ -1,4 +1,4 @@
-"""Augmentation in torch's own ops."""
+"""`Augmenter`, which augments batches with torch's own ops."""
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +8,17 @@ from harness.data.augmentation import RATE_UNIT, Augmentation, Draws, stream_see
 
 
 class Augmenter(nn.Module):
-    """Augments (batch, time, channels). Its draws are a function of the seed and the step, and of nothing else.
+    """Applies an `Augmentation` to batches of shape (batch, time, channels).
 
-    A generator kept on a dataset would be copied into every loader worker, and they would all draw alike.
+    Pass it to `window_loader`, or call it with a batch and its step. Its random numbers depend on the seed and the
+    step, and on nothing else. A generator kept on a dataset would be copied into every loader worker, and they would
+    all draw alike.
+
+    Args:
+        augmentation: What to apply, and how strongly.
+        seed: Fixes the random numbers. The two frameworks draw different ones from the same seed.
+        draws: Random numbers for each step to use instead, from `Augmentation.shared_draws`. With these, the frameworks
+            agree.
     """
 
     centre: Tensor
@@ -19,7 +27,9 @@ class Augmenter(nn.Module):
 
     def __init__(self, augmentation: Augmentation, seed: int = 0, draws: Draws | None = None) -> None:
         super().__init__()
-        self.spec, self.seed, self.given = augmentation, stream_seed(seed), draws
+        self.spec = augmentation
+        self.seed = stream_seed(seed)
+        self.given = draws
         tables = {"centre": augmentation.centre}
         if "swap" in augmentation.strengths:
             self.run_sizes, self.run_order = augmentation.swap_runs()
@@ -28,14 +38,15 @@ class Augmenter(nn.Module):
             self.register_buffer(name, torch.tensor(table), persistent=False)
 
     def forward(self, x: Tensor, step: int) -> Tensor:
-        """Augment a batch with masks. `step` must differ from one batch to the next, as a batch's `step` does."""
+        """Return the batch augmented. `step` must differ from one batch to the next, as a batch's `step` does."""
         return self.transform(x, *self._draws(x, step, None))
 
     def example(self, x: Tensor, step: int, slot: int) -> Tensor:
-        """Augment one (time, channels) example with a random branch. `slot` is its place in the batch."""
+        """Return one (time, channels) example augmented. `slot` is its place in the batch of this `step`."""
         return self.transform(x[None], *self._draws(x[None], step, slot), branch=True)[0]
 
     def _draws(self, x: Tensor, step: int, slot: int | None) -> tuple[Tensor, Tensor]:
+        """Return the uniform and the normal random numbers for a batch, or for its example in `slot`."""
         if self.given is not None:
             rows = slice(len(x)) if slot is None else slice(slot, slot + 1)
             uniform, normal = (
@@ -44,17 +55,30 @@ class Augmenter(nn.Module):
             return uniform, normal
         # The CPU generator keeps 32 bits of its seed. An odd multiplier keeps all steps of one slot apart in them.
         stream = self.seed + 0x9E3779B1 * (0 if slot is None else slot + 1)
-        generator = torch.Generator(x.device).manual_seed(stream + 0x85EBCA6B * step & 0xFFFFFFFF)
+        generator = torch.Generator(x.device).manual_seed((stream + 0x85EBCA6B * step) & 0xFFFFFFFF)
         uniform = torch.rand(len(x), self.spec.uniform_count, generator=generator, device=x.device)
-        noisy = "noise" in self.spec.strengths
-        return uniform, torch.randn(x.shape, generator=generator, device=x.device) if noisy else uniform[:, :0]
+        if "noise" not in self.spec.strengths:
+            return uniform, uniform[:, :0]  # nothing reads the normal numbers
+        return uniform, torch.randn(x.shape, generator=generator, device=x.device)
 
     def transform(self, x: Tensor, uniform: Tensor, normal: Tensor, branch: bool = False) -> Tensor:
-        """The augmentation for given draws: the same function in both frameworks."""
-        spec, strength, frames = self.spec, self.spec.strengths, x.shape[1]
+        """Return the batch augmented with these random numbers. It is the same function in both frameworks.
+
+        Args:
+            x: The batch.
+            uniform: `Augmentation.uniform_count` numbers in [0, 1) for each example.
+            normal: Standard normal numbers in the shape of `x`. Only `noise` reads them.
+            branch: Decide the swap with a branch and not with a mask. The batch must then be one example.
+        """
+        spec = self.spec
+        strength = spec.strengths
+        frames = x.shape[1]
         if "swap" in strength:
             chosen = uniform[:, slots.SWAP, None, None] < strength["swap"]
-            x = (self._swapped(x) if chosen else x) if branch else torch.where(chosen, self._swapped(x), x)
+            if not branch:
+                x = torch.where(chosen, self._swapped(x), x)
+            elif chosen:
+                x = self._swapped(x)
         points = x.reshape(-1, frames, spec.groups, spec.axes)
 
         def draw(slot: int) -> Tensor:
@@ -65,16 +89,15 @@ class Augmenter(nn.Module):
         if "scale" in strength:
             points = (points - self.centre) * (1 + strength["scale"] * (2 * draw(slots.SCALE) - 1)) + self.centre
         if "resample" in strength:
-            points = _resampled(
-                points, RATE_UNIT - spec.rate_spread + _whole(uniform[:, slots.RATE], 2 * spec.rate_spread + 1)
-            )
+            slowest = RATE_UNIT - spec.rate_spread
+            rate = slowest + _random_integer(uniform[:, slots.RATE], 2 * spec.rate_spread + 1)
+            points = _resampled(points, rate)
         if "noise" in strength:
             points = points + strength["noise"] * normal.reshape(points.shape)
         if "time-mask" in strength:
-            length = _whole(draw(slots.MASK_LENGTH), int(strength["time-mask"] * frames) + 1)
-            since_start = torch.arange(frames, device=x.device)[:, None, None] - _whole(
-                draw(slots.MASK_START), frames - length + 1
-            )
+            length = _random_integer(draw(slots.MASK_LENGTH), int(strength["time-mask"] * frames) + 1)
+            start = _random_integer(draw(slots.MASK_START), frames - length + 1)
+            since_start = torch.arange(frames, device=x.device)[:, None, None] - start
             points = points.masked_fill((since_start >= 0) & (since_start < length), spec.blank)
         if "channel-dropout" in strength:
             dropped = uniform[:, None, slots.DROPOUT :, None] < strength["channel-dropout"]
@@ -82,25 +105,34 @@ class Augmenter(nn.Module):
         return points.reshape(x.shape)
 
     def _swapped(self, x: Tensor) -> Tensor:
+        """Return the landmarks with left and right exchanged, and x mirrored."""
         runs = x.split(self.run_sizes, -1)
         return torch.addcmul(self.offset, torch.cat([runs[number] for number in self.run_order], -1), self.factor)
 
 
-def _whole(draw: Tensor, count: int | Tensor) -> Tensor:
+def _random_integer(draw: Tensor, count: int | Tensor) -> Tensor:
+    """Turn uniform draws in [0, 1) into whole numbers below `count`."""
     return (draw * count).long()
 
 
 def _rotated(points: Tensor, angle: Tensor) -> Tensor:
+    """Return the points turned about the image centre, each example by its own angle."""
     x, y, *depth = points.unbind(-1)
-    x, y, cos, sin = x - 0.5, y - 0.5, angle.cos(), angle.sin()
+    x, y = x - 0.5, y - 0.5
+    cos, sin = angle.cos(), angle.sin()
     return torch.stack([x * cos - y * sin + 0.5, x * sin + y * cos + 0.5, *depth], -1)
 
 
 def _resampled(points: Tensor, rate: Tensor) -> Tensor:
+    """Return each example played at its own rate, which is in 256ths, by linear interpolation.
+
+    Past the end, the last frame is held. Beside an undetected point, the nearer frame is taken.
+    """
     count, frames = points.shape[:2]
     positions = (torch.arange(frames, device=points.device) * rate[:, None]).clamp(max=(frames - 1) * RATE_UNIT)
     rows = torch.arange(count, device=points.device)[:, None]
-    before, after = points[rows, positions // RATE_UNIT], points[rows, (positions + RATE_UNIT - 1) // RATE_UNIT]
+    before = points[rows, positions // RATE_UNIT]
+    after = points[rows, (positions + RATE_UNIT - 1) // RATE_UNIT]
     share = (positions % RATE_UNIT)[..., None, None] / RATE_UNIT
     blend = before + share * (after - before)
     return torch.where(blend.isnan(), torch.where(share < 0.5, before, after), blend)

@@ -18,7 +18,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Quantiser(nn.Module):
-    """The nearest codebook vector and its index, with a straight-through gradient."""
+    """Returns each latent's nearest codebook vector and its index. The gradient passes straight through."""
 
     codebook: Tensor
 
@@ -33,7 +33,7 @@ class Quantiser(nn.Module):
 
 
 class Stack(nn.ModuleList):
-    """Dense layers, each with its activation."""
+    """Dense layers for inputs of this `width`, one for each (size, activation) in `units`."""
 
     def __init__(self, width: int, units: list[tuple[int, str]]) -> None:
         widths = [width, *(size for size, _ in units)]
@@ -47,7 +47,21 @@ class Stack(nn.ModuleList):
 
 
 class Frae(nn.Module):
-    """Maps (batch, time, channels) to its reconstruction, each frame from the past alone."""
+    """The feedback recurrent autoencoder. It maps (batch, time, channels) to its reconstruction.
+
+    Each frame is encoded to a small code and decoded again, with no look ahead. Encoder and decoder both also see the
+    state, which is the latest reconstructions.
+
+    Args:
+        channels: The number of values in a frame.
+        hidden: The sizes of the encoder's hidden layers. The decoder has them in reverse.
+        activations: One for each hidden layer, or one for all: "tanh", "relu", "sigmoid", "swish", "elu" or "linear".
+        latent: The number of values in a frame's code.
+        latent_activation: The activation of the code.
+        history: How many past reconstructions the state holds.
+        feedback_gradient: Whether gradients flow back through the state into earlier frames.
+        codebook_size: The number of vectors to which the code is quantised. With 0 it is not quantised.
+    """
 
     def __init__(
         self,
@@ -61,10 +75,13 @@ class Frae(nn.Module):
         codebook_size: int = 0,
     ) -> None:
         super().__init__()
-        self.channels, self.state_size = channels, history * channels
-        self.feedback_gradient, self.codebook_size = feedback_gradient, codebook_size
-        each = list(activations) * len(hidden) if len(activations) == 1 else activations
-        units = list(zip(hidden, each, strict=True))
+        self.channels = channels
+        self.state_size = history * channels
+        self.feedback_gradient = feedback_gradient
+        self.codebook_size = codebook_size
+        if len(activations) == 1:
+            activations = list(activations) * len(hidden)
+        units = list(zip(hidden, activations, strict=True))
         self.encoder = Stack(channels + self.state_size, [*units, (latent, latent_activation)])
         self.decoder = Stack(latent + self.state_size, [*units[::-1], (channels, "linear")])
         if codebook_size:
@@ -74,15 +91,21 @@ class Frae(nn.Module):
         return self.scan(self.step, x, None, ["output"])["output"]
 
     def run(self, x: Tensor, state: Tensor | None = None) -> dict[str, Tensor]:
-        """`output`, `latents` and, with a codebook, `indices` of every frame, and the `state` to go on from."""
-        return self.scan(self.step, x, state, ["output", "latents", *["indices"] * bool(self.codebook_size)])
+        """Return every frame's `output`, `latents` and, with a codebook, `indices`, and the last `state`.
+
+        Pass that state with the next part of the same signal to go on from there.
+        """
+        names = ["output", "latents"]
+        if self.codebook_size:
+            names.append("indices")
+        return self.scan(self.step, x, state, names)
 
     def decode(self, indices: Tensor, state: Tensor | None = None) -> dict[str, Tensor]:
-        """`output` and `state` from the (batch, time) indices alone."""
+        """Return the `output` and the last `state` from the (batch, time) codebook indices alone."""
         return self.scan(self.decode_step, self.quantiser.codebook[indices], state, ["output"])
 
     def step(self, frame: Tensor, state: Tensor) -> dict[str, Tensor]:
-        """`run` for one (batch, channels) frame."""
+        """Return what `run` does, for one frame of shape (batch, channels)."""
         latents = self.encoder(torch.cat([frame, state], -1))
         if not self.codebook_size:
             return {**self.decode_step(latents, state), "latents": latents}
@@ -90,16 +113,19 @@ class Frae(nn.Module):
         return {**self.decode_step(code, state), "latents": latents, "indices": indices}
 
     def decode_step(self, code: Tensor, state: Tensor) -> dict[str, Tensor]:
+        """Return the `output` and the next `state` for one frame's code, of shape (batch, latent)."""
         output = self.decoder(torch.cat([code, state], -1))
         state = output if self.state_size == self.channels else torch.cat([output, state[:, : -self.channels]], -1)
         return {"output": output, "state": state if self.feedback_gradient else state.detach()}
 
     def initial_state(self, batch_size: int) -> Tensor:
+        """Return the state before the first frame, which is zero."""
         return next(self.parameters()).new_zeros(batch_size, self.state_size)
 
     def scan(
         self, step: Callable[..., dict[str, Tensor]], x: Tensor, state: Tensor | None, names: list[str]
     ) -> dict[str, Tensor]:
+        """Apply `step` to each frame of `x` in turn. Return the results with these `names`, and the last state."""
         state = self.initial_state(x.shape[0]) if state is None else state
         results = []
         # Indexing x[:, t] instead would make the backward pass quadratic whenever x needs a gradient.

@@ -1,4 +1,4 @@
-"""The sign recogniser twin."""
+"""The sign recogniser in torch."""
 
 import torch
 from torch import Tensor, nn
@@ -16,27 +16,43 @@ from models_torch.twins import losses
 
 
 def twin(settings: LandmarksSettings, mode: str) -> Twin:
-    sizes = settings.classes, settings.width, settings.blocks, settings.kernel, settings.heads
-    model = SignRecogniser(*sizes, settings.dropout, settings.loss == "ctc")
+    """Return the workload's model and loss, for an arm in this mode."""
+    model = SignRecogniser(**settings.model_arguments())
     return Twin(model, losses.ctc if settings.loss == "ctc" else losses.cross_entropy)
 
 
 class ConvolutionBlock(nn.Module):
+    """A residual block that widens each frame, convolves each feature over the past, and narrows again."""
+
     def __init__(self, width: int, kernel: int) -> None:
         super().__init__()
-        wide, self.past = EXPANSION * width, kernel - 1
+        wide = EXPANSION * width
+        self.past = kernel - 1
         self.expand = nn.Linear(width, wide)
         self.depthwise = nn.Conv1d(wide, wide, kernel, groups=wide, bias=False)
         self.norm = nn.BatchNorm1d(wide, NORM_EPSILON, 1 - NORM_MOMENTUM)
         self.project = nn.Linear(wide, width)
 
     def forward(self, h: Tensor) -> Tensor:
-        wide = self.depthwise(F.pad(F.silu(self.expand(h)).transpose(1, 2), (self.past, 0)))
+        wide = F.silu(self.expand(h)).transpose(1, 2)
+        wide = self.depthwise(F.pad(wide, (self.past, 0)))
         return h + self.project(F.silu(self.norm(wide)).transpose(1, 2))
 
 
 class SignRecogniser(nn.Module):
-    """Maps (batch, time, 162) landmarks, NaN where undetected, to logits: of the clip, or of each frame and a blank."""
+    """Recognises signs in clips of MediaPipe landmarks.
+
+    The model maps (batch, time, 162) to logits. Its input is x, y and z of 54 landmarks, NaN where undetected.
+
+    Args:
+        classes: The number of labels.
+        width: The number of features of each frame.
+        blocks: The number of causal convolution blocks before the transformer block.
+        kernel: How many frames a convolution sees.
+        heads: The number of attention heads. It must divide `width`.
+        dropout: The dropout rate before the head.
+        per_frame: Give (batch, time, classes + 1) logits for CTC, with the blank last, and not (batch, classes).
+    """
 
     def __init__(
         self,
@@ -58,7 +74,7 @@ class SignRecogniser(nn.Module):
         self.mixer_expand = nn.Linear(width, EXPANSION * width)
         self.mixer_project = nn.Linear(EXPANSION * width, width)
         self.dropout = nn.Dropout(dropout)
-        self.head = nn.Linear(width, classes + per_frame)
+        self.head = nn.Linear(width, classes + 1 if per_frame else classes)
 
     def forward(self, x: Tensor) -> Tensor:
         features, present = _normalised(x)
@@ -73,7 +89,10 @@ class SignRecogniser(nn.Module):
 
 
 def _normalised(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Each axis standardised over a clip's detected points, and the frames that have any (all, if none has)."""
+    """Return the features, and a mask of the frames with a detected point (all frames, if none has one).
+
+    The features are x, y and z, each standardised over the clip's detected points, and 0 where undetected.
+    """
     points = x.reshape(x.shape[0], -1, CHANNELS // 3, 3)
     undetected = points.isnan()
     seen = 1 - undetected.float()
@@ -81,7 +100,8 @@ def _normalised(x: Tensor) -> tuple[Tensor, Tensor]:
     def clip_sum(values: Tensor) -> Tensor:
         return values.sum(1, keepdim=True).sum(2, keepdim=True)
 
-    count, filled = clip_sum(seen).clamp(min=1), points.masked_fill(undetected, 0)
+    count = clip_sum(seen).clamp(min=1)
+    filled = points.masked_fill(undetected, 0)
     centred = (filled - clip_sum(filled) / count) * seen
     features = centred * torch.rsqrt(clip_sum(centred * centred) / count + NORM_EPSILON)
     detected = seen.flatten(2).sum(-1)

@@ -1,4 +1,4 @@
-"""The workloads' losses. Each takes the model's outputs and the batch."""
+"""The workloads' losses. Each takes the model's outputs and the batch, and returns a mean over the batch."""
 
 import torch
 from torch import Tensor
@@ -17,15 +17,16 @@ def cross_entropy(logits: Tensor, batch: dict[str, Tensor]) -> Tensor:
 
 
 def ctc(logits: Tensor, batch: dict[str, Tensor]) -> Tensor:
-    """torch's own mean would also divide by each clip's number of labels, which TensorFlow does not."""
+    """Return the CTC loss, with the last symbol as the blank."""
     clips, frames, symbols = logits.shape
     counts = (batch["y"] != NO_LABEL).sum(1)
-    log_chances = logits.log_softmax(-1).transpose(0, 1)
-    return (
-        F.ctc_loss(log_chances, batch["y"].clamp(min=0), torch.full_like(counts, frames), counts, symbols - 1, "sum")
-        / clips
-    )
+    log_probabilities = logits.log_softmax(-1).transpose(0, 1)
+    labels = batch["y"].clamp(min=0)
+    lengths = torch.full_like(counts, frames)
+    # torch's own mean would also divide by each clip's number of labels, which TensorFlow does not.
+    return F.ctc_loss(log_probabilities, labels, lengths, counts, blank=symbols - 1, reduction="sum") / clips
 
 
 def contrastive(energy: Tensor, batch: dict[str, Tensor]) -> Tensor:
+    """Return a loss that draws pairs with the same label together, and pushes others out to the margin."""
     return (batch["y"] * energy + (1 - batch["y"]) * F.relu(MARGIN - energy)).mean()

@@ -1,4 +1,4 @@
-"""The LSTM autoencoder twin."""
+"""The LSTM or GRU autoencoder in torch."""
 
 from torch import Tensor, nn
 
@@ -8,11 +8,21 @@ from models_torch.twins.losses import squared_error
 
 
 def twin(settings: LstmAeSettings, mode: str) -> Twin:
+    """Return the workload's model and loss, for an arm in this mode."""
     return Twin(LstmAutoencoder(settings.channels, settings.units, settings.cell), squared_error)
 
 
 class LstmAutoencoder(nn.Module):
-    """Maps (batch, time, channels) to its reconstruction, which is decoded last row first."""
+    """A recurrent autoencoder.
+
+    The model maps (batch, time, channels) to its reconstruction. It encodes the window to one state, and decodes the
+    last row first; the output is in the input's order.
+
+    Args:
+        channels: The number of values in a row.
+        units: The width of the encoder and of the decoder.
+        cell: "lstm" or "gru".
+    """
 
     def __init__(self, channels: int = 8, units: int = 64, cell: str = "lstm") -> None:
         super().__init__()
@@ -26,6 +36,7 @@ class LstmAutoencoder(nn.Module):
                 nn.init.zeros_(parameter).requires_grad_(False)
 
     def forward(self, x: Tensor) -> Tensor:
-        code = self.encoder(x)[0][:, -1:]
-        decoded = self.decoder(code.expand(-1, x.shape[1], -1))[0]
+        encoded, _ = self.encoder(x)
+        code = encoded[:, -1:]
+        decoded, _ = self.decoder(code.expand(-1, x.shape[1], -1))
         return self.head(decoded).flip(1)

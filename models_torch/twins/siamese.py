@@ -1,4 +1,4 @@
-"""The siamese twin."""
+"""The siamese text model in torch."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -13,12 +13,25 @@ from models_torch.twins.losses import contrastive
 
 
 def twin(settings: SiameseSettings, mode: str) -> Twin:
-    sizes = settings.embedding, settings.filters, settings.kernels, settings.dense
-    return Twin(Siamese(settings.vocabulary, settings.window, *sizes, settings.dropout), contrastive)
+    """Return the workload's model and loss, for an arm in this mode."""
+    return Twin(Siamese(**settings.model_arguments()), contrastive)
 
 
 class Siamese(nn.Module):
-    """Maps (batch, tokens, 2) token numbers to the energy of each pair."""
+    """A model of how much two texts differ.
+
+    The model maps (batch, tokens, 2) token numbers to each pair's energy: the squared distance between what one
+    convolutional tower makes of the two texts.
+
+    Args:
+        vocabulary: The number of different tokens.
+        tokens: The length of each text.
+        embedding: The number of features of each token.
+        filters: The number of filters of each convolution. Pooling halves the length after each.
+        kernels: How many tokens each convolution sees, with one entry for each of `filters`.
+        dense: The sizes of the dense layers after the convolutions.
+        dropout: The dropout rate after each convolution and between the dense layers.
+    """
 
     def __init__(
         self,
@@ -34,20 +47,23 @@ class Siamese(nn.Module):
         widths = [embedding, *filters]
         self.embedding = nn.Embedding(vocabulary, embedding)
         self.convolutions = nn.ModuleList(
-            nn.Conv1d(*pair, kernel, padding="same") for pair, kernel in zip(pairwise(widths), kernels, strict=True)
+            nn.Conv1d(inputs, outputs, kernel, padding="same")
+            for (inputs, outputs), kernel in zip(pairwise(widths), kernels, strict=True)
         )
-        self.dense = nn.ModuleList(
-            nn.Linear(*pair) for pair in pairwise([widths[-1] * (tokens >> len(filters)), *dense])
-        )
+        flattened = widths[-1] * (tokens // 2 ** len(filters))
+        self.dense = nn.ModuleList(nn.Linear(inputs, outputs) for inputs, outputs in pairwise([flattened, *dense]))
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, pairs: Tensor) -> Tensor:
         # Both texts go through the tower as one batch.
-        h = self.embedding(torch.cat([pairs[:, :, 0], pairs[:, :, 1]]).long()).transpose(1, 2)
+        texts = torch.cat([pairs[:, :, 0], pairs[:, :, 1]])
+        h = self.embedding(texts.long()).transpose(1, 2)
         for convolution in self.convolutions:
             h = F.max_pool1d(self.dropout(F.relu(convolution(h))), 2)
         h = h.transpose(1, 2).flatten(1)  # channels last, as Keras flattens
         for number, layer in enumerate(self.dense):
-            h = layer(self.dropout(F.relu(h)) if number else h)
+            if number > 0:
+                h = self.dropout(F.relu(h))
+            h = layer(h)
         halves = h.reshape(2, -1, h.shape[-1])
         return (halves[0] - halves[1]).square().sum(1)

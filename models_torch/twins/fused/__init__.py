@@ -1,4 +1,9 @@
-"""The FRAE's whole time loop as one differentiable op: Numba on the CPU, Triton on a GPU."""
+"""The FRAE's whole time loop as one differentiable op, with kernels in Numba for the CPU and Triton for a GPU.
+
+`cpu` and `cuda` each offer `forward` and `backward`, which prepare the arguments of `cpu_kernels` and `cuda_kernels`.
+Throughout, a name `d_x` is the gradient of the loss with respect to `x`, and a layer's sums are its values before the
+activation.
+"""
 
 import importlib
 from typing import Any
@@ -18,10 +23,12 @@ class FusedPass:
     """Stands in for calling the model. `kernels` names the device whose kernels run, if not that of the input."""
 
     def __init__(self, model: Frae, kernels: str | None = None) -> None:
-        self.model, self.kernels, self.network = model, kernels, Network.of(model)
+        self.model = model
+        self.kernels = kernels
+        self.network = Network.of(model)
 
     def __call__(self, x: Tensor) -> Tensor:
-        device = self.kernels or x.device.type
+        device = x.device.type if self.kernels is None else self.kernels
         if self.network.widest > MAX_WIDTH[device]:
             raise Unavailable(
                 f"The fused kernel takes layers and a state of up to {MAX_WIDTH[device]} values on {device}, and "
@@ -38,10 +45,13 @@ class FusedPass:
 
 
 class _Loop(torch.autograd.Function):
+    """Gives autograd the `forward` and `backward` of the module `kernels`, which is `cpu` or `cuda`."""
+
     @staticmethod
     def forward(ctx: Any, kernels: Any, network: Network, codebook: Tensor | None, x: Tensor, *weights: Tensor) -> Any:
         y, kept = kernels.forward(network, weights, codebook, x)
-        ctx.kernels, ctx.network = kernels, network
+        ctx.kernels = kernels
+        ctx.network = network
         ctx.save_for_backward(codebook, x, y, kept, *weights)
         return y
 
@@ -49,24 +59,30 @@ class _Loop(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
         codebook, x, y, kept, *weights = ctx.saved_tensors
-        d_x, gradients = ctx.kernels.backward(
-            ctx.network, weights, codebook, x, y, kept, d_y.contiguous(), ctx.needs_input_grad[3]
-        )
+        needs_d_x = ctx.needs_input_grad[3]
+        d_x, gradients = ctx.kernels.backward(ctx.network, weights, codebook, x, y, kept, d_y.contiguous(), needs_d_x)
         return None, None, None, d_x, *gradients
 
 
 class _SquaredError(torch.autograd.Function):
+    """The mean squared error, whose backward pass turns the saved errors into the gradient in place."""
+
     @staticmethod
     def forward(ctx: Any, outputs: Tensor, x: Tensor) -> Tensor:
-        ctx.errors, ctx.count = outputs - x, x.numel()
+        ctx.errors = outputs - x
+        ctx.count = x.numel()
         return torch.linalg.vector_norm(ctx.errors, dim=(1, 2)).square().sum() / x.numel()
 
     @staticmethod
     def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor, None]:
-        return vars(ctx).pop("errors").mul_(2 * d_loss / ctx.count), None
+        errors = vars(ctx).pop("errors")  # taken away, so that a second backward pass fails and is not wrong
+        return errors.mul_(2 * d_loss / ctx.count), None
 
 
 def lean_squared_error(outputs: Tensor, batch: dict[str, Tensor]) -> Tensor:
-    """With one temporary of the batch's size. Beside the fused loop, those of `mse_loss` are a large share."""
+    """Return the mean squared error, using only one temporary of the batch's size.
+
+    Beside the fused loop, the temporaries of `mse_loss` would take a large share of the step.
+    """
     loss: Tensor = _SquaredError.apply(outputs, batch["x"])
     return loss

@@ -1,8 +1,12 @@
-"""The FRAE's loops in Numba, for a group of sequences at a time: one in each lane.
+"""The FRAE's time loops in Numba, for one group of sequences at a time, with one sequence in each lane of a vector.
 
-A group works on a tape of rows, each one value of the network, with a slot for each of a few frames. The backward
-loop computes those frames again from the outputs, goes back through them, and then adds their weight gradients at
-once. Sizes are arguments, so one compilation serves every model.
+A group works on a tape: a flat array of vectors, with a row for each value of the network and, in each row, a slot for
+each of `FRAMES` frames. A place on the tape is `row * STRIDE + slot`. The forward loop uses only slot 0. The backward
+loop computes `FRAMES` frames again from the outputs, goes back through them, and then adds their weight gradients at
+once.
+
+Sizes are arguments, so one compilation serves every model. `first` is the number of the group's first sequence, and a
+slope is an activation's derivative.
 """
 
 import math
@@ -21,8 +25,10 @@ AHEAD = 32
 """Values fetched ahead in each sequence: there are more sequences than the CPU follows by itself."""
 TILE = 4
 """Layers are padded to whole tiles of outputs, whose sums stay in registers."""
-# The columns of the table of layers. A layer's inputs, outputs and gradients start at these rows of the tape.
-INPUTS, OUTPUTS, ACTIVATION, WEIGHTS, INPUT_ROW, OUTPUT_ROW, SLOPE_ROW = range(7)
+TABLE_COLUMNS = 7
+# The columns of the table of layers: a layer's sizes, its activation, where its weights start among the matrices, and
+# the rows of the tape at which its inputs, outputs and slopes start.
+INPUTS, OUTPUTS, ACTIVATION, WEIGHTS, INPUT_ROW, OUTPUT_ROW, SLOPE_ROW = range(TABLE_COLUMNS)
 
 Array = np.ndarray
 Vector = Any
@@ -33,43 +39,51 @@ _inlined = numba.njit(error_model="numpy", _nrt=False, forceinline=True, no_cpyt
 
 @_inlined
 def _tanh(a: Vector) -> Vector:
-    """The rational approximation that Eigen and XLA use, within a few units of float32's last place."""
+    """Return tanh, by the rational approximation of Eigen and XLA. It errs by a few units of float32's last place."""
     a = where_less(a, -7.9988117, -7.9988117, where_less(7.9988117, a, 7.9988117, a))
     square = a * a
-    above = square * -2.76076847742355e-16 + 2.00018790482477e-13
-    above = (above * square - 8.60467152213735e-11) * square + 5.12229709037114e-08
-    above = ((above * square + 1.48572235717979e-05) * square + 6.37261928875436e-04) * square + 4.89352455891786e-03
-    below = (square * 1.19825839466702e-06 + 1.18534705686654e-04) * square + 2.26843463243900e-03
-    return above * a / (below * square + 4.89352518554385e-03)
+    numerator = square * -2.76076847742355e-16 + 2.00018790482477e-13
+    numerator = (numerator * square - 8.60467152213735e-11) * square + 5.12229709037114e-08
+    numerator = (numerator * square + 1.48572235717979e-05) * square + 6.37261928875436e-04
+    numerator = numerator * square + 4.89352455891786e-03
+    denominator = (square * 1.19825839466702e-06 + 1.18534705686654e-04) * square + 2.26843463243900e-03
+    return numerator * a / (denominator * square + 4.89352518554385e-03)
 
 
 @_inlined
 def _activate(tape: Array, at: int, slopes: int, count: int, activation: int) -> None:
-    """In place, from vector `at` on. The slopes go to vector `slopes` on."""
+    """Apply the activation in place to `count` rows from `at` on, and write its slopes from `slopes` on."""
     for step in range(0, count * STRIDE, STRIDE):
         a = load(tape, at + step)
         if activation == TANH:
             value = _tanh(a)
             slope = 1.0 - value * value
         elif activation in (SIGMOID, SWISH):
-            chance = 0.5 + 0.5 * _tanh(0.5 * a)
-            value = chance if activation == SIGMOID else a * chance
-            slope = value * (1.0 - chance) + (0.0 if activation == SIGMOID else 1.0) * chance
+            sigmoid = 0.5 + 0.5 * _tanh(0.5 * a)
+            value = sigmoid if activation == SIGMOID else a * sigmoid
+            slope = value * (1.0 - sigmoid) + (0.0 if activation == SIGMOID else 1.0) * sigmoid
         elif activation == RELU:
-            value, slope = where_less(a, 0.0, 0.0, a), where_less(0.0, a, 1.0, 0.0)
+            value = where_less(a, 0.0, 0.0, a)
+            slope = where_less(0.0, a, 1.0, 0.0)
         elif activation == ELU:
             half = _tanh(where_less(0.0, a, 0.0, 0.5 * a))
             below = 2.0 * half / (1.0 - half)  # expm1(a)
-            value, slope = where_less(0.0, a, a, below), 1.0 + below
+            value = where_less(0.0, a, a, below)
+            slope = 1.0 + below
         else:
-            value, slope = a, spread(1.0)
+            value = a
+            slope = spread(1.0)
         store(tape, at + step, value)
         store(tape, slopes + step, slope)
 
 
 @_inlined
 def _product(tape: Array, source: int, inputs: int, target: int, outputs: int, matrix: Array, at: int) -> None:
-    """Each tile of the matrix is its bias, and then its weights for each input."""
+    """Apply a dense layer to `inputs` rows from `source` on, and write `outputs` rows from `target` on.
+
+    The layer starts at `matrix[at]`. For each tile of outputs it holds their biases, and then their weights for each
+    input. The indices are unsigned, which spares Numba's test for negative ones.
+    """
     for first in range(target, target + outputs * STRIDE, TILE * STRIDE):
         k = np.uint64(at)
         a, b = spread(matrix[k]), spread(matrix[k + np.uint64(1)])
@@ -88,19 +102,24 @@ def _product(tape: Array, source: int, inputs: int, target: int, outputs: int, m
 
 @_inlined
 def _copy(tape: Array, source: int, target: int, count: int) -> None:
-    """Last row first, so that a state can be shifted in place."""
+    """Copy `count` rows. The last goes first, so that a state can be shifted in place."""
     for step in range((count - 1) * STRIDE, -1, -STRIDE):
         store(tape, target + step, load(tape, source + step))
 
 
 @_inlined
 def _read(series: Array, first: int, time: int, tape: Array, target: int, ahead: int) -> None:
-    """One frame of each sequence into its lane. Lanes past the batch's end and frames before its start are zero."""
+    """Copy one frame of each sequence into its lane, in the rows from `target` on.
+
+    Lanes past the batch's end, and frames before the first, become zero. `ahead` is the offset to prefetch.
+    """
     sequences = min(LANES, series.shape[0] - first) if time >= 0 else 0
-    for channel in range(series.shape[2] if sequences < LANES else 0):
-        store(tape, target + channel * STRIDE, spread(0.0))
+    if sequences < LANES:
+        for channel in range(series.shape[2]):
+            store(tape, target + channel * STRIDE, spread(0.0))
     for lane in range(sequences):
-        frame, at = series[first + lane, time], np.uint64(target * LANES + lane)
+        frame = series[first + lane, time]
+        at = np.uint64(target * LANES + lane)
         prefetch(frame, ahead)
         for channel in range(len(frame)):
             tape[at + np.uint64(channel * STRIDE * LANES)] = frame[channel]
@@ -108,8 +127,10 @@ def _read(series: Array, first: int, time: int, tape: Array, target: int, ahead:
 
 @_inlined
 def _write(series: Array, first: int, time: int, tape: Array, source: int) -> None:
+    """Copy the rows from `source` on into one frame of each sequence."""
     for lane in range(min(LANES, series.shape[0] - first)):
-        frame, at = series[first + lane, time], np.uint64(source * LANES + lane)
+        frame = series[first + lane, time]
+        at = np.uint64(source * LANES + lane)
         prefetch(frame, AHEAD)
         for channel in range(len(frame)):
             frame[channel] = tape[at + np.uint64(channel * STRIDE * LANES)]
@@ -117,9 +138,14 @@ def _write(series: Array, first: int, time: int, tape: Array, source: int) -> No
 
 @_inlined
 def _quantise(tape: Array, code: int, spare: int, codebook: Array, indices: Array, search: bool) -> None:
-    """Put codebook vectors in the place of the latents. Without `search`, the indices are those found before."""
+    """Replace the latents from `code` on with codebook vectors.
+
+    With `search`, it finds the nearest and writes their `indices`, by way of the place `spare`. Without, it reads the
+    indices that were found before.
+    """
     if search:
-        least, nearest = spread(math.inf), spread(0.0)
+        least = spread(math.inf)
+        nearest = spread(0.0)
         for index in range(len(codebook)):
             distance = spread(0.0)
             for row in range(codebook.shape[1]):
@@ -140,13 +166,19 @@ def _quantise(tape: Array, code: int, spare: int, codebook: Array, indices: Arra
 def _frame(
     tape: Array, slot: int, layers: Array, matrices: Array, codebook: Array, indices: Array, search: bool
 ) -> None:
-    """Through the layers, from the frame and the state in the first layer's inputs. Going back needs no output."""
-    channels, decoder = layers[-1, OUTPUTS], len(layers) // 2
+    """Run the layers on one frame, which must stand in the first layer's inputs together with the state.
+
+    `search` is true in the forward loop. The backward loop knows the codebook indices already, and needs no output.
+    """
+    channels = layers[-1, OUTPUTS]
+    decoder = len(layers) // 2
     for at in range(len(layers)):
         layer = layers[at]
-        source, target = layer[INPUT_ROW] * STRIDE + slot, layer[OUTPUT_ROW] * STRIDE + slot
+        source = layer[INPUT_ROW] * STRIDE + slot
+        target = layer[OUTPUT_ROW] * STRIDE + slot
         if at == decoder:
-            latent, state = layers[at - 1, OUTPUTS], layers[0, INPUTS] - channels
+            latent = layers[at - 1, OUTPUTS]
+            state = layers[0, INPUTS] - channels
             _copy(tape, (layers[0, INPUT_ROW] + channels) * STRIDE + slot, source + latent * STRIDE, state)
             if len(codebook):
                 _quantise(tape, source, target, codebook, indices, search)
@@ -161,9 +193,10 @@ def _frame(
 def forward(
     first: int, tape: Array, layers: Array, matrices: Array, codebook: Array, indices: Array, x: Array, y: Array
 ) -> None:
-    """The sequences from `first` on. `tape` must be zero."""
+    """Write this group's outputs into `y`, and its codebook indices into `indices`. `tape` must be zero."""
     channels = x.shape[2]
-    frame, output = layers[0, INPUT_ROW] * STRIDE, layers[-1, OUTPUT_ROW] * STRIDE
+    frame = layers[0, INPUT_ROW] * STRIDE
+    output = layers[-1, OUTPUT_ROW] * STRIDE
     state = frame + channels * STRIDE
     for time in range(x.shape[1]):
         _read(x, first, time, tape, frame, AHEAD)
@@ -175,14 +208,20 @@ def forward(
 
 @_inlined
 def _add(tape: Array, source: int, target: int, count: int) -> None:
+    """Add `count` rows from `source` on to those from `target` on."""
     for step in range(0, count * STRIDE, STRIDE):
         store(tape, target + step, load(tape, target + step) + load(tape, source + step))
 
 
 @_inlined
 def _frame_back(tape: Array, slot: int, layers: Array, transposes: Array, starts: Array, feedback: bool) -> None:
-    """Turn each layer's slopes into the gradient of its sums. Row 0 on holds the state's gradient, then spare rows."""
-    channels, decoder = layers[-1, OUTPUTS], len(layers) // 2
+    """Go back through one frame, turning each layer's slopes into the gradient of its sums.
+
+    The last layer's slopes must hold the output's gradient. The tape begins with the state's gradient, which is
+    updated. Spare rows follow that, and end up with the gradient of the first layer's inputs.
+    """
+    channels = layers[-1, OUTPUTS]
+    decoder = len(layers) // 2
     state = layers[0, INPUTS] - channels
     spare = state * STRIDE
     _add(tape, 0, layers[-1, SLOPE_ROW] * STRIDE + slot, channels)
@@ -193,14 +232,19 @@ def _frame_back(tape: Array, slot: int, layers: Array, transposes: Array, starts
         _product(tape, layer[SLOPE_ROW] * STRIDE + slot, layer[OUTPUTS], spare, layer[INPUTS], transposes, starts[at])
         if feedback and (at == 0 or at == decoder):
             _add(tape, spare + (layer[INPUTS] - state) * STRIDE, 0, state)
-        slopes = layers[at - 1, SLOPE_ROW] * STRIDE + slot
-        for step in range(0, layers[at - 1, OUTPUTS] * STRIDE if at else 0, STRIDE):
-            store(tape, slopes + step, load(tape, slopes + step) * load(tape, spare + step))
+        if at > 0:
+            slopes = layers[at - 1, SLOPE_ROW] * STRIDE + slot
+            for step in range(0, layers[at - 1, OUTPUTS] * STRIDE, STRIDE):
+                store(tape, slopes + step, load(tape, slopes + step) * load(tape, spare + step))
 
 
 @_inlined
 def _add_weight_gradients(tape: Array, frames: int, layers: Array, sums: Array) -> None:
-    """In tiles of two by two, lane by lane. A layer's row of sums is the bias's and then one for each input."""
+    """Add the weight gradients of the tape's first `frames` slots to `sums`, for each lane apart.
+
+    It works in tiles of two outputs by two inputs. For each output, `sums` has the bias's entry and then one for each
+    input.
+    """
     at = 0
     for number in range(len(layers)):
         layer = layers[number]
@@ -243,13 +287,14 @@ def backward(
     d_x: Array,
     sums: Array,
 ) -> None:
-    """Adds this group's weight gradients to `sums`, and writes its part of `d_x` unless that is empty."""
+    """Add this group's weight gradients to `sums`, and write its part of `d_x` unless that is empty."""
     channels = x.shape[2]
     state = layers[0, INPUTS] - channels
     for end in range(x.shape[1], 0, -FRAMES):
         frames = min(FRAMES, end)
         for slot in range(frames):
-            time, inputs = end - 1 - slot, layers[0, INPUT_ROW] * STRIDE + slot
+            time = end - 1 - slot
+            inputs = layers[0, INPUT_ROW] * STRIDE + slot
             _read(x, first, time, tape, inputs, -AHEAD)
             for past in range(1, state // channels + 1):
                 _read(y, first, time - past, tape, inputs + past * channels * STRIDE, -AHEAD)

@@ -1,7 +1,10 @@
-"""The FRAE's loops in Triton: a program for each sequence, with all weights in its registers.
+"""The FRAE's time loops in Triton. One program runs each sequence, and keeps all weights in its registers.
 
-The sizes are constants: `OUTPUTS` of each layer, `PADDED` to powers of two, and where each `STARTS` in a frame of the
-tape. Even layers take their input along axis 1 and odd ones along axis 0, so no vector is turned between layers.
+The sizes are compile-time constants. `OUTPUTS` is each layer's width, `PADDED` is that width as a power of two,
+`STARTS` is where each layer lies in one frame of the tape, `KINDS` is each layer's activation, and `STATE` is the
+state's width.
+
+Even layers take their input along axis 1 and odd ones along axis 0, so that no vector is transposed between layers.
 """
 
 import triton
@@ -11,6 +14,7 @@ from models_torch.twins.fused import network
 
 TANH, RELU, SIGMOID = tl.constexpr(network.TANH), tl.constexpr(network.RELU), tl.constexpr(network.SIGMOID)
 SWISH, ELU = tl.constexpr(network.SWISH), tl.constexpr(network.ELU)
+# How many codebook vectors are compared at once.
 SEARCHED = tl.constexpr(32)
 
 
@@ -31,6 +35,7 @@ def _activated(a: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _slope(a: tl.tensor, KIND: tl.constexpr) -> tl.tensor:
+    """Return the activation's derivative at `a`."""
     value, slope = _activated(a, KIND), tl.full(a.shape, 1.0, tl.float32)
     if KIND == TANH:
         slope = 1 - value * value
@@ -55,7 +60,7 @@ def _matrix(
     STRIDE: tl.constexpr,
     AXIS: tl.constexpr,
 ) -> tl.tensor:
-    """A block of a kernel, padded with zeros, with its inputs along `AXIS`."""
+    """Load a block of a layer's weights, padded with zeros, with its inputs along `AXIS`."""
     rows, columns = (
         tl.expand_dims(tl.arange(0, PADDED_ROWS), AXIS),
         tl.expand_dims(tl.arange(0, PADDED_COLUMNS), 1 - AXIS),
@@ -65,7 +70,11 @@ def _matrix(
 
 @triton.jit
 def _matrices(kernels: tl.tuple, OUTPUTS: tl.constexpr, PADDED: tl.constexpr, STATE: tl.constexpr) -> tl.tuple:
-    """Each layer's weights on the layer before it, but the first's on the state; then the decoder's on the state."""
+    """Load all weights that the loop needs, and return them in two parts.
+
+    The first has each layer's weights on the layer before it; for the first layer, those on the state. The second is
+    the weights of the decoder's first layer on the state.
+    """
     LAST: tl.constexpr = len(OUTPUTS) - 1
     DECODER: tl.constexpr = len(OUTPUTS) // 2
     matrices: tl.tuple = (
@@ -92,22 +101,25 @@ def _matrices(kernels: tl.tuple, OUTPUTS: tl.constexpr, PADDED: tl.constexpr, ST
 
 @triton.jit
 def _product(matrix: tl.tensor, values: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """Return the matrix times the vector, summed along `AXIS`."""
     return tl.sum(matrix * tl.expand_dims(values, 1 - AXIS), AXIS)
 
 
 @triton.jit
 def _load(start: tl.tensor, COUNT: tl.constexpr, PADDED: tl.constexpr) -> tl.tensor:
+    """Load `COUNT` values, padded with zeros to `PADDED`."""
     return tl.load(start + tl.arange(0, PADDED), tl.arange(0, PADDED) < COUNT, 0.0)
 
 
 @triton.jit
 def _store(start: tl.tensor, values: tl.tensor, COUNT: tl.constexpr) -> None:
+    """Store the first `COUNT` values."""
     tl.store(start + tl.arange(0, values.shape[0]), values, tl.arange(0, values.shape[0]) < COUNT)
 
 
 @triton.jit
 def _shifted(values: tl.tensor, BY: tl.constexpr, COUNT: tl.constexpr) -> tl.tensor:
-    """The first `COUNT` values moved up by `BY` places, or down, with zeros elsewhere."""
+    """Return the first `COUNT` values moved up by `BY` places, or down if that is negative, with zeros elsewhere."""
     places = tl.arange(0, values.shape[0])
     moved = (places[:, None] == places[None, :] + BY) & (places[:, None] < COUNT) & (places[None, :] < COUNT)
     return tl.sum(tl.where(moved, values[None, :], 0.0), 1)
@@ -115,6 +127,7 @@ def _shifted(values: tl.tensor, BY: tl.constexpr, COUNT: tl.constexpr) -> tl.ten
 
 @triton.jit
 def _nearest(latent: tl.tensor, codebook: tl.tensor, SIZE: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
+    """Return the nearest of the codebook's `SIZE` vectors, each of `WIDTH` values."""
     columns = tl.arange(0, latent.shape[0])[None, :]
     least, nearest = tl.full((), float("inf"), tl.float32), tl.zeros((), tl.int32)
     for first in range(0, SIZE, SEARCHED):
@@ -144,7 +157,10 @@ def forward(
     STATE: tl.constexpr,
     CODES: tl.constexpr,
 ) -> None:
-    """`projected` is the first layer on the frame alone. The tape gets each layer's sums, and then the code."""
+    """Write one sequence's outputs into `y`, and each frame's sums and then its code onto the tape.
+
+    `projected` is the first layer applied to the frames alone, without the state. `CODES` is the codebook's size, or 0.
+    """
     LAST: tl.constexpr = len(OUTPUTS) - 1
     DECODER: tl.constexpr = len(OUTPUTS) // 2
     WIDTH: tl.constexpr = PADDED[LAST]
@@ -182,7 +198,7 @@ def forward(
 def _frame_of(
     tape: tl.tensor, d_y: tl.tensor, frame: tl.tensor, OUTPUTS: tl.constexpr, PADDED: tl.constexpr, STARTS: tl.constexpr
 ) -> tl.tensor:
-    """Each layer's sums, but for the last, which is linear, the gradient of the output."""
+    """Load one frame's sums for each layer. For the last, which is linear, load the output's gradient instead."""
     LAST: tl.constexpr = len(OUTPUTS) - 1
     loaded: tl.tuple = ()
     for at in tl.static_range(LAST):
@@ -204,7 +220,7 @@ def backward(
     STATE: tl.constexpr,
     FEEDBACK: tl.constexpr,
 ) -> None:
-    """`d_tape` gets the gradient of each layer's sums."""
+    """Write the gradient of each layer's sums into `d_tape`, going back through one sequence."""
     LAST: tl.constexpr = len(OUTPUTS) - 1
     DECODER: tl.constexpr = len(OUTPUTS) // 2
     WIDTH: tl.constexpr = PADDED[LAST]

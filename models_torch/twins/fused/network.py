@@ -1,4 +1,4 @@
-"""A FRAE's sizes as the kernels take them."""
+"""`Network`: a FRAE's sizes and activations, in the form that the kernels take."""
 
 from typing import Any, NamedTuple
 
@@ -9,12 +9,17 @@ LINEAR, TANH, RELU, SIGMOID, SWISH, ELU = range(len(ACTIVATIONS))
 
 
 class Network(NamedTuple):
-    """The encoder's layers and then as many of the decoder's. The first of each also takes the state."""
+    """The encoder's layers and then the decoder's, of which there are as many. Each tuple has an entry for each.
+
+    The first layer of the encoder and that of the decoder also take the state.
+    """
 
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     activations: tuple[int, ...]
+    """Positions in `ACTIVATIONS`."""
     state: int
+    """The number of values in the state."""
     feedback_gradient: bool
 
     @classmethod
@@ -30,8 +35,10 @@ class Network(NamedTuple):
 
     @property
     def widest(self) -> int:
+        """The size of the widest layer, or of the state if that is wider."""
         return max(*self.outputs, self.state)
 
     @property
     def first_decoder(self) -> int:
+        """The position of the decoder's first layer."""
         return len(self.outputs) // 2
