@@ -24,17 +24,23 @@ CHANNELS = 8
 
 
 def write_data(path: Path, rows: int) -> None:
+    """Write an `.npy` file of sine waves, a block at a time."""
     values = np.lib.format.open_memmap(path, "w+", np.float32, (rows, CHANNELS))
     generator = np.random.default_rng(0)
     for block in blocks(values):
-        block[:] = np.sin(
-            np.arange(len(block), dtype=np.float32)[:, None] * generator.uniform(0.05, 0.3, CHANNELS).astype(np.float32)
-        )
+        frequencies = generator.uniform(0.05, 0.3, CHANNELS).astype(np.float32)
+        block[:] = np.sin(np.arange(len(block), dtype=np.float32)[:, None] * frequencies)
     values.flush()
 
 
+def private_bytes(process: psutil.Process) -> int:
+    """Return the resident memory of the process and its descendants, without mapped files."""
+    uses = [each.memory_info() for each in (process, *process.children(recursive=True))]
+    return sum(use.rss - use.shared for use in uses)
+
+
 def train(arm: str, folder: Path, cap: int) -> tuple[dict[str, float], int]:
-    """The run's report, and the most memory that the command and its worker owned together."""
+    """Train with each process capped at `cap` bytes. Return the report, and the peak private memory of all together."""
     command = [sys.executable, "-m", "harness", "train", "frae", "--arm", arm, "--data", str(folder / "data.npy")]
     command += ["--window", "100", "--stride", "1", "--epochs", "2", "--out", str(folder / arm), "--json"]
     command += ["--set", "steps_per_epoch=40", "--set", "validation=0.00001"]
@@ -49,8 +55,7 @@ def train(arm: str, folder: Path, cap: int) -> tuple[dict[str, float], int]:
     peak = 0
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
-            uses = [each.memory_info() for each in (process, *process.children(recursive=True))]
-            peak = max(peak, sum(use.rss - use.shared for use in uses))
+            peak = max(peak, private_bytes(process))
         time.sleep(0.05)
     if process.returncode:
         sys.exit(f"{arm} failed with status {process.returncode}: {' '.join(command)}")

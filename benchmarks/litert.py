@@ -1,6 +1,7 @@
-"""The latency of our TFLite files over that of litert-torch's, for each factory of a file of torch models.
+"""Compare the latency of our TFLite files with that of litert-torch's, for factories in a file of torch models.
 
-litert-torch converts in an environment of its own. Both files then run in turns, in one interpreter, on one thread.
+litert-torch converts in an environment of its own. Both files then run in turns, in this process, on one thread. A
+ratio below 1 means that ours is the faster.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
@@ -21,45 +23,79 @@ import runpy, sys, litert_torch
 model, example = runpy.run_path(sys.argv[1])[sys.argv[2]]()
 litert_torch.convert(model.eval(), example).export(sys.argv[3])
 """
-_TURNS, _TURN_S = 60, 0.01
+_TURNS = 60
+_TURN_S = 0.01
 
 
-def convert_both(options: argparse.Namespace, name: str, folder: Path) -> list[Path] | str:
-    """Files that are already in the folder are kept. Returns why, if litert-torch wrote none."""
-    ours, theirs = folder / name / "model.tflite", folder / f"{name}.litert-torch.tflite"
-    if not ours.exists() and not harness.port(f"{options.models}:{name}", to="tflite", out=ours.parent)["passed"]:
-        raise SystemExit(f"{name} does not port.")
-    try:
-        if not theirs.exists():
-            command = [options.python, "-B", "-c", _CONVERT, options.models, name, theirs]
+class NotConverted(Exception):
+    """litert-torch wrote no file. The message says why."""
+
+
+class Figures(TypedDict):
+    """One model's results. The tables have the keys `twinbench` and `litert_torch`."""
+
+    ratio: float
+    latency_s: dict[str, float]
+    bytes: dict[str, int]
+
+
+def convert_with_twinbench(options: argparse.Namespace, name: str, folder: Path) -> Path:
+    """Return our file for the factory `name`. One that is already in the folder is kept."""
+    path = folder / name / "model.tflite"
+    if not path.exists():
+        report = harness.port(f"{options.models}:{name}", to="tflite", out=path.parent)
+        if not report["passed"]:
+            raise SystemExit(f"{name} does not port.")
+    return path
+
+
+def convert_with_litert_torch(options: argparse.Namespace, name: str, folder: Path) -> Path:
+    """Return litert-torch's file for the factory `name`. One that is already in the folder is kept."""
+    path = folder / f"{name}.litert-torch.tflite"
+    if not path.exists():
+        command = [options.python, "-B", "-c", _CONVERT, options.models, name, path]
+        try:
             subprocess.run(command, check=True, capture_output=True, timeout=options.timeout)
-    except subprocess.SubprocessError as error:
-        return (
-            f"not converted within {options.timeout} s"
-            if isinstance(error, subprocess.TimeoutExpired)
-            else "not converted"
-        )
-    return [ours, theirs]
+        except subprocess.TimeoutExpired:
+            raise NotConverted(f"not converted within {options.timeout} s") from None
+        except subprocess.CalledProcessError:
+            raise NotConverted("not converted") from None
+    return path
 
 
-def opened(path: Path) -> Interpreter:
+def warm_interpreter(path: Path) -> Interpreter:
+    """Return an interpreter for the file, which has random inputs and has run once."""
     interpreter = Interpreter(str(path), num_threads=1)
     interpreter.allocate_tensors()
     for each in interpreter.get_input_details():
         values = np.random.default_rng(0).standard_normal(each["shape"])
-        interpreter.set_tensor(
-            each["index"], (values if each["dtype"] == np.float32 else np.abs(values)).astype(each["dtype"])
-        )
+        if each["dtype"] != np.float32:
+            values = np.abs(values)  # they may be indices
+        interpreter.set_tensor(each["index"], values.astype(each["dtype"]))
     interpreter.invoke()
     return interpreter
 
 
-def turn(interpreter: Interpreter) -> float:
-    calls, started = 0, time.perf_counter()
+def time_turn(interpreter: Interpreter) -> float:
+    """Call the model for one turn, and return the mean time of a call."""
+    calls = 0
+    started = time.perf_counter()
     while (elapsed := time.perf_counter() - started) < _TURN_S:
         interpreter.invoke()
         calls += 1
     return elapsed / calls
+
+
+def measure(our_file: Path, their_file: Path) -> Figures:
+    """Time the two files in alternating turns, so that both meet the same state of the machine."""
+    interpreters = [warm_interpreter(our_file), warm_interpreter(their_file)]
+    turns = [[time_turn(each) for each in interpreters] for _ in range(_TURNS)]
+    our_latency, their_latency = np.median(turns, 0).tolist()
+    return {
+        "ratio": statistics.median(ours / theirs for ours, theirs in turns),
+        "latency_s": {"twinbench": our_latency, "litert_torch": their_latency},
+        "bytes": {"twinbench": our_file.stat().st_size, "litert_torch": their_file.stat().st_size},
+    }
 
 
 def main() -> None:
@@ -70,22 +106,16 @@ def main() -> None:
     parser.add_argument("--files", type=Path, help="a folder to keep the converted files in")
     parser.add_argument("--timeout", type=int, default=1200)
     parser.add_argument("--out", type=Path, help="a JSON file for the figures")
-    options, rows = parser.parse_args(), dict[str, dict[str, object]]()
+    options = parser.parse_args()
+    rows: dict[str, Figures | dict[str, str]] = {}
     with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) if options.files is None else options.files
         for name in options.factories:
-            files = convert_both(options, name, options.files or Path(scratch))
-            if isinstance(files, str):
-                rows[name] = {"litert_torch": files}
-            else:
-                interpreters = [opened(path) for path in files]
-                turns = [[turn(each) for each in interpreters] for _ in range(_TURNS)]
-                rows[name] = {
-                    "ratio": statistics.median(ours / theirs for ours, theirs in turns),
-                    "latency_s": dict(zip(("twinbench", "litert_torch"), np.median(turns, 0).tolist(), strict=True)),
-                    "bytes": dict(
-                        zip(("twinbench", "litert_torch"), (path.stat().st_size for path in files), strict=True)
-                    ),
-                }
+            ours = convert_with_twinbench(options, name, folder)
+            try:
+                rows[name] = measure(ours, convert_with_litert_torch(options, name, folder))
+            except NotConverted as reason:
+                rows[name] = {"litert_torch": str(reason)}
             print(name, rows[name], flush=True)
     if options.out:
         write_atomically(options.out, to_json(rows))

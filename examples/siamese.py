@@ -11,15 +11,21 @@ from typing import Any
 
 import numpy as np
 
-TOKENS, WORDS, EMBEDDING = 540, 5000, 200
-FILTERS, KERNELS, DENSE = (1300, 800, 500, 300), (2, 3, 4, 5), (1250, 800, 250)
+TOKENS = 540
+WORDS = 5000
+EMBEDDING = 200
+FILTERS = (1300, 800, 500, 300)
+KERNELS = (2, 3, 4, 5)
+DENSE = (1250, 800, 250)
 
 
 def reviews() -> tuple[np.ndarray]:
+    """Return the example inputs: two texts of random token numbers."""
     return (np.random.default_rng(0).integers(WORDS, size=(2, TOKENS)),)
 
 
 def keras_tower(kernels: Sequence[int]) -> Any:
+    """Return the tower in Keras, with these kernel sizes for its convolutions."""
     import keras
     from keras import layers
 
@@ -35,27 +41,33 @@ def keras_tower(kernels: Sequence[int]) -> Any:
 
 
 def intended() -> tuple[Any, tuple[np.ndarray]]:
+    """Return the Keras tower as it was meant, and its example inputs."""
     return keras_tower(KERNELS), reviews()
 
 
 def slipped() -> tuple[Any, tuple[np.ndarray]]:
+    """Return the Keras tower whose third convolution got its number of filters as its kernel size too."""
     return keras_tower((KERNELS[0], KERNELS[1], FILTERS[2], KERNELS[3])), reviews()
 
 
 def in_torch() -> tuple[Any, tuple[np.ndarray]]:
+    """Return the intended tower in torch, and its example inputs."""
     from torch import Tensor, nn
 
     class Tokens(nn.Embedding):
+        """An embedding with its channels first, as torch's convolutions take them."""
+
         def forward(self, tokens: Tensor) -> Tensor:
             return super().forward(tokens).transpose(1, 2)
 
-    tower, width = nn.Sequential(Tokens(WORDS, EMBEDDING)), EMBEDDING
+    tower = nn.Sequential(Tokens(WORDS, EMBEDDING))
+    width = EMBEDDING
     for filters, kernel in zip(FILTERS, KERNELS, strict=True):
         tower.extend([nn.Conv1d(width, filters, kernel, padding="same"), nn.ReLU(), nn.Dropout(0.1), nn.MaxPool1d(2)])
         width = filters
     tower.append(nn.Flatten())
-    width *= TOKENS >> len(FILTERS)
+    width *= TOKENS // 2 ** len(FILTERS)  # each pooling halves the length
     for units in DENSE:
         tower.extend([nn.Linear(width, units), nn.ReLU()])
         width = units
-    return tower[:-1], reviews()
+    return tower[:-1], reviews()  # without the last ReLU

@@ -1,23 +1,26 @@
-"""Errors that reach the user as a message and an exit status, never as a traceback."""
+"""The errors that reach the user as a message and an exit status, never as a traceback."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class TwinbenchError(Exception):
-    """A check failed, or the work could not be done."""
+    """The base of twinbench's errors. By itself it means that a check failed or the work could not be done.
+
+    `str(error)` is a message for the user, and `exit_status` is the status with which the command line ends.
+    """
 
     exit_status = 1
 
 
 class InputError(TwinbenchError):
-    """Bad usage or bad input. The message names the cause and the cure."""
+    """An argument, a setting or a file is wrong. The message names the cause and the cure."""
 
     exit_status = 2
 
 
 class TooLarge(InputError):
-    """More than this machine's memory holds."""
+    """The work needs more memory than this machine has."""
 
 
 class Unavailable(TwinbenchError):
@@ -25,7 +28,7 @@ class Unavailable(TwinbenchError):
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among `known`, suggesting the nearest."""
+    """Return the error for a `kind` of name, such as "column", that is not in `known`. It suggests the nearest."""
     by_lower_case = {choice.lower(): choice for choice in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
     suggestion = f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
@@ -33,6 +36,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:
+    """Return the names with commas between them. Those after the first `most` are only counted."""
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest

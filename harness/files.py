@@ -1,4 +1,7 @@
-"""Writing files without ever leaving half of one, or replacing one unasked."""
+"""Writing files safely, and the folders for output, cache and scratch.
+
+No file is left half written, and none is replaced unless the user asked for it.
+"""
 
 import json
 import math
@@ -30,8 +33,11 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
+    """Write the file so that it holds either all the new content or what it held before."""
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")
     with replacing(path) as partial:
-        partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        partial.write_bytes(content)
 
 
 def replace_folder(source: Path, target: Path) -> None:
@@ -44,11 +50,12 @@ def replace_folder(source: Path, target: Path) -> None:
 
 
 def to_json(document: object) -> str:
-    """Strict JSON: a number that is not finite becomes null."""
+    """Return the document as strict JSON, in which a number that is not finite becomes null."""
     return json.dumps(_finite(document), indent=1, allow_nan=False) + "\n"
 
 
 def _finite(value: Any) -> Any:
+    """Return a copy of the value with None for each NaN and infinity in it."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -57,12 +64,15 @@ def _finite(value: Any) -> Any:
 
 
 def spreadsheet_text(text: str) -> str:
-    """A CSV cell that no spreadsheet takes for a formula."""
+    """Return the text as a CSV cell that no spreadsheet takes for a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def check_output_folder(out: PathLike | None, names: Iterable[str], overwrite: bool) -> None:
-    """Refuse, before any work is done, a folder that already holds one of `names`."""
+    """Raise if `out` is a file, or holds one of `names` that may not be replaced.
+
+    Commands call this first, so that no work is done in vain.
+    """
     if out is None:
         return
     if Path(out).exists() and not Path(out).is_dir():
@@ -72,6 +82,7 @@ def check_output_folder(out: PathLike | None, names: Iterable[str], overwrite: b
 
 
 def check_output_file(path: Path, overwrite: bool) -> None:
+    """Raise if `path` is a folder, or exists and may not be replaced."""
     if path.is_dir():
         raise InputError(f"{path} is a folder, and a file of that name must be written. Choose another --out.")
     if os.path.lexists(path) and not overwrite:
@@ -79,30 +90,42 @@ def check_output_file(path: Path, overwrite: bool) -> None:
 
 
 def make_output_folder(out: PathLike | None, label: str) -> Path:
-    """Create `out`, or a new folder under `runs/` when there is none."""
+    """Create and return the folder `out` or, if that is None, a new one under `runs/` named after `label`."""
     try:
-        if out is not None:
-            Path(out).mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=out).close()
-            return Path(out)
-        stem = f"runs/{label}-{time.strftime('%Y%m%d-%H%M%S')}"
-        Path("runs").mkdir(exist_ok=True)
-        try:
-            Path(stem).mkdir()
-        except FileExistsError:
-            return Path("runs", Path(tempfile.mkdtemp(prefix=f"{Path(stem).name}-", dir="runs")).name)
-        return Path(stem)
+        if out is None:
+            return _new_run_folder(label)
+        _make_writable_folder(Path(out))
+        return Path(out)
     except OSError as error:
         raise InputError(f"Cannot write to {out or 'runs/'}: {error.strerror}. Choose another --out.") from None
 
 
+def _new_run_folder(label: str) -> Path:
+    Path("runs").mkdir(exist_ok=True)
+    folder = Path(f"runs/{label}-{time.strftime('%Y%m%d-%H%M%S')}")
+    try:
+        folder.mkdir()
+    except FileExistsError:  # another run started in the same second
+        unique = tempfile.mkdtemp(prefix=f"{folder.name}-", dir="runs")
+        return Path("runs", Path(unique).name)
+    return folder
+
+
+def _make_writable_folder(folder: Path) -> None:
+    """Create the folder if it is absent. Raise `OSError` unless a file can be written in it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
+
+
 def cache_folder() -> Path:
-    """Where large arrays live. Not the system's temporary folder, which is often held in memory."""
+    """Return the folder for large arrays, and create it if it is absent.
+
+    It is not the system's temporary folder, which is often held in memory.
+    """
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "twinbench"
     folder = Path(os.environ.get("TWINBENCH_CACHE") or default).absolute()
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        _make_writable_folder(folder)
     except OSError as error:
         raise InputError(
             f"Cannot write to the cache {folder}: {error.strerror}. Set TWINBENCH_CACHE to a folder that you can write."
@@ -112,7 +135,7 @@ def cache_folder() -> Path:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A folder in the cache that lasts as long as the block. Those that killed runs left behind are removed."""
+    """Yield a folder in the cache that lasts as long as the block. Remove those that killed runs left."""
     prefix = f"scratch-{os.uname().nodename}-"
     for leftover in cache_folder().glob(f"{prefix}*"):
         owner = leftover.name.removeprefix(prefix).partition("-")[0]

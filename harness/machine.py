@@ -1,4 +1,7 @@
-"""Facts about this machine. Workers use this too, so it needs the standard library alone."""
+"""Facts about this machine: its cores, its memory and its name.
+
+Workers import this too, so it uses only the standard library.
+"""
 
 import math
 import os
@@ -7,13 +10,26 @@ import re
 import resource
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
+
+
+class Machine(TypedDict):
+    cpu: str
+    cores: int
+    memory_bytes: int
+    system: str
+    python: str
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return how many cores this process may use, within its affinity and a container's quota."""
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
     quota, _, period = _read("/sys/fs/cgroup/cpu.max").partition(" ")
-    return min(cores, math.ceil(int(quota) / int(period))) if quota.isdigit() else cores
+    if quota.isdigit():
+        return min(cores, math.ceil(int(quota) / int(period)))
+    return cores
 
 
 def total_memory_bytes() -> int:
@@ -21,22 +37,28 @@ def total_memory_bytes() -> int:
 
 
 def available_memory_bytes() -> int:
-    """Free memory, or a container's limit if that is lower."""
-    free = _kilobytes("/proc/meminfo", "MemAvailable") or total_memory_bytes()
-    limits = map(_read, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"))
-    return min([free, *(int(limit) for limit in limits if limit.isdigit())])
+    """Return the free memory, or a container's limit if that is lower."""
+    available = _proc_bytes("/proc/meminfo", "MemAvailable") or total_memory_bytes()
+    for path in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        limit = _read(path)
+        if limit.isdigit():
+            available = min(available, int(limit))
+    return available
 
 
 def peak_host_bytes() -> int:
-    """This process's peak resident memory. On Linux `getrusage` would include the peak of its parent."""
-    fallback = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return _kilobytes("/proc/self/status", "VmHWM") or fallback
+    """Return this process's peak resident memory."""
+    # On Linux `getrusage` would include the peak of the parent process.
+    if peak := _proc_bytes("/proc/self/status", "VmHWM"):
+        return peak
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def describe_machine() -> dict[str, Any]:
-    model = re.search(r"model name\s*: (.*)", _read("/proc/cpuinfo"))
+def describe_machine() -> Machine:
+    """Return the facts about this machine that a result records."""
     return {
-        "cpu": model[1] if model else platform.processor() or platform.machine(),
+        "cpu": _cpu_name(),
         "cores": usable_cores(),
         "memory_bytes": total_memory_bytes(),
         "system": f"{platform.system()} {platform.machine()}",
@@ -45,6 +67,7 @@ def describe_machine() -> dict[str, Any]:
 
 
 def readable_bytes(count: float) -> str:
+    """Return a size for people to read, such as "1.25 GB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"
@@ -52,12 +75,20 @@ def readable_bytes(count: float) -> str:
     return f"{count:,.1f} TB"
 
 
-def _kilobytes(path: str, key: str) -> int | None:
+def _cpu_name() -> str:
+    if model := re.search(r"model name\s*: (.*)", _read("/proc/cpuinfo")):
+        return model[1]
+    return platform.processor() or platform.machine()
+
+
+def _proc_bytes(path: str, key: str) -> int | None:
+    """Return, in bytes, the size on the line `key: N kB` of a file in /proc, or None if there is no such line."""
     match = re.search(rf"{key}:\s*([0-9]+) kB", _read(path))
     return int(match[1]) * 1024 if match else None
 
 
 def _read(path: str) -> str:
+    """Return the file's text, or nothing on a system that lacks the file."""
     try:
         return Path(path).read_text().strip()
     except OSError:

@@ -1,12 +1,16 @@
-"""Names that must not clash."""
+"""Making names unique."""
 
-import itertools
 from collections.abc import Iterable
 
 
 def unique_names(names: Iterable[str]) -> list[str]:
+    """Return the names in order, with `_1`, `_2` and so on added to any that is already taken."""
     taken: list[str] = []
     for name in names:
-        numbered = (f"{name}_{number}" for number in itertools.count(1))
-        taken.append(next(option for option in itertools.chain([name], numbered) if option not in taken))
+        unique = name
+        number = 0
+        while unique in taken:
+            number += 1
+            unique = f"{name}_{number}"
+        taken.append(unique)
     return taken

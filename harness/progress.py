@@ -1,4 +1,4 @@
-"""How long work tells its caller where it is."""
+"""The callback through which long-running work reports its progress."""
 
 from collections.abc import Callable
 
@@ -7,4 +7,4 @@ Progress = Callable[[str, float | None], None]
 
 
 def silent(activity: str, share: float | None) -> None:
-    """The default: tell no one."""
+    """Ignore the progress. This is the default callback."""

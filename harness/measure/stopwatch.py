@@ -1,21 +1,44 @@
-"""The one clock that times every arm, inside its worker."""
+"""`Stopwatch`, which times an arm's steps inside its worker. Every arm is timed by this one clock."""
 
 import time
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, TypedDict
 
 from harness.workloads.contract import Runner
 
 # Fast steps are timed in blocks: a prefetching pipeline delivers in bursts, and a GPU is only waited for at a reading.
 BLOCK_S = 0.05
+# An arm is warm once a block's steps are no more than this many times as fast as those of the block before.
 WARM_WITHIN = 1.1
 KEPT_LOSSES = 100
 
 
-class Stopwatch:
-    """Pass it as `after_step`. It times the first step, waits for the speed to settle, then times turns.
+class Figures(TypedDict, total=False):
+    """What a stopwatch measures. Each entry appears once it is known."""
 
-    `next_turn` takes the latest step time, and returns how long the next turn may last, or 0 to stop.
+    first_step_s: float
+    warm_up_steps: int
+    """The steps before the first turn, the first step included."""
+    turn_step_s: list[float]
+    """The mean time of a step in each turn."""
+    input_wait_share: float | None
+    """The share of the timed steps that was spent waiting for batches, if the runner can tell."""
+    recompilations: int
+    """How often the arm compiled after it was warm."""
+
+
+class Stopwatch:
+    """Times a runner's first step, waits for its speed to settle, and then times its turns.
+
+    Pass it to the runner as `after_step`, and read `figures` and `losses` afterwards. A turn is a run of steps during
+    which the other arms wait.
+
+    Args:
+        runner: The runner that is timed.
+        synchronise: Waits until the device has finished its work.
+        next_turn: Takes the latest step time, and returns how many seconds the next turn may last, or 0 to stop.
+        kept_losses: How many of the first losses to keep.
+        clock: Returns the time in seconds.
     """
 
     def __init__(
@@ -26,50 +49,58 @@ class Stopwatch:
         kept_losses: int = KEPT_LOSSES,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self.runner, self.synchronise, self.next_turn, self.clock = runner, synchronise, next_turn, clock
+        self.runner = runner
+        self.synchronise = synchronise
+        self.next_turn = next_turn
+        self.clock = clock
         self.kept_losses = kept_losses
         self.losses: list[Any] = []
-        self.figures: dict[str, Any] = {}
-        # The runner owns the loop (Keras's fit cannot be stepped from outside), so the script is a generator
+        self.figures: Figures = {}
+        # The runner owns the loop (Keras's fit cannot be stepped from outside), so the measurement is a generator
         # that yields how many steps to wait for.
-        self._script = self._measure()
-        self._remaining = next(self._script)
+        self._measurement = self._measure()
+        self._remaining = next(self._measurement)
 
     def __call__(self, loss: Any) -> bool:
+        """Count one finished step, and return whether the runner should go on."""
         if len(self.losses) < self.kept_losses:
             self.losses.append(loss)
         self._remaining -= 1
         if not self._remaining:
-            self._remaining = next(self._script, 0)
+            self._remaining = next(self._measurement, 0)
         return self._remaining > 0
 
     def _measure(self) -> Generator[int, None, None]:
         self.figures["first_step_s"] = yield from self._block(1)
         step_s = yield from self._warm_up()
-        compiled, turns, timed_s, waited_s = self.runner.compilations(), [], 0.0, 0.0
+        compilations_when_warm = self.runner.compilations()
+        turns = []
+        timed_s = 0.0
+        waited_s = 0.0
         while seconds := self.next_turn(step_s):
             steps = max(1, int(seconds / step_s))
             if steps > 3:
-                yield from self._block(1 + steps // 10)  # the other arms have emptied the caches
+                yield from self._block(1 + steps // 10)  # not counted: the other arms have emptied the caches
             waited_s -= self.runner.input_wait_s or 0.0
             step_s = yield from self._block(steps)
             waited_s += self.runner.input_wait_s or 0.0
             timed_s += step_s * steps
             turns.append(step_s)
-        self.figures |= {
-            "turn_step_s": turns,
-            "input_wait_share": None if self.runner.input_wait_s is None else waited_s / timed_s,
-            "recompilations": self.runner.compilations() - compiled,
-        }
+        self.figures["turn_step_s"] = turns
+        self.figures["input_wait_share"] = None if self.runner.input_wait_s is None else waited_s / timed_s
+        self.figures["recompilations"] = self.runner.compilations() - compilations_when_warm
 
     def _warm_up(self) -> Generator[int, None, float]:
-        """Until a full-sized block is no longer clearly faster than the one before it."""
-        steps, total, previous = 1, 1, None
+        """Run blocks until a full-sized one is not clearly faster than the last, and return its step time."""
+        steps = 1
+        total = 1
+        previous = None
         while True:
             step_s = yield from self._block(steps)
             total += steps
             if step_s * steps < BLOCK_S / 2:
-                steps, previous = 2 * steps, None
+                steps *= 2
+                previous = None
             elif previous is not None and previous <= WARM_WITHIN * step_s:
                 self.figures["warm_up_steps"] = total
                 return step_s
@@ -77,6 +108,7 @@ class Stopwatch:
                 previous = step_s
 
     def _block(self, steps: int) -> Generator[int, None, float]:
+        """Wait for this many steps, and return their mean time."""
         started = self.clock()
         yield steps
         self.synchronise()

@@ -1,4 +1,4 @@
-"""From the arms' samples to which is faster."""
+"""Deciding from the arms' timing samples which is faster, and by how much."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,11 @@ from harness.results.records import ArmResult, Interval, Verdict
 from harness.results.statistics import CONFIDENCE, MIN_SAMPLES, interval
 
 ROLES = {"stock": ("stock",), "tuned": ("stock", "tuned")}
+"""The roles of the arms that compete in each verdict."""
 
 
 def verdicts(arms: Sequence[ArmResult], caveat: str = "") -> dict[str, Verdict]:
+    """Return the stock verdict and the tuned one, each with a summary that ends in `caveat`."""
     decided = {}
     for name, roles in ROLES.items():
         verdict = decide([arm for arm in arms if arm.role in roles and arm.same_work])
@@ -20,8 +22,11 @@ def verdicts(arms: Sequence[ArmResult], caveat: str = "") -> dict[str, Verdict]:
 
 
 def decide(eligible: Sequence[ArmResult]) -> Verdict:
-    """One framework's best arm against the other's, or the best two if only one framework's arms ran."""
-    timed = sorted((arm for arm in eligible if arm.step_s and arm.status in ("ok", "interrupted")), key=_step_s)
+    """Return the verdict on one framework's best arm against the other's.
+
+    If only one framework's arms were timed, it is on the best two of those.
+    """
+    timed = sorted((arm for arm in eligible if arm.step_s and arm.status in ("ok", "interrupted")), key=_median_step_s)
     frameworks = {arm.framework for arm in timed}
     mismatched = {arm.framework for arm in eligible if arm.status == "mismatch"}
     if mismatched - frameworks or (mismatched and len(timed) < 2):
@@ -30,8 +35,13 @@ def decide(eligible: Sequence[ArmResult]) -> Verdict:
         return Verdict("not_measured")
     faster = timed[0]
     rivals = [arm for arm in timed if arm.framework != faster.framework]
-    slower = (rivals or timed[1:])[0]
-    comparisons = len(rivals) * (len(timed) - len(rivals)) or math.comb(len(timed), 2)
+    # The interval widens with the number of pairs from which this one was picked.
+    if rivals:
+        slower = rivals[0]
+        comparisons = len(rivals) * (len(timed) - len(rivals))
+    else:
+        slower = timed[1]
+        comparisons = math.comb(len(timed), 2)
     verdict = Verdict("inconclusive", faster.id, slower.id, one_framework=not rivals)
     # Samples of one round shared the machine's state, so they are compared in pairs.
     by_round = {sample.round: sample.step_s for sample in faster.samples}
@@ -40,7 +50,8 @@ def decide(eligible: Sequence[ArmResult]) -> Verdict:
     if verdict.samples < MIN_SAMPLES:
         verdict.ratio = _range_of_ratios(slower, faster)
         return verdict
-    verdict.ratio, verdict.confidence = interval(ratios, comparisons), CONFIDENCE
+    verdict.ratio = interval(ratios, comparisons)
+    verdict.confidence = CONFIDENCE
     verdict.status = "faster" if verdict.ratio.low > 1 else "no_difference"
     if verdict.status == "faster":
         verdict.break_even_steps = _break_even(faster, slower)
@@ -48,20 +59,23 @@ def decide(eligible: Sequence[ArmResult]) -> Verdict:
 
 
 def _range_of_ratios(slower: ArmResult, faster: ArmResult) -> Interval:
-    """No interval can be trusted on so few samples, so the ends are the extremes that were seen."""
-    slow, fast = (
-        [time for sample in arm.samples for time in (sample.step_s, *sample.turn_step_s)] for arm in (slower, faster)
-    )
-    return Interval(_step_s(slower) / _step_s(faster), min(slow) / max(fast), max(slow) / min(fast))
+    """Return the ratio of the medians, between the extreme ratios seen. It is for too few samples to do better."""
+    slow = _all_step_times(slower)
+    fast = _all_step_times(faster)
+    return Interval(_median_step_s(slower) / _median_step_s(faster), min(slow) / max(fast), max(slow) / min(fast))
 
 
-def _step_s(arm: ArmResult) -> float:
+def _all_step_times(arm: ArmResult) -> list[float]:
+    return [time for sample in arm.samples for time in (sample.step_s, *sample.turn_step_s)]
+
+
+def _median_step_s(arm: ArmResult) -> float:
     assert arm.step_s is not None
     return arm.step_s.median
 
 
 def _break_even(faster: ArmResult, slower: ArmResult) -> int:
-    """The length of job from which the faster arm has made up for its start; 0 if it leads from the first step."""
+    """Return the number of steps from which the faster arm has made up for its start, or 0 if it always leads."""
     assert faster.startup_s is not None and slower.startup_s is not None
     behind = faster.startup_s - slower.startup_s
-    return 1 + math.ceil(behind / (_step_s(slower) - _step_s(faster))) if behind > 0 else 0
+    return 1 + math.ceil(behind / (_median_step_s(slower) - _median_step_s(faster))) if behind > 0 else 0
