@@ -1,4 +1,4 @@
-"""twinbench: the same work in TensorFlow and PyTorch, proved equal, then timed."""
+"""The code of twinbench that needs no framework. `import twinbench` offers the same public names."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,6 +7,7 @@ from harness.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from harness.comparing.compare import compare
+    from harness.comparing.info import info
     from harness.data.augmentation import Augmentation
     from harness.data.file_source import Source
     from harness.data.ingest import read_data
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from harness.data.windows import Windows
     from harness.doctor.diagnose import diagnose
     from harness.errors import InputError, TwinbenchError
-    from harness.comparing.info import info
     from harness.porting.port import port
     from harness.results.regression import diff
     from harness.results.report import report

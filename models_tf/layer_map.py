@@ -15,8 +15,9 @@ import keras
 import numpy as np
 from keras import layers
 
+from harness.model.layer_trace import map_trace
 from harness.naming import unique_names
-from harness.workloads.contract import LayerInputs, Slot
+from harness.workloads.contract import LayerCall, Slot, Trace
 from harness.workloads.description import Tensors
 from models_tf import compat
 
@@ -155,13 +156,13 @@ def write(found: Slots, tensors: Tensors) -> None:
 
 
 @contextmanager
-def recorded_inputs(model: keras.Model) -> Iterator[list[tuple[str, Any]]]:
+def recorded_inputs(model: keras.Model) -> Iterator[Trace]:
     """Yield a list to which each call of a named layer, inside the block, appends its name and first input."""
-    calls: list[tuple[str, Any]] = []
+    calls: Trace = []
     originals = {layer: layer.call for layer in named_layers(model)}
 
     def record(layer: keras.Layer, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        calls.append((layer.name, inputs))
+        calls.append(LayerCall(layer.name, inputs=inputs))
         return originals[layer](inputs, *args, **kwargs)
 
     for layer in originals:
@@ -173,8 +174,13 @@ def recorded_inputs(model: keras.Model) -> Iterator[list[tuple[str, Any]]]:
             layer.call = call
 
 
-def layer_inputs(model: keras.Model, x: np.ndarray) -> LayerInputs:
+def layer_inputs(model: keras.Model, x: Any) -> Trace:
     """Run the model on `x` in inference mode, and return what each named layer received, in the order of the calls."""
     with recorded_inputs(model) as calls:
         model(x, training=False)
-    return [(name, np.asarray(inputs, np.float32)) for name, inputs in calls]
+    return as_arrays(calls)
+
+
+def as_arrays(trace: Trace) -> Trace:
+    """Return the trace with float arrays in the place of its tensors."""
+    return map_trace(lambda tensor: np.asarray(tensor, np.float32), trace)

@@ -5,6 +5,7 @@ inside the functions.
 """
 
 import contextlib
+import importlib
 from collections.abc import Callable, Iterator, Sequence
 from traceback import FrameSummary
 from typing import Any, NamedTuple
@@ -93,6 +94,16 @@ def is_compiled(module: Any) -> bool:
 def uncompiled(module: Any) -> Any:
     """Return the module inside a `torch.compile` wrapper, or the module itself if it is none."""
     return getattr(module, COMPILED_MODULE_ATTRIBUTE, module)
+
+
+def import_lazy_modules(compiling: bool) -> None:
+    """Import the private packages that torch itself imports on first use, which takes it seconds.
+
+    Any optimiser and torch.export load the first. Only torch.compile loads the second.
+    """
+    importlib.import_module("torch._dynamo")
+    if compiling:
+        importlib.import_module("torch._inductor.compile_fx")
 
 
 def _dynamo_tables() -> Any:

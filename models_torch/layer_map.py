@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from harness.model import layouts
-from harness.workloads.contract import LayerInputs, Slot
+from harness.model.layer_trace import map_trace
+from harness.workloads.contract import LayerCall, Slot, Trace
 from harness.workloads.description import Tensors
 from models_torch import compat
 
@@ -181,14 +182,14 @@ def write(found: Slots, tensors: Tensors) -> None:
 
 
 @contextmanager
-def recorded_inputs(model: nn.Module) -> Iterator[list[tuple[str, Tensor]]]:
+def recorded_inputs(model: nn.Module) -> Iterator[Trace]:
     """Inside the block, each call of a named layer appends its name and first input, channels last, to the list."""
-    calls: list[tuple[str, Tensor]] = []
+    calls: Trace = []
     names = {layer: name for name, layer in named_layers(model)}
 
     def record(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         x = inputs[0].transpose(1, 2) if is_channels_first(layer) else inputs[0]
-        calls.append((names[layer], x))
+        calls.append(LayerCall(names[layer], inputs=x))
 
     hooks = [layer.register_forward_pre_hook(record) for layer in names]
     try:
@@ -199,8 +200,13 @@ def recorded_inputs(model: nn.Module) -> Iterator[list[tuple[str, Tensor]]]:
 
 
 @torch.no_grad()
-def layer_inputs(model: nn.Module, x: Tensor) -> LayerInputs:
+def layer_inputs(model: nn.Module, x: Tensor) -> Trace:
     """Run the model on `x`, and return the name and input of each layer call, in order."""
     with recorded_inputs(model) as calls:
         model(x)
-    return [(name, inputs.float().cpu().numpy()) for name, inputs in calls]
+    return as_arrays(calls)
+
+
+def as_arrays(trace: Trace) -> Trace:
+    """Return the trace with float arrays in the place of its tensors."""
+    return map_trace(lambda tensor: tensor.detach().double().cpu().numpy(), trace)

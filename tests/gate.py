@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 from harness.measure.observation import observe
 from harness.measure.parity import Gate, Observation, initial_weights, parity_job
 from harness.workers.task_loop import Context
-from harness.workloads import find_workload
+from harness.workloads.registry import find_workload
 from harness.workloads.job import Job
 from harness.workloads.preparation import prepare_job
 from tests.frameworks import backend, call_in

@@ -25,7 +25,7 @@ def info(
     it is a kernel of ours that shows what the hardware can do.
     """
     from harness.results.views.info import info_page
-    from harness.workloads import find_workload
+    from harness.workloads.registry import find_workload
 
     chosen = find_workload(workload) if workload else None
     document = harness.info(device=device, python=options.pairs(python, "--python"))

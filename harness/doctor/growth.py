@@ -122,7 +122,7 @@ class _StepTimer:
 
     def _cost(self, length: int) -> clock.Cost:
         if length not in self._steps:
-            self._steps[length] = self._prepare(self._sizes.timed(length))
+            self._steps[length] = self._prepare(self._sizes.for_timing(length))
             self._steps[length]()
         return clock.current.measure(self._steps[length])
 

@@ -127,7 +127,9 @@ class _Check:
         for a, b in self.alike:
             if differences := _setting_differences(a, b):
                 title = _title(a, self.first.layers)
-                self.find(f"{title} ({a.name} and {b.name}) differs in {'; '.join(differences)}.", b, other_layer=a.name)
+                self.find(
+                    f"{title} ({a.name} and {b.name}) differs in {'; '.join(differences)}.", b, other_layer=a.name
+                )
 
     def report_arithmetic(self, model: Inspected, ways: Sequence[list[AxisMove]]) -> None:
         """Give the second model the first's weights, and report where the outputs then part, if that is news."""

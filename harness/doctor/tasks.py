@@ -18,6 +18,22 @@ class Diagnosis:
     subject: DoctorSubject
     findings: list[DoctorFinding]
 
+    @classmethod
+    def of(cls, examination: Examination, framework: str, kind: str) -> "Diagnosis":
+        """Conclude the examination of a `model` or a `pipeline`."""
+        if examination.skipped and not examination.checked:
+            reason = next(iter(examination.skipped.values()))
+            raise InputError(f"{examination.factory} could not be examined. {reason}")
+        subject = DoctorSubject(
+            factory=str(examination.factory),
+            framework=framework,
+            type=kind,
+            checked=examination.checked,
+            skipped=examination.skipped,
+            notes=examination.notes,
+        )
+        return cls(subject, examination.findings)
+
 
 @dataclass(frozen=True)
 class _DoctorTask:
@@ -32,19 +48,6 @@ class _DoctorTask:
             model = self.source.inspect(context)
         return model, Sizes.of(model.run, model.example, examination)
 
-    def _conclude(self, examination: Examination, kind: str) -> Diagnosis:
-        if examination.skipped and not examination.checked:
-            raise InputError(f"{self.source} could not be examined. {next(iter(examination.skipped.values()))}")
-        subject = DoctorSubject(
-            factory=str(self.source),
-            framework=self.source.framework,
-            type=kind,
-            checked=examination.checked,
-            skipped=examination.skipped,
-            notes=examination.notes,
-        )
-        return Diagnosis(subject, examination.findings)
-
 
 @dataclass(frozen=True)
 class Examine(_DoctorTask, Task[Diagnosis]):
@@ -53,7 +56,7 @@ class Examine(_DoctorTask, Task[Diagnosis]):
     def run(self, context: Context) -> Diagnosis:
         examination = self._begin(context)
         kind = framework_module(context.framework, "doctor.examine").examine(examination)
-        return self._conclude(examination, kind)
+        return Diagnosis.of(examination, context.framework, kind)
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class SurveyFirst(_DoctorTask, Task[tuple[Diagnosis, mismatch.Survey]]):
         model, sizes = self._inspect(context, examination)
         with examination.stage("Aligning the layers"):
             survey = mismatch.survey_model(model, sizes)
-        return self._conclude(examination, "model"), survey
+        return Diagnosis.of(examination, context.framework, "model"), survey
 
 
 @dataclass(frozen=True)
@@ -80,4 +83,4 @@ class CheckSecond(_DoctorTask, Task[Diagnosis]):
         with examination.stage("Aligning the layers"):
             mismatch.check_against(self.first, model, sizes, examination)
         examination.checked.append(mismatch.CHECK)
-        return self._conclude(examination, "model")
+        return Diagnosis.of(examination, context.framework, "model")

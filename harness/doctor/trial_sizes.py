@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.doctor.findings import Examination
-from harness.model.inputs import Axes, Run, attempt, find_axes, fresh, resized, shrunk, size_of
-from harness.workloads.description import Tensors
+from harness.model.axes import find_axes, shrunk
+from harness.model.inputs import Axes, attempt, fresh, resized, size_of
+from harness.workloads.signatures import Run, Tensors
 
 _SMALL = 12
 _SMALL_BATCH = 3
@@ -51,7 +52,7 @@ class Sizes:
         wanted = {axis: size for axis, size in sizes.items() if axis in self.axes}
         return fresh(resized(self.small, self.axes, wanted), np.random.default_rng(seed))
 
-    def timed(self, length: int) -> Tensors:
+    def for_timing(self, length: int) -> Tensors:
         """Return inputs of this length for timing a step. They have the real batch size, up to a limit."""
         batch = min(self.real("batch"), _LARGEST_BATCH) if "batch" in self.axes else 1
         return self.at(time=length, batch=batch)

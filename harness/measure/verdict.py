@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from harness.results.phrases import verdict_sentence
 from harness.results.records import ArmResult, Interval, Verdict
-from harness.results.statistics import CONFIDENCE, MIN_SAMPLES, interval
+from harness.results.statistics import CONFIDENCE, MIN_SAMPLES, interval, paired_ratios
+from harness.results.statuses import ArmStatus, Role, VerdictStatus
 
-ROLES = {"stock": ("stock",), "tuned": ("stock", "tuned")}
+ROLES = {"stock": (Role.STOCK,), "tuned": (Role.STOCK, Role.TUNED)}
 """The roles of the arms that compete in each verdict."""
 
 
@@ -26,13 +27,13 @@ def decide(eligible: Sequence[ArmResult]) -> Verdict:
 
     If only one framework's arms were timed, it is on the best two of those.
     """
-    timed = sorted((arm for arm in eligible if arm.step_s and arm.status in ("ok", "interrupted")), key=_median_step_s)
+    timed = sorted((arm for arm in eligible if arm.measured), key=_median_step_s)
     frameworks = {arm.framework for arm in timed}
-    mismatched = {arm.framework for arm in eligible if arm.status == "mismatch"}
+    mismatched = {arm.framework for arm in eligible if arm.status == ArmStatus.MISMATCH}
     if mismatched - frameworks or (mismatched and len(timed) < 2):
-        return Verdict("parity_failed")
+        return Verdict(VerdictStatus.PARITY_FAILED)
     if len(timed) < 2:
-        return Verdict("not_measured")
+        return Verdict(VerdictStatus.NOT_MEASURED)
     faster = timed[0]
     rivals = [arm for arm in timed if arm.framework != faster.framework]
     # The interval widens with the number of pairs from which this one was picked.
@@ -42,18 +43,16 @@ def decide(eligible: Sequence[ArmResult]) -> Verdict:
     else:
         slower = timed[1]
         comparisons = math.comb(len(timed), 2)
-    verdict = Verdict("inconclusive", faster.id, slower.id, one_framework=not rivals)
-    # Samples of one round shared the machine's state, so they are compared in pairs.
-    by_round = {sample.round: sample.step_s for sample in faster.samples}
-    ratios = [sample.step_s / by_round[sample.round] for sample in slower.samples if sample.round in by_round]
+    verdict = Verdict(VerdictStatus.INCONCLUSIVE, faster.id, slower.id, one_framework=not rivals)
+    ratios = paired_ratios(slower, faster)
     verdict.samples = len(ratios)
     if verdict.samples < MIN_SAMPLES:
         verdict.ratio = _range_of_ratios(slower, faster)
         return verdict
     verdict.ratio = interval(ratios, comparisons)
     verdict.confidence = CONFIDENCE
-    verdict.status = "faster" if verdict.ratio.low > 1 else "no_difference"
-    if verdict.status == "faster":
+    verdict.status = VerdictStatus.FASTER if verdict.ratio.low > 1 else VerdictStatus.NO_DIFFERENCE
+    if verdict.status == VerdictStatus.FASTER:
         verdict.break_even_steps = _break_even(faster, slower)
     return verdict
 

@@ -12,13 +12,13 @@ import safetensors
 import safetensors.numpy
 
 from harness.data.examples import Preprocessing
+from harness.data.file_source import Source
 from harness.errors import InputError
 from harness.files import PathLike, write_atomically
-from harness.workloads.registry import find_workload
-from harness.data.file_source import Source
 from harness.workloads.contract import State
 from harness.workloads.description import ModelWorkload, Tensors
 from harness.workloads.epochs import Epoch
+from harness.workloads.registry import find_workload
 
 FORMAT = 1
 KIND = "twinbench-checkpoint"

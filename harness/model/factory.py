@@ -119,6 +119,14 @@ def is_library_path(filename: str) -> bool:
     return is_installed or any(path.is_relative_to(folder.resolve()) for folder in folders)
 
 
+def place_of_call() -> str:
+    """Return the caller's line that has called twinbench."""
+    for frame in reversed(traceback.extract_stack()):
+        if not is_library_path(frame.filename):
+            return f"{frame.filename}:{frame.lineno}: {frame.line}"
+    return "the call of twinbench"
+
+
 def model_and_example(factory: Factory, returned: Any, kind: type, title: str) -> tuple[Any, Any]:
     """Return the two parts of what a factory made, whose model must be of this kind."""
     if not (isinstance(returned, tuple | list) and len(returned) == 2 and isinstance(returned[0], kind)):

@@ -15,13 +15,13 @@ from harness.model.axes import chosen_axes, find_axes
 from harness.model.factory import Factory
 from harness.model.generated_job import generate_job
 from harness.model.inputs import Axes
+from harness.model.layer_matching import Inspected
 from harness.model.source import Conversion, Interface, JobRequest, Model, ModelSource, UserData
 from harness.model.source_outputs import TraceModel, check_repeatable
 from harness.model.user_data import read_arrays
 from harness.model.workspace import Workspace
 from harness.numerics import port_tolerance
 from harness.results.port_report import PortReport
-from harness.model.layer_matching import Inspected
 from harness.workers.task import Context, Task
 from harness.workloads.contract import Trace
 from harness.workloads.description import TrainableWorkload
@@ -121,7 +121,7 @@ class FactorySource(ModelSource):
     def load(self, context: Context, folder: Path) -> Model:
         if context.framework == self.framework:
             return cast(Model, self.user_model(context))
-        make = framework_module(context.framework, "convert.generated_model").GeneratedModel
+        make = framework_module(context.framework, "convert.generated_model").GeneratedModel.of
         model: Model = context.keep(self, lambda: make(Graph.load(folder), self.factory.name))
         return model
 

@@ -57,7 +57,7 @@ class ReferencePass(Task[Pass]):
     trace: bool
 
     def run(self, context: Context) -> Pass:
-        make = framework_module(context.framework, "convert.generated_twin").ModelReference
+        make = framework_module(context.framework, "convert.model_reference").ModelReference
         reference = context.keep("reference", lambda: make(self.workload, self.settings))
         done: Pass = reference.run(self.weights, self.batch, self.training, self.trace)
         return done

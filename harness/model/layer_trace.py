@@ -1,6 +1,8 @@
 """The one search for the first layer at which two models part."""
 
 from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -44,3 +46,11 @@ def comparable_calls(found: Trace, expected: Trace) -> Trace:
     """Leave out the found outputs of another shape. A generated model does not keep every module's own result."""
     shapes = {call.layer: call.outputs.shape for call in expected if call.outputs is not None}
     return [call for call in found if call.outputs is None or call.outputs.shape == shapes.get(call.layer)]
+
+
+def map_trace(change: Callable[[Any], Any], trace: Trace) -> Trace:
+    """Return the trace with `change` applied to each tensor that it holds."""
+    changed = []
+    for layer, *tensors in trace:
+        changed.append(LayerCall(layer, *(None if tensor is None else change(tensor) for tensor in tensors)))
+    return changed

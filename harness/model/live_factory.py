@@ -12,7 +12,6 @@ import os
 import pickle
 import re
 import sys
-import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,7 @@ import cloudpickle
 
 from harness.errors import InputError
 from harness.frameworks import PACKAGES, framework_module
-from harness.model.factory import Factory, is_library_path
+from harness.model.factory import Factory, is_library_path, place_of_call
 from harness.model.factory_imports import frameworks_among
 from harness.workers.task_loop import allow_optional_libraries
 from harness.workers.tracebacks import first_line
@@ -117,14 +116,6 @@ def _is_users_file(filename: str) -> bool:
     # Autograph runs its rewriting of the user's code from a temporary file.
     is_generated = "__autograph_generated_file" in filename
     return os.path.isfile(filename) and not is_generated and not is_library_path(filename)
-
-
-def place_of_call() -> str:
-    """Return the caller's line that has called twinbench."""
-    for frame in reversed(traceback.extract_stack()):
-        if not is_library_path(frame.filename):
-            return f"{frame.filename}:{frame.lineno}: {frame.line}"
-    return "the call of twinbench"
 
 
 def _is_function(value: object) -> bool:

@@ -17,8 +17,8 @@ from harness.data.scaling import Scaling
 from harness.data.windows import Batch
 from harness.model.inputs import Axes, Sizes
 from harness.model.layer_matching import Inspected
-from harness.results.port_report import PortReport
 from harness.model.workspace import Workspace
+from harness.results.port_report import PortReport
 from harness.workers.task import Context
 from harness.workloads.contract import Trace
 from harness.workloads.job import Job

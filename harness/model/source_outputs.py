@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass
-
 from pathlib import Path
 
 import numpy as np

@@ -28,7 +28,9 @@ for frame in recording:
 """
 
 
-def port_report(original: Original, written: Written, rows: list[FileRow], into: str | None, folder: Path) -> PortReport:
+def port_report(
+    original: Original, written: Written, rows: list[FileRow], into: str | None, folder: Path
+) -> PortReport:
     interface, example = original.interface, written.cases.example
     passed = bool(rows) and all(row["passed"] for row in rows)
     report = PortReport(

@@ -61,9 +61,10 @@ def choose_formats(wanted: str | Sequence[str]) -> list[Format]:
 
 def whole_model(example: Tensors, outputs: Sequence[str], free: Axes) -> Signature:
     """Return the signature of a model with the example's shapes, but for the `free` axes."""
-    places = {place for places in free.values() for place in places}
+    axis_names = {place: axis_name for axis_name, places in free.items() for place in places}
     inputs = {}
     for name, x in example.items():
-        shape = tuple(None if (name, axis) in places else size for axis, size in enumerate(x.shape))
-        inputs[name] = TensorSpec(shape, x.dtype.name)
+        shape = tuple(None if (name, axis) in axis_names else size for axis, size in enumerate(x.shape))
+        free_axes = tuple(axis_names[name, axis] for axis, size in enumerate(shape) if size is None)
+        inputs[name] = TensorSpec(shape, x.dtype.name, free_axes)
     return Signature(WHOLE_MODEL, inputs, tuple(outputs))

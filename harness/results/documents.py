@@ -2,7 +2,8 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from harness.results.descriptions import DataDescription, Environment, StoreDescription
+from harness.data.descriptions import DataDescription, StoreDescription
+from harness.results.descriptions import Environment
 from harness.results.statuses import ArmChange, CaseStatus, DiffStatus, Role, TrainingStatus
 
 

@@ -1,6 +1,6 @@
 """Numbers and results put into words, for the terminal and for reports."""
 
-from harness.results.descriptions import DataDescription
+from harness.data.descriptions import DataDescription
 from harness.results.records import ArmResult, Result, Verdict
 from harness.results.statuses import ArmStatus, Role, VerdictStatus
 

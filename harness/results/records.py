@@ -7,7 +7,8 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from harness.results.descriptions import ComparisonSettings, DataDescription, Environment
+from harness.data.descriptions import DataDescription
+from harness.results.descriptions import ComparisonSettings, Environment
 from harness.results.statuses import ArmStatus, Role, VerdictStatus
 
 FORMAT = 1

@@ -11,7 +11,7 @@ from harness.results.recommendation import recommendation
 from harness.results.records import Result
 from harness.results.views.compare import arm_table, time_to_target_table
 from harness.results.views.page import Table
-from harness.workloads import WORKLOADS, find_workload
+from harness.workloads.registry import find_workload, workload_names
 
 _MOST_FACTS_IN_A_TITLE = 4
 
@@ -145,7 +145,7 @@ def _rebuilt_command(result: Result) -> str:
 def _changed_settings(result: Result) -> dict[str, str]:
     """Return the settings of a built-in workload that differ from a comparison's defaults, as `--set` takes them."""
     name = result.workload["name"]
-    if name not in WORKLOADS:
+    if name not in workload_names():
         return {}
     defaults = vars(find_workload(name).defaults) | {"last_batch": "drop"}
     changed = {}

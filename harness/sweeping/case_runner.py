@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.comparing.compare import Request
+from harness.comparing.compare import run_request
+from harness.comparing.request import Request
 from harness.errors import TwinbenchError
 from harness.files import scratch_folder
 from harness.progress import Progress, silent
@@ -26,7 +27,7 @@ def run_case(request: Request, progress: Progress = silent) -> Outcome:
     """Run one comparison and return its files. An error becomes the outcome's `failure`; only Ctrl-C is raised."""
     with _machine_lock(progress), scratch_folder() as folder:
         try:
-            result = request.run(folder, progress)
+            result = run_request(request, folder, progress)
         except TwinbenchError as error:
             return Outcome({}, str(error))
         except Exception as error:  # one case must not stop the rest

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness.comparing.compare import Request
+from harness.comparing.request import Request
 from harness.data.file_source import Source
 from harness.errors import InputError, unknown_name
-from harness.model.factory import is_factory
-from harness.workloads import find_workload
+from harness.model.file_factory import names_a_factory
+from harness.workloads.registry import find_workload
 
 MAX_CASES = 10_000
 
@@ -62,7 +62,7 @@ def grid_of(table: CaseTable, base: Path) -> Iterator[tuple[str, Request]]:
         axes = _axes(table, workload)
         if not 0 < math.prod(len(axis.values) for axis in axes) <= MAX_CASES:
             raise InputError(f"A list is empty, or the grid has more than {MAX_CASES:,} cases.")
-        name_or_factory = _path_from(base, workload) if is_factory(workload) else workload
+        name_or_factory = _path_from(base, workload) if names_a_factory(workload) else workload
         for values in itertools.product(*(axis.values for axis in axes)):
             point = list(zip(axes, values, strict=True))
             fields = {axis.key: value for axis, value in point if not axis.is_setting}
@@ -87,7 +87,7 @@ def _axes(table: CaseTable, workload: str) -> list[_Axis]:
         axes.append(_Axis("arms", _as_list_of_lists(table["arms"])))
     settings = {key: table[key] for key in _SETTING_KEYS if key in table}
     settings |= {key.replace("-", "_"): value for key, value in table.get("set", {}).items()}
-    defaults = None if is_factory(workload) else find_workload(workload).defaults
+    defaults = None if names_a_factory(workload) else find_workload(workload).defaults
     for key, value in settings.items():
         takes_a_list = isinstance(getattr(defaults, key, None), tuple)
         values = _as_list_of_lists(value) if takes_a_list else _as_list(value)

@@ -8,9 +8,10 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.comparing.compare import Request
+from harness.comparing.request import Request
+from harness.comparing.stages import prepare
 from harness.errors import InputError, TooLarge, TwinbenchError
-from harness.model.factory import Factory, is_factory
+from harness.model.file_factory import FileFactory, names_a_factory
 from harness.results.records import FORMAT
 from harness.sweeping.grid import CaseTable, grid_of
 
@@ -92,13 +93,13 @@ def _checked_hash(request: Request) -> str:
     """
     described = dataclasses.asdict(dataclasses.replace(request, timeout=None))
     try:
-        with request.prepared() as comparison:
+        with prepare(request) as comparison:
             if request.data:
-                described["data"] = comparison.job.examples.description["sha256"]
+                described["data"] = comparison.job.data_description["sha256"]
     except TooLarge:
         pass  # another machine may hold it; here it will fail by itself
-    if is_factory(request.workload):
-        factory = Factory.parse(request.workload)
+    if names_a_factory(request.workload):
+        factory = FileFactory.parse(request.workload)
         described["workload"] = [hashlib.sha256(factory.file.read_bytes()).hexdigest(), factory.function]
     # Defaults are left out, so that a field added in a later release does not make every stored case a new one.
     defaults = dataclasses.asdict(Request())

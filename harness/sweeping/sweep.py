@@ -20,6 +20,7 @@ from harness.results.views.page import displayed
 from harness.results.views.sweep import sweep_page
 from harness.sweeping.case_runner import Outcome, run_case
 from harness.sweeping.suite import Case, read_suite
+from harness.workers.fork_server import fork_servers
 
 
 @dataclass
@@ -49,8 +50,21 @@ def sweep(
     Cases that `out` already holds are kept, unless `overwrite` is set. With a Dask `scheduler`, the others run on its
     cluster, and `wait` is how many seconds they wait for a suitable worker. Ctrl-C returns with `interrupted` set.
     """
-    progress("Checking the suite", None)
-    cases = read_suite(Path(suite), absolute_paths=scheduler is not None)
+    with fork_servers():  # so that all cases together import each framework once, besides their cold starts
+        progress("Checking the suite", None)
+        cases = read_suite(Path(suite), absolute_paths=scheduler is not None)
+        return displayed(_sweep(suite, cases, out, scheduler, wait, overwrite, progress), sweep_page)
+
+
+def _sweep(
+    suite: PathLike,
+    cases: Sequence[Case],
+    out: PathLike,
+    scheduler: str | None,
+    wait: float,
+    overwrite: bool,
+    progress: Progress,
+) -> SweepDocument:
     if not _holds_a_sweep(Path(out)):
         check_output_folder(out, [SWEEP_FILE, HTML_FILE, RESULT_FILE], overwrite)
     folder = make_output_folder(out, "sweep")
@@ -67,7 +81,7 @@ def sweep(
             interrupted = True
         document = _write_index(suite, folder, states, interrupted)
         _write_report(folder, [state.result for state in states.values() if state.result])
-    return displayed(document, sweep_page)
+    return document
 
 
 def _run_cases(

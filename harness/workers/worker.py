@@ -21,7 +21,9 @@ class Worker:
     started: Started
     """Known once the first event has been received."""
 
-    def __init__(self, process: Process, setup: Setup, log: Path | None, timeout: float | None, is_forked: bool) -> None:
+    def __init__(
+        self, process: Process, setup: Setup, log: Path | None, timeout: float | None, is_forked: bool
+    ) -> None:
         self.process = process
         self.is_forked = is_forked
         self._log = log

@@ -77,8 +77,8 @@ class ExportOptions:
     """What is converted to ONNX in the place of calling the model."""
     before_tracing: Callable[[], None] | None = None
     """Changes the model so that a converter can see the input of each of its layers."""
-    layer_source: str | None = None
-    """The Python that defines its custom Keras layers, without which the saved model does not load."""
+    layer_source: Callable[[], str] | None = None
+    """Returns the Python that defines its custom Keras layers, without which the saved model does not load."""
 
 
 @dataclass(frozen=True)

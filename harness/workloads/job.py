@@ -10,11 +10,11 @@ from typing import Any, Protocol, Self, cast
 import numpy as np
 
 from harness.data.augmentation import Augmentation, Draws
+from harness.data.descriptions import DataDescription
 from harness.data.examples import Examples
 from harness.data.plan import Plan
 from harness.data.windows import Batch, Windows
 from harness.errors import InputError, Unavailable
-from harness.data.descriptions import DataDescription
 from harness.workloads.description import Tensors, TrainableWorkload, Workload
 
 PARITY_STEPS = 10

@@ -18,6 +18,8 @@ class TensorSpec(NamedTuple):
     shape: tuple[int | None, ...]
     """None marks a free axis."""
     dtype: str = "float32"
+    free_axes: tuple[str, ...] = ("batch",)
+    """The name of each free axis."""
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,13 @@ class Built:
     bindings: dict[str, Binding]
     builder: Builder
 
-    def tapped(self, modules: Sequence[str]) -> tuple[keras.Model, list[str]]:
-        """Return a model whose outputs are those of these torch modules, and the names of the modules that it has.
+    def tapped(self) -> tuple[keras.Model, list[str]]:
+        """Return a model whose outputs are the float outputs of the torch modules, and the names of those modules.
 
-        Only a module's first call counts, and only outside loops.
+        Only modules without children count, only their first calls, and only outside loops.
         """
+        named = {node.module for node in self.builder.state.graph.nodes if node.module}
+        modules = {name for name in named if not any(other.startswith(f"{name}.") for other in named)}
         found: dict[str, Any] = {}
         current = None
         for node in self.builder.state.graph.nodes:
@@ -37,7 +39,7 @@ class Built:
             if not isinstance(value, Tensor):
                 continue
             is_first_call = node.module == current or node.module not in found
-            if node.module in modules and is_first_call:
+            if node.module in modules and is_first_call and "float" in node.outputs[0].dtype:
                 found[node.module] = value.to_keras()
                 current = node.module
             else:

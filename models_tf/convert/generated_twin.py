@@ -1,8 +1,6 @@
-"""The Keras twin of a user's torch model, fed with flat examples."""
+"""The Keras twin of a user's torch model, as it is trained in a comparison."""
 
-import math
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -11,109 +9,105 @@ from keras import layers
 from safetensors.numpy import save_file
 
 from harness.graph.ir import Graph
+from harness.model.generated_job import TwinWeights
 from harness.model.generated_workload import (
     PLACES_FILE,
     WEIGHTS_FILE,
-    Packed,
-    UserSettings,
+    GeneratedSettings,
+    GeneratedWorkload,
     Variable,
-    layout_of,
-    targets,
+    fixed_targets,
 )
-from harness.workers.task_loop import Context
-from harness.workloads.contract import Twin
-from models_tf import layer_map
+from harness.workloads.contract import Trace, Twin
+from models_tf import compat, layer_map
 from models_tf.convert.build import build
-from models_tf.convert.tasks import awaited
+from models_tf.convert.exportable import call_flat
+from models_tf.convert.generated_model import GeneratedModel
 from models_tf.twins.landmarks import UnbiasedBatchNormalization
 
+_LOSSES = {
+    "mse": lambda targets, outputs: tf.square(outputs - targets),
+    "l1": lambda targets, outputs: tf.abs(outputs - targets),
+    "cross-entropy": tf.nn.softmax_cross_entropy_with_logits,
+    "bce": tf.nn.sigmoid_cross_entropy_with_logits,
+}
 
-def describe(context: Context, work: str) -> dict[str, Any]:
-    awaited(context)
-    return describe_twin(Path(work))
 
-
-def describe_twin(folder: Path) -> dict[str, Any]:
-    """Write the twin's first weights, and where they lie in torch's tensors."""
+def describe(folder: Path) -> TwinWeights:
+    """Build the twin of the graph in the folder, and save its first weights there, with their places in torch's."""
     graph = Graph.load(folder)
-    built, trained = (
-        build(graph),
-        {node.name for node in graph.nodes if node.op == "parameter" and node.args["trained"]},
-    )
-    weights = layer_map.read({name: binding.slot for name, binding in built.bindings.items()})
-    save_file(weights, folder / WEIGHTS_FILE)
-    save_file(
-        {name: np.array(each.weight.places, order="C") for name, each in built.bindings.items()}, folder / PLACES_FILE
-    )
-    variables = {
-        name: Variable(
-            list(each.weight.shape),
-            each.weight.parameter[1:],
-            each.weight.parameter in trained,
-            each.added.parameter[1:] if each.added else None,
+    built = build(graph)
+    trained = {node.name for node in graph.nodes if node.op == "parameter" and node.args["trained"]}
+    slots, places, variables = {}, {}, {}
+    for name, binding in built.bindings.items():
+        slots[name] = binding.slot
+        places[name] = np.array(binding.weight.places, order="C")
+        variables[name] = Variable(
+            shape=tuple(binding.weight.shape),
+            tensor=binding.weight.parameter[1:],
+            trained=binding.weight.parameter in trained,
+            folded=binding.added.parameter[1:] if binding.added else None,
         )
-        for name, each in built.bindings.items()
-    }
-    drops = any(
-        isinstance(layer, layers.Dropout | layers.AlphaDropout) and layer.rate
-        for layer in built.model._flatten_layers()
-    )
-    return {"variables": variables, "dropout": drops}
+    save_file(layer_map.read(slots), folder / WEIGHTS_FILE)
+    save_file(places, folder / PLACES_FILE)
+    dropouts = [
+        each for each in compat.all_layers(built.model) if isinstance(each, layers.Dropout | layers.AlphaDropout)
+    ]
+    return TwinWeights(variables, has_dropout=any(layer.rate for layer in dropouts))
 
 
-class _Fed(keras.Model):
-    def __init__(self, model: keras.Model, inputs: list[Packed], first_only: bool) -> None:
-        super().__init__(name="fed", dtype="float32")
-        self.inner, self.first_only = model, first_only
-        self.unpack = lambda flat: [_unpacked(flat, packed) for packed in inputs]
+class _BatchModel(keras.Model):
+    """Takes a batch's inputs, and gives the one tensor that the loss is taken of."""
+
+    def __init__(self, model: keras.Model, workload: GeneratedWorkload, first_only: bool) -> None:
+        super().__init__(name="batch_model", dtype="float32")
+        self.inner = model
+        self.batch_axes = [each.batch_axis for each in workload.inputs]
+        self.first_only = first_only
         self.built = True
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """All float outputs end to end; or the first alone, with its last axis kept."""
-        inputs = self.unpack(tf.reshape(x, [x.shape[0], -1]))
-        outputs = keras.tree.flatten(self.inner(inputs[0] if len(inputs) == 1 else inputs, training=training))
+    def call(self, inputs: list[tf.Tensor], training: bool = False) -> tf.Tensor:
+        """Return all float outputs end to end, or the first alone with its last axis kept."""
+        outputs = call_flat(self.inner, self.arranged(inputs), training)
         outputs = [tf.cast(output, tf.float32) for output in outputs if output.dtype.is_floating]
         if self.first_only:
             return tf.reshape(outputs[0], [-1, outputs[0].shape[-1]])
         return tf.concat([tf.reshape(output, [-1]) for output in outputs], 0)
 
+    def arranged(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+        """Return the inputs with their batch where the model wants it."""
+        arranged = []
+        for x, axis in zip(inputs, self.batch_axes, strict=True):
+            if axis is None:
+                x = x[0]
+            elif axis != 0:
+                x = keras.ops.moveaxis(x, 0, axis)
+            arranged.append(x)
+        return arranged
 
-def _unpacked(flat: tf.Tensor, packed: Packed) -> tf.Tensor:
-    x = tf.cast(
-        tf.reshape(flat[:, packed.start : packed.start + math.prod(packed.shape)], [-1, *packed.shape]), packed.dtype
-    )
-    return (
-        x[0] if packed.batch_axis is None else keras.ops.moveaxis(x, 0, packed.batch_axis) if packed.batch_axis else x
-    )
 
-
-def twin(settings: UserSettings, mode: str) -> Twin:
-    layout = layout_of(settings)
-    built = build(Graph.load(Path(settings.folder)), dropout=settings.dropout, batch_norm=UnbiasedBatchNormalization)
-    for name, binding in built.bindings.items():
-        binding.slot.variable.trainable = layout.variables[name].trained
-    for layer in built.model._flatten_layers():
+def twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
+    """Return the model that is built from the workload's graph, and its loss."""
+    graph = Graph.load(workload.folder)
+    built = build(graph, dropout=settings.dropout, batch_norm=UnbiasedBatchNormalization)
+    slots = {name: binding.slot for name, binding in built.bindings.items()}
+    for name, slot in slots.items():
+        slot.variable.trainable = workload.variables[name].trained
+    for layer in compat.all_layers(built.model):
         if mode == "xla" and hasattr(layer, "use_cudnn"):
             layer.use_cudnn = False  # XLA cannot compile that kernel
+    whole = _BatchModel(built.model, workload, first_only=settings.loss == "cross-entropy")
 
     def loss(outputs: tf.Tensor, batch: dict[str, tf.Tensor]) -> tf.Tensor:
         if outputs.shape.is_fully_defined():
-            wanted = tf.constant(targets(settings.loss, tuple(outputs.shape)))
+            targets = tf.constant(fixed_targets(settings.loss, tuple(outputs.shape)))
         else:  # a loop has hidden the size
-            wanted = tf.reshape(tf.constant(targets(settings.loss, shape_for(batch["x"]))), tf.shape(outputs))
-        return tf.reduce_mean(_LOSSES[settings.loss](wanted, outputs))
+            with tf.init_scope():
+                shape = whole([tf.zeros(x.shape, x.dtype) for x in workload.model_input(batch)]).shape
+            targets = tf.reshape(tf.constant(fixed_targets(settings.loss, tuple(shape))), tf.shape(outputs))
+        return tf.reduce_mean(_LOSSES[settings.loss](targets, outputs))
 
-    def shape_for(x: tf.Tensor) -> tuple[int, ...]:
-        with tf.init_scope():
-            return tuple(fed(tf.zeros(x.shape)).shape)
+    def trace(inputs: list[tf.Tensor]) -> Trace:
+        return layer_map.as_arrays(GeneratedModel(graph, built).traced(*whole.arranged(inputs)))
 
-    fed = _Fed(built.model, layout.inputs, settings.loss == "cross-entropy")
-    return Twin(fed, loss, slots=lambda: {name: binding.slot for name, binding in built.bindings.items()})
-
-
-_LOSSES = {
-    "mse": lambda wanted, outputs: tf.square(outputs - wanted),
-    "l1": lambda wanted, outputs: tf.abs(outputs - wanted),
-    "cross-entropy": tf.nn.softmax_cross_entropy_with_logits,
-    "bce": tf.nn.sigmoid_cross_entropy_with_logits,
-}
+    return Twin(whole, loss, model_input=workload.model_input, slots=lambda: slots, trace=trace)

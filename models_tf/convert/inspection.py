@@ -11,19 +11,16 @@ import numpy as np
 import tensorflow as tf
 from keras import layers as stock
 
-from harness.model.factory import Factory
-from harness.model.factory_source import UserSource
 from harness.model.layer_matching import Layer
 from harness.naming import unique_names
 from harness.workloads.contract import Slot
 from harness.workloads.description import Tensors
 from models_tf import compat, layer_map
 from models_tf.convert.call_recorder import CallRecorder
-from models_tf.convert.user_model import UserModel, load_user_model
+from models_tf.convert.layer_places import place_of
+from models_tf.convert.user_model import UserModel
 
 _IDENTITIES = stock.InputLayer | stock.Dropout | stock.Identity
-# The user's line that made each layer, by the layer's id.
-_PLACES: dict[int, str] = {}
 
 
 class Inspection:
@@ -63,7 +60,7 @@ class Inspection:
             shapes = {role: _neutral_shape(slot) for role, slot in slots.items()}
             # A separable convolution's settings are those of its first part.
             settings = {} if described else _settings(layer, kind)
-            described.append(Layer(name, kind, shapes, settings, _PLACES.get(id(layer), "")))
+            described.append(Layer(name, kind, shapes, settings, place_of(layer)))
         return described
 
     def dropout_rates(self) -> list[float]:
@@ -88,28 +85,6 @@ class Inspection:
             traceback.print_exc()
             return ["model.weights.h5"]
         return ["model.weights.h5", "model.keras"]
-
-
-@contextlib.contextmanager
-def noting_places(factory: Factory) -> Iterator[None]:
-    """Note the user's line for each layer that is made inside the block."""
-    initialise = keras.Layer.__init__
-
-    def noting(layer: keras.Layer, *args: Any, **named: Any) -> None:
-        initialise(layer, *args, **named)
-        _PLACES[id(layer)] = factory.here()
-
-    keras.Layer.__init__ = noting
-    try:
-        yield
-    finally:
-        keras.Layer.__init__ = initialise
-
-
-def inspected(source: UserSource, returned: Any) -> Inspection:
-    """Load the source's model for inspection. `returned` is its factory's result, or None to call the factory."""
-    with noting_places(source.parsed):
-        return Inspection(load_user_model(source, returned))
 
 
 def _walk(layer: keras.Layer) -> Iterator[keras.Layer]:

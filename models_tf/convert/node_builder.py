@@ -12,7 +12,7 @@ import numpy as np
 from keras import layers, ops
 
 from harness.graph.ir import Dim, Node, Ref, Spec, map_refs
-from harness.workers.task_loop import first_line
+from harness.workers.tracebacks import first_line
 from models_tf.convert.broadcasting import Operands, align, widest_kind
 from models_tf.convert.build_state import BuildState, Problem
 from models_tf.convert.dynamic_range import count_to, element_count, zero_from

@@ -1,6 +1,7 @@
-"""What a factory returns, as a function with a flat list of named tensors in and out."""
+"""What a TensorFlow factory returns, as a function with a flat list of named tensors in and out."""
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,17 +11,21 @@ import tensorflow as tf
 
 from harness.errors import InputError
 from harness.model.factory import Factory, model_and_example
-from harness.model.factory_source import UserSource
-from harness.workers.task_loop import first_line
+from harness.model.factory_source import WeightsFile
+from harness.workers.tracebacks import first_line
 from harness.workloads.description import Tensors
+from models_tf.convert.layer_places import noting_places
 
 _MODELS: Any = keras.Layer | tf.Module | tf.types.experimental.PolymorphicFunction
 
 
 class UserModel:
+    """The user's `model`, with its `example` as named arrays."""
+
     def __init__(self, factory: Factory, returned: Any) -> None:
         self.model, example = model_and_example(factory, returned, _MODELS, "Keras model or layer")
-        self.factory, self.notes = factory, list[str]()
+        self.factory = factory
+        self.notes: list[str] = []
         self.structure = example if isinstance(example, Mapping | tuple | list) else (example,)
         self.leaves = tf.nest.flatten(self.structure)
         self.places = [at for at, leaf in enumerate(self.leaves) if isinstance(leaf, np.ndarray) or tf.is_tensor(leaf)]
@@ -34,15 +39,14 @@ class UserModel:
 
     @property
     def function(self) -> Any:
-        return (
-            self.model.call
-            if isinstance(self.model, keras.Layer)
-            else getattr(self.model, "python_function", None) or self.model.__call__
-        )
+        """The Python function that computes the model."""
+        if isinstance(self.model, keras.Layer):
+            return self.model.call
+        return getattr(self.model, "python_function", None) or self.model.__call__
 
     @tf.autograph.experimental.do_not_convert
     def _arguments(self, inputs: Sequence[Any], training: bool) -> tuple[Sequence[Any], dict[str, Any]]:
-        """Several inputs are one list where the model takes one argument."""
+        """Return the model's arguments, shaped like the example. One that takes one argument gets all in that."""
         leaves = list(self.leaves)
         for at, tensor in zip(self.places, inputs, strict=True):
             leaves[at] = tensor
@@ -51,7 +55,14 @@ class UserModel:
             name for name in inspect.signature(self.function).parameters if name not in ("training", "mask", "kwargs")
         ]
         together = len(names) == 1 and (len(given) > 1 or (isinstance(given, Mapping) and names[0] not in given))
-        args, named = ([given], {}) if together else ([], dict(given)) if isinstance(given, Mapping) else (given, {})
+        args: Sequence[Any] = []
+        named = {}
+        if together:
+            args = [given]
+        elif isinstance(given, Mapping):
+            named = dict(given)
+        else:
+            args = given
         if isinstance(self.model, keras.Layer):
             named["training"] = training
         return args, named
@@ -68,26 +79,27 @@ class UserModel:
             f"output_{at}" if len(outputs) > 1 else "output": np.asarray(output) for at, output in enumerate(outputs)
         }
 
+    def parameter_sizes(self) -> list[int]:
+        return [math.prod(variable.shape) for variable in self.model.trainable_variables]
 
-def load_user_model(source: UserSource, returned: Any = None) -> UserModel:
-    """It has run once, which builds it."""
-    if returned is None:
-        keras.utils.set_random_seed(0)
-    program = UserModel(source.parsed, source.parsed.call() if returned is None else returned)
-    if not isinstance(program.model, keras.Layer):
-        raise InputError(
-            f"{source.factory} returned a {type(program.model).__name__}, which has no layers to match. "
-            "Return a Keras model."
-        )
-    with program.factory.blamed("Running the model on its example"):
-        program.run(program.example)
-    if source.weights:
+
+def load_user_model(factory: Factory, weights: WeightsFile | None = None) -> UserModel:
+    """Call the factory, seeded so that every process makes the same model, and load the weights into its model."""
+    keras.utils.set_random_seed(0)
+    with noting_places(factory):
+        program = UserModel(factory, factory.call())
+        if not isinstance(program.model, keras.Layer):
+            kind = type(program.model).__name__
+            raise InputError(f"{factory} returned a {kind}, which has no layers to match. Return a Keras model.")
+        with factory.blamed("Running the model on its example"):
+            program.run(program.example)  # this builds it
+    if weights:
         try:
-            program.model.load_weights(source.weights)
+            program.model.load_weights(weights.path)
         except Exception as error:  # Keras raises many kinds
             raise InputError(
-                f"{source.weights} does not load into the model of {source.factory} ({first_line(error)[:160]}). "
+                f"{weights.path} does not load into the model of {factory} ({first_line(error)[:160]}). "
                 "Pass a .weights.h5 or .keras file of that model."
             ) from error
-        program.notes.append(f"Loaded the weights from {source.weights}.")
+        program.notes.append(f"Loaded the weights from {weights.path}.")
     return program

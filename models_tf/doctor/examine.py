@@ -22,3 +22,12 @@ def examine(examination: Examination) -> str:
             raise wrong_result(examination.factory, returned, "(model, example_inputs), or a tf.data.Dataset")
         examine_model(examination, UserModel(examination.factory, returned), recorder)
         return "model"
+
+
+def examine_existing_dataset(examination: Examination) -> None:
+    """Run the checks that need not have watched the dataset being made."""
+    dataset = examination.factory.call()
+    recorder = TraceRecorder(examination.factory)
+    recorder.recover_places(dataset)
+    examination.skipped["frozen-random"] = "The dataset was traced already. Pass a function that makes it."
+    examine_pipeline(examination, dataset, recorder)

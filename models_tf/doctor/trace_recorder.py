@@ -75,6 +75,14 @@ class TraceRecorder:
         if place and place not in self._frozen_places:
             self._frozen_places.append(place)
 
+    def recover_places(self, dataset: tf.data.Dataset) -> None:
+        """Find the places of a pipeline that was made unrecorded. Only a stage that has traced a function keeps one."""
+        ops = [op for graph in compat.dataset_graphs(dataset) for op in graph.get_operations()]
+        places = (_direct_caller(op.traceback, self.factory) for op in ops)
+        self._datasets[id(dataset)] = dataset, next(filter(None, places), None)
+        for upstream in compat.dataset_inputs(dataset):
+            self.recover_places(upstream)
+
     def place_of_dataset(self, dataset: tf.data.Dataset) -> str | None:
         """Return the user's line that made the dataset, or None if a library made it."""
         _, place = self._datasets.get(id(dataset), (None, None))

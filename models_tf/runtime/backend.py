@@ -1,6 +1,7 @@
 """TensorFlow behind the harness's `Backend` contract."""
 
-from collections.abc import Iterator
+import importlib
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from harness.errors import Unavailable
-from harness.workloads.contract import Runner, Trainer
-from harness.workloads.description import Tensors, WindowWorkload
+from harness.workloads.contract import CONVERTING, FrameworkInfo, Runner, Trainer
+from harness.workloads.description import Tensors, TrainableWorkload
 from harness.workloads.job import Job
 from models_tf.runtime.feeder import PipelineRunner
 from models_tf.runtime.keras_fit import FitTrainer
@@ -21,7 +22,12 @@ from models_tf.runtime.trainer import LoopTrainer
 _on_gpu = False
 
 
-def start(device: str, threads: int, precision: str = "float32") -> dict[str, Any]:
+def preload(uses: Collection[str]) -> None:
+    if CONVERTING in uses:
+        importlib.import_module("models_tf.convert.generated_model")
+
+
+def start(device: str, threads: int, precision: str = "float32") -> FrameworkInfo:
     global _on_gpu
     gpus = tf.config.list_physical_devices("GPU")
     if device == "cuda" and not gpus:
@@ -36,13 +42,13 @@ def start(device: str, threads: int, precision: str = "float32") -> dict[str, An
     placed = "cuda" if "GPU" in tf.Variable(0.0).device else "cpu"
     if placed != device:
         raise Unavailable(f"TensorFlow placed its variables on {placed}, not {device}. Check its CUDA libraries.")
-    return {
-        "device": placed,
-        "device_name": tf.config.experimental.get_device_details(gpus[0]).get("device_name") if _on_gpu else None,
-        "no_cuda": None if gpus else _no_cuda(),
-        "tf32": tf.config.experimental.tensor_float_32_execution_enabled(),
-        "versions": {"tensorflow": tf.__version__, "keras": keras.__version__, "numpy": np.__version__},
-    }
+    return FrameworkInfo(
+        device=placed,
+        device_name=tf.config.experimental.get_device_details(gpus[0]).get("device_name") if _on_gpu else None,
+        no_cuda=None if gpus else _no_cuda(),
+        tf32=tf.config.experimental.tensor_float_32_execution_enabled(),
+        versions={"tensorflow": tf.__version__, "keras": keras.__version__, "numpy": np.__version__},
+    )
 
 
 def use_precision(precision: str) -> None:
@@ -70,7 +76,7 @@ def pipeline(job: Job, mode: str) -> Runner:
     return PipelineRunner(job, mode)
 
 
-def predictor(workload: WindowWorkload, settings: Any, weights: Tensors) -> Predictor:
+def predictor(workload: TrainableWorkload, settings: Any, weights: Tensors) -> Predictor:
     return Predictor(workload, settings, weights)
 
 

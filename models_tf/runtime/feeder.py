@@ -5,22 +5,27 @@ from typing import Any
 import tensorflow as tf
 
 from harness.workloads.contract import PER_EXAMPLE_PIPELINES, AfterStep, feed
-from harness.workloads.job import Job
+from harness.workloads.job import ArrayJob, Job, WindowJob
+from models_tf.runtime.array_dataset import array_dataset
 from models_tf.twins.augment import Augmenter
 from models_tf.twins.pipelines import window_dataset
 
 
 class Feeder:
     def __init__(self, job: Job, mode: str) -> None:
-        self.job, self.mode = job, mode
+        self.job = job
+        self.mode = mode
         augmenter = Augmenter(job.augmentation, job.settings.seed, job.draws()) if job.augmentation else None
         self.in_pipeline = augmenter if mode in PER_EXAMPLE_PIPELINES else None
         self.in_step = None if self.in_pipeline else augmenter
 
     def batches(self, first_epoch: int) -> tf.data.Dataset:
         job = self.job
+        if isinstance(job, ArrayJob):
+            return array_dataset(job, first_epoch)
+        assert isinstance(job, WindowJob)
         return window_dataset(
-            job.windows, job.plan, first_epoch=first_epoch, epochs=None, mode=self.mode, augmenter=self.in_pipeline
+            job.training_set, job.plan, first_epoch=first_epoch, epochs=None, mode=self.mode, augmenter=self.in_pipeline
         )
 
     def finish(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:

@@ -16,14 +16,18 @@ class _Objective(keras.Model):
 
     def __init__(self, twin: Twin, feeder: Feeder) -> None:
         super().__init__(name="objective", dtype="float32")
-        self.inner, self.twin_loss, self.finish = twin.model, twin.loss, feeder.finish
+        self.inner = twin.model
+        self.model_input = twin.model_input
+        self.twin_loss = twin.loss
+        self.finish = feeder.finish
         # `fit` only reports a running mean.
         self.last_loss = self.add_weight(shape=(), initializer="zeros", trainable=False)
         self.built = True
 
     def call(self, batch: dict[str, tf.Tensor], training: bool = False) -> tf.Tensor:
         batch = self.finish(batch)
-        return self.twin_loss(tf.cast(self.inner(batch["x"], training=training), tf.float32), batch)
+        outputs = self.inner(self.model_input(batch), training=training)
+        return self.twin_loss(tf.cast(outputs, tf.float32), batch)
 
     def compute_loss(
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
@@ -59,7 +63,7 @@ class FitTrainer(LoopTrainer):
     def run(self, after_step: AfterStep, first_epoch: int = 0) -> None:
         # Each batch knows its epoch, so to Keras the whole run is one. It reads the batch size from the first input.
         def keyed(batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-            return {**batch, "batch": batch["x"]}
+            return {**batch, "batch": tf.nest.flatten(self.twin.model_input(batch))[0]}
 
         self.objective.fit(
             self.feeder.batches(first_epoch).map(keyed).prefetch(2),

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from harness.workloads.description import Tensors, WindowWorkload
+from harness.workloads.contract import EXPORT_MODE
+from harness.workloads.description import Tensors, TrainableWorkload
 from models_tf import layer_map
-from models_tf.runtime.trainer import twin_of
 
 
 class Predictor:
-    def __init__(self, workload: WindowWorkload, settings: Any, weights: Tensors) -> None:
-        self.model = twin_of(workload.module, settings, "export").model
+    def __init__(self, workload: TrainableWorkload, settings: Any, weights: Tensors) -> None:
+        self.twin = workload.twin("tf", settings, EXPORT_MODE)
+        self.model = self.twin.model
         layer_map.write(layer_map.slots(self.model), weights)
         self._traced: dict[str, Any] = {}
 

@@ -1,7 +1,6 @@
 """Training a twin with a loop of our own: eagerly, as a graph, or compiled by XLA."""
 
 import dataclasses
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,39 +9,38 @@ import numpy as np
 import tensorflow as tf
 
 from harness.data.windows import Batch
-from harness.workloads.contract import AfterStep, LayerInputs, Slot, State, Twin, feed
+from harness.workloads.contract import AfterStep, Slot, State, Trace, feed
 from harness.workloads.description import Tensors
 from harness.workloads.job import Job
-from models_tf import layer_map
+from models_tf import compat, layer_map
 from models_tf.runtime.feeder import Feeder
 from models_tf.runtime.optimiser import AlignedAdam
 
 
-def twin_of(module: str, settings: Any, mode: str) -> Twin:
-    twin: Twin = importlib.import_module(f"models_tf.{module}" if "." in module else f"models_tf.twins.{module}").twin(
-        settings, mode
-    )
-    return twin
-
-
 class LoopTrainer:
+    """Takes training steps in a Python loop. The mode says whether a step is traced, and whether XLA compiles it."""
+
     def __init__(self, job: Job, mode: str) -> None:
         settings = job.settings
         keras.utils.set_random_seed(settings.seed)
-        self.mode, self.twin = mode, twin_of(job.workload.module, settings, mode)
-        self.model, self.feeder = self.twin.model, Feeder(job, settings.pipeline)
+        self.mode = mode
+        self.twin = job.model.twin("tf", settings, mode)
+        self.model = self.twin.model
+        self.feeder = Feeder(job, settings.pipeline)
         self.optimiser = AlignedAdam(settings.learning_rate, settings.beta1, settings.beta2, settings.epsilon)
         self.optimiser.build(self.model.trainable_variables)
         self.slots = self.twin.slots() if self.twin.slots else layer_map.slots(self.model)
         self.input_wait_s: float | None = 0.0
-        self.step, self._evaluate = self._in_mode(self._step), self._in_mode(self._forward)
+        self.step = self._in_mode(self._step)
+        self._evaluate = self._in_mode(self._forward)
         self._apply = self._in_mode(self.optimiser.apply)
 
     def _in_mode(self, function: Callable[..., Any]) -> Any:
         return function if self.mode == "eager" else tf.function(function, jit_compile=self.mode == "xla")
 
     def _forward(self, batch: dict[str, tf.Tensor], training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
-        outputs = self.twin.forward(batch["x"]) if self.twin.forward else self.model(batch["x"], training=training)
+        x = self.twin.model_input(batch)
+        outputs = self.twin.forward(x) if self.twin.forward else self.model(x, training=training)
         outputs = tf.cast(outputs, tf.float32)
         return self.twin.loss(outputs, batch), outputs
 
@@ -76,10 +74,10 @@ class LoopTrainer:
         return State(layer_map.read(self.slots), first, second, int(self.optimiser.iterations.numpy()))
 
     def _moments(self) -> list[dict[str, Slot]]:
-        return [self._slots_in(self.optimiser._momentums), self._slots_in(self.optimiser._velocities)]
+        return [self._slots_in(moments) for moments in compat.adam_moments(self.optimiser)]
 
     def _slots_in(self, companions: list[Any]) -> dict[str, Slot]:
-        """The neutral slots of a list that has one entry for each trainable variable."""
+        """Return the neutral slots of a list that has one entry for each trainable variable."""
         by_variable = dict(zip(map(id, self.model.trainable_variables), companions, strict=True))
         trained = {name: slot for name, slot in self.slots.items() if id(slot.variable) in by_variable}
         return {
@@ -95,13 +93,18 @@ class LoopTrainer:
         self._apply([holder.read_value() for holder in holders])
 
     def evaluate(self, batch: Batch) -> tuple[float, np.ndarray]:
-        loss, outputs = self._evaluate({name: tf.constant(value) for name, value in batch.items()})
+        loss, outputs = self._evaluate(_as_tensors(batch))
         return float(loss), outputs.numpy()
 
-    def layer_inputs(self, x: np.ndarray) -> LayerInputs:
-        return [] if self.twin.slots else layer_map.layer_inputs(self.model, x)
+    def trace(self, batch: Batch) -> Trace:
+        x = self.twin.model_input(_as_tensors(batch))
+        return self.twin.trace(x) if self.twin.trace else layer_map.layer_inputs(self.model, x)
 
     def reseed(self, seed: int) -> None:
-        dropouts = (layer for layer in self.model._flatten_layers() if hasattr(layer, "seed_generator"))
+        dropouts = (layer for layer in compat.all_layers(self.model) if hasattr(layer, "seed_generator"))
         for number, layer in enumerate(dropouts):
             layer.seed_generator.state.assign([(seed + number) % 2**31, 0])
+
+
+def _as_tensors(batch: Batch) -> dict[str, tf.Tensor]:
+    return {name: tf.constant(value) for name, value in batch.items()}

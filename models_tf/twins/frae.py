@@ -1,5 +1,6 @@
-"""The FRAE twin."""
+"""The FRAE's twin in TensorFlow: the model, its pass for XLA, and what a port writes of it."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,7 +9,9 @@ import tensorflow as tf
 
 from harness.workloads.builtin.frae.chunks import Chunks, Ops
 from harness.workloads.builtin.frae.description import FraeSettings
-from harness.workloads.contract import Twin
+from harness.workloads.contract import EXPORT_MODE, ExportOptions, Twin
+from harness.workloads.signatures import NEXT_STATE
+from models_tf.twins import frae_model
 from models_tf.twins.frae_model import Frae
 from models_tf.twins.losses import squared_error
 
@@ -17,11 +20,33 @@ CHUNK_FRAMES = 2
 
 
 def twin(settings: FraeSettings, mode: str) -> Twin:
+    """Return the workload's model and loss, for an arm in this mode."""
     model = Frae(**settings.model_arguments(), unroll=mode == "unrolled")
     for layer in model.encoder:
-        layer.trainable = settings.train_encoder or mode == "export"
-    tuned = partial(chunked_pass, model, Chunks(settings, _OPS, CHUNK_FRAMES))
-    return Twin(model, squared_error, tuned if mode == "xla" else None)
+        layer.trainable = settings.train_encoder or mode == EXPORT_MODE
+    if mode == "xla":
+        return Twin(model, squared_error, partial(chunked_pass, model, Chunks(settings, _OPS, CHUNK_FRAMES)))
+    return Twin(model, squared_error, export=_export_options(model))
+
+
+def _export_options(model: Frae) -> ExportOptions:
+    def stream(frame: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        result = model.step(frame, state)
+        return {"output": result["output"], NEXT_STATE: result["state"]}
+
+    def encoder(frame: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        result = model.step(frame, state)
+        return {"index": result["indices"], NEXT_STATE: result["state"]}
+
+    def decoder(index: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        result = model.decode_step(tf.gather(model.quantiser.codebook, index), state)
+        return {"output": result["output"], NEXT_STATE: result["state"]}
+
+    def unroll() -> None:
+        model.unroll = True  # what is inside a graph loop cannot be an output
+
+    signatures = {"stream": stream, "encoder": encoder, "decoder": decoder}
+    return ExportOptions(signatures, before_tracing=unroll, layer_source=lambda: inspect.getsource(frae_model))
 
 
 def _nearest(latents: tf.Tensor, codebook: tf.Tensor) -> tf.Tensor:
@@ -50,7 +75,7 @@ _OPS = Ops(
 
 @tf.autograph.experimental.do_not_convert
 def chunked_pass(model: Frae, chunks: Chunks, x: tf.Tensor) -> tf.Tensor:
-    """The model's output, with a backward loop of our own.
+    """Return the model's output, with a backward loop of our own.
 
     Autodiff through a while loop stacks every intermediate value, and XLA copies those stacks in each iteration,
     so a step would be quadratic in the length.

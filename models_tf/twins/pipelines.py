@@ -1,6 +1,6 @@
 """`window_dataset`: `tf.data` pipelines that deliver windows in the order of a plan."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,19 @@ from harness.data.store import writable_view
 from harness.data.windows import Windows
 from harness.workloads.contract import PER_EXAMPLE_PIPELINES, SEQUENTIAL_PIPELINES, check_pipeline
 from harness.workloads.settings import PIPELINES
+from models_tf.runtime.planned_dataset import (
+    PREFETCHED,
+    Element,
+    fetched_in_groups,
+    group_size,
+    planned_blocks,
+    static_batch_size,
+)
 from models_tf.twins.augment import Augmenter
 from models_tf.twins.sequential_sources import sequential_windows
 
-_PREFETCHED = 4
-_GATHERED_BYTES = 2**22
 _ALIGNMENT = 64
 
-Element = dict[str, tf.Tensor]
-"""An element of a dataset. A planned one has `epoch`, `step`, its windows' `indices`, and their first `rows`."""
 Fetch = Callable[[Element], tf.Tensor]
 """Takes a planned element, and returns its windows."""
 
@@ -55,10 +59,9 @@ def window_dataset(
         augmenter: Applied to `x`, if given.
     """
     check_pipeline(mode, PIPELINES, windows, plan)
-    shape = [_static_batch_size(plan), windows.window, windows.values.shape[1]]
-    # Calling a map costs more than gathering a small batch, so several are gathered in one call.
-    group_size = _GATHERED_BYTES // (plan.batch_size * windows.window * windows.values[:1].nbytes)
-    grouped = _FETCHERS.get(mode) is _gather and group_size > 1
+    shape = [static_batch_size(plan), windows.window, windows.values.shape[1]]
+    size = group_size(plan, windows.window * windows.values[:1].nbytes)
+    grouped = _FETCHERS.get(mode) is _gather and size > 1
     with tf.device("CPU"):
         labels = None if windows.labels is None else tf.constant(windows.labels)
 
@@ -66,15 +69,14 @@ def window_dataset(
             batch = {"x": tf.ensure_shape(x, [*leading, *shape]), "epoch": planned["epoch"], "step": planned["step"]}
             return batch if labels is None else {**batch, "y": tf.gather(labels, planned["indices"])}
 
-        blocks = _planned_blocks(windows, plan, first_epoch, epochs)
+        blocks = planned_blocks(plan, first_epoch, epochs, windows.first_rows)
         planned = blocks.flat_map(tf.data.Dataset.from_tensor_slices)
         if mode in SEQUENTIAL_PIPELINES:
             batches = sequential_windows(windows, plan, first_epoch, mode, augmenter)
             dataset = tf.data.Dataset.zip(planned, batches).map(batch_of)
         elif grouped:
             fetch = _FETCHERS[mode](windows, augmenter)
-            groups = blocks.flat_map(lambda block: _in_groups(block, group_size))
-            dataset = groups.map(lambda group: batch_of(group, fetch(group), [None])).prefetch(1).unbatch()
+            dataset = fetched_in_groups(blocks, size, lambda group: batch_of(group, fetch(group), [None]))
         else:
             fetch = _FETCHERS[mode](windows, augmenter)
             dataset = planned.map(lambda planned: batch_of(planned, fetch(planned)))
@@ -83,42 +85,10 @@ def window_dataset(
     if epochs is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(epochs * plan.steps))
     if mode != "tfrecord":
-        return dataset if grouped else dataset.prefetch(_PREFETCHED)
+        return dataset if grouped else dataset.prefetch(PREFETCHED)
     serial = tf.data.Options()
     serial.autotune.enabled = False  # or tf.data would parallelise the maps and add a prefetch by itself
     return dataset.with_options(serial)
-
-
-def _static_batch_size(plan: Plan) -> int | None:
-    return plan.batch_size if plan.equal_batches else None
-
-
-def _planned_blocks(windows: Windows, plan: Plan, first_epoch: int, epochs: int | None) -> tf.data.Dataset:
-    """Return the plan as a dataset, in which each element holds many batches.
-
-    Only these numbers come from Python. The data itself is touched by TensorFlow alone.
-    """
-
-    def blocks() -> Iterator[dict[str, np.ndarray]]:
-        for epoch, first_step, indices in plan.blocks(first_epoch, epochs):
-            steps = first_step + np.arange(len(indices))
-            yield {
-                "epoch": np.full_like(steps, epoch),
-                "step": steps,
-                "indices": indices,
-                "rows": windows.first_rows(indices),
-            }
-
-    per_batch = tf.TensorSpec([None], tf.int64)
-    per_window = tf.TensorSpec([None, _static_batch_size(plan)], tf.int64)
-    signature = {"epoch": per_batch, "step": per_batch, "indices": per_window, "rows": per_window}
-    return tf.data.Dataset.from_generator(blocks, output_signature=signature).prefetch(1)
-
-
-def _in_groups(block: Element, size: int) -> tf.data.Dataset:
-    """Return a dataset of the block's batches, in groups of up to `size`."""
-    starts = tf.data.Dataset.range(0, tf.size(block["step"], tf.int64), size)
-    return starts.map(lambda start: {name: column[start : start + size] for name, column in block.items()})
 
 
 def _as_variable(values: np.ndarray) -> tf.Variable:

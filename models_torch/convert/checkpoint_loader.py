@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.errors import InputError, listed
-from harness.workers.task_loop import first_line
+from harness.workers.tracebacks import first_line
 from models_torch import compat
 
 # What DataParallel and torch.compile add to the names in a state dict.

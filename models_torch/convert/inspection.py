@@ -11,13 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from harness.model.factory_source import UserSource
 from harness.model.layer_matching import Layer
 from harness.workloads.contract import Slot
 from harness.workloads.description import Tensors
 from models_torch import compat, layer_map
 from models_torch.convert.call_log import log_training_calls
-from models_torch.convert.user_model import UserModel, load_user_model
+from models_torch.convert.user_model import UserModel
 from models_torch.layer_map import Kind
 
 # The functions without weights that can explain why two models differ.
@@ -75,11 +74,6 @@ class Inspection:
         """Write the model's state dict into the folder, and return the file's name in a list."""
         torch.save(dict(self.program.model.state_dict()), folder / "model.pt")
         return ["model.pt"]
-
-
-def inspected(source: UserSource, returned: Any) -> Inspection:
-    """Return the inspection of a source's model. `returned` is its factory's result, or None to call the factory."""
-    return Inspection(load_user_model(source, returned))
 
 
 def _modules(module: nn.Module, name: str) -> Iterator[tuple[str, nn.Module]]:

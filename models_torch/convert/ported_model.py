@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from harness.errors import InputError
 from harness.files import PathLike
 from harness.model.architecture import architecture_name, not_ours, parse_architecture
+from harness.workloads.contract import EXPORT_MODE
 from harness.workloads.description import ModelWorkload
-from harness.workloads.series import Autoencoder
-from models_torch.runtime.trainer import twin_of
 
 
 class PortedModel(nn.Module):
@@ -24,8 +23,10 @@ class PortedModel(nn.Module):
 
     def __init__(self, workload: ModelWorkload, settings: Any) -> None:
         super().__init__()
-        self.model: Any = twin_of(workload.module, settings, "export").model
-        self.scales = isinstance(workload, Autoencoder)
+        twin = workload.twin("torch", settings, EXPORT_MODE)
+        self.model: Any = twin.model
+        self.export_options = twin.export
+        self.scales = workload.takes_scaled_data
         self.register_buffer(
             "architecture", torch.tensor(list(architecture_name(workload, settings).encode()), dtype=torch.uint8)
         )

@@ -1,41 +1,45 @@
-"""What a factory returns, as a module with a flat list of named tensors in and out."""
+"""What a torch factory returns, as a module with a flat list of named tensors in and out."""
 
 import inspect
 import random
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as trees
 
 from harness.errors import InputError
 from harness.model.factory import Factory, model_and_example
-from harness.model.factory_source import UserSource
+from harness.model.factory_source import WeightsFile
 from harness.naming import unique_names
-from harness.workloads.description import Tensors
+from harness.workloads.contract import LayerCall, Trace
+from harness.workloads.signatures import Signature, Tensors
+from models_torch import compat, layer_map
 from models_torch.convert.checkpoint_loader import load_weights
 
 
 class UserModel(nn.Module):
+    """The user's `model` in inference mode, on the CPU and in float32, with its `example` as named arrays."""
+
     def __init__(self, factory: Factory, returned: Any) -> None:
         super().__init__()
         model, example = model_and_example(factory, returned, nn.Module, "torch.nn.Module")
-        self.as_returned = lambda: returned[0]
-        while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or hasattr(model, "_orig_mod"):
-            model = getattr(model, "_orig_mod", None) or model.module
-        if isinstance(model, torch.jit.ScriptModule):
+        self.as_returned = lambda: model  # with its wrappers; a plain attribute would make it a second child
+        self.factory = factory
+        self.model = _unwrapped(model).cpu().eval()
+        self.notes: list[str] = []
+        if isinstance(self.model, torch.jit.ScriptModule):
             raise InputError(f"{factory} returned a TorchScript module, which hides its layers. Return the plain one.")
-        self.factory, self.model, self.notes = factory, model.cpu().eval(), []
-        if any(parameter.dtype != torch.float32 for parameter in model.parameters()):
+        if any(parameter.dtype != torch.float32 for parameter in self.model.parameters()):
             self.notes.append("The model's weights were converted to float32.")
-            model.float()
+            self.model.float()
+
         arguments = ((), dict(example)) if hasattr(example, "keys") else (_as_tuple(example), {})
-        leaves, self.structure = trees.tree_flatten_with_path(arguments)
+        leaves, self.structure = compat.tree_flatten_with_path(arguments)
         self.leaves = [_as_tensor(leaf) for _, leaf in leaves]
         self.places = [at for at, leaf in enumerate(self.leaves) if isinstance(leaf, Tensor)]
         if not self.places:
@@ -48,41 +52,38 @@ class UserModel(nn.Module):
         torch.backends.mha.set_fastpath_enabled(False)
 
     def _input_name(self, path: Any) -> str:
-        _, first, *rest = map(_key, path)
-        if first.isdigit():
+        """Name an input after its argument of `forward`, and its place within that."""
+        _, argument, *rest = map(_key, path)
+        if argument.isdigit():
             parameters = inspect.signature(self.model.forward).parameters.values()
-            named = [
-                each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-            ]
-            first = named[int(first)] if int(first) < len(named) else f"input_{first}"
-        return "_".join([first, *rest])
+            names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+            argument = names[int(argument)] if int(argument) < len(names) else f"input_{argument}"
+        return "_".join([argument, *rest])
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return self.through(self.model, inputs)
 
     def through(self, model: Any, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Call a model as the example says, with these tensors in it, and return the tensors that it gives."""
         leaves = list(self.leaves)
         for at, tensor in zip(self.places, inputs, strict=True):
             leaves[at] = tensor
-        positional, named = trees.tree_unflatten(leaves, self.structure)
+        positional, named = compat.tree_unflatten(leaves, self.structure)
         result = model(*positional, **named)
         if not self.output_names:
             self._name_outputs(result)
-        return (
-            (result,)
-            if isinstance(result, Tensor)
-            else tuple(leaf for leaf in trees.tree_leaves(result) if isinstance(leaf, Tensor))
-        )
+        return (result,) if isinstance(result, Tensor) else tuple(compat.tensors_in(result))
 
     def _name_outputs(self, result: Any) -> None:
-        found = [path for path, leaf in trees.tree_flatten_with_path(result)[0] if isinstance(leaf, Tensor)]
-        if not found:
+        paths = [path for path, leaf in compat.tree_flatten_with_path(result)[0] if isinstance(leaf, Tensor)]
+        if not paths:
             raise InputError(f"The model of {self.factory} returns {type(result).__name__}, with no tensor in it.")
-        names = ["_".join(map(_key, path)) for path in found]
-        names = [
-            name if name[:1].isalpha() else f"output_{at}" if len(found) > 1 else "output"
-            for at, name in enumerate(names)
-        ]
+        names = []
+        for at, path in enumerate(paths):
+            name = "_".join(map(_key, path))
+            if not name[:1].isalpha():
+                name = f"output_{at}" if len(paths) > 1 else "output"
+            names.append(name)
         self.output_names = unique_names([*self.example, *names])[len(self.example) :]
 
     def tensors(self, inputs: Tensors) -> list[Tensor]:
@@ -93,9 +94,37 @@ class UserModel(nn.Module):
         outputs = self(*self.tensors(inputs))
         return {name: _as_tensor(output).numpy() for name, output in zip(self.output_names, outputs, strict=True)}
 
+    def function(self, signature: Signature) -> Callable[..., Sequence[Tensor]]:
+        return self.forward
+
+    @torch.no_grad()
+    def trace(self, inputs: Tensors) -> Trace:
+        return layer_map.as_arrays(self.traced(*self.tensors(inputs)))
+
+    def traced(self, *inputs: Tensor) -> Trace:
+        """Run the model, and return the float output of each module without children, at its first call."""
+        names = {module: name for name, module in self.model.named_modules() if not list(module.children())}
+        calls: dict[nn.Module, LayerCall] = {}
+
+        def record(module: nn.Module, _: Any, output: Any) -> None:
+            if isinstance(output, Tensor) and output.is_floating_point() and module not in calls:
+                calls[module] = LayerCall(names[module], outputs=output.clone())  # the next op may work in place
+
+        with ExitStack() as hooks:
+            for module in names:
+                hooks.enter_context(module.register_forward_hook(record))
+            self(*inputs)
+        return list(calls.values())
+
+    def load_weights(self, path: Path) -> None:
+        self.model.load_state_dict(torch.load(path, weights_only=True))
+
+    def parameter_sizes(self) -> list[int]:
+        return [parameter.numel() for parameter in self.model.parameters()]
+
     @contextmanager
     def in_training(self) -> Iterator[None]:
-        """Its statistics are put back afterwards."""
+        """Put the model into training mode for the block, and its statistics back afterwards."""
         kept = [(buffer, buffer.clone()) for buffer in self.buffers()]
         try:
             self.train()
@@ -107,22 +136,28 @@ class UserModel(nn.Module):
                     buffer.copy_(before)
 
 
-def call_factory(factory: Factory) -> Any:
-    """Seeded, so that every process makes the same model."""
+def load_user_model(factory: Factory, weights: WeightsFile | None = None) -> UserModel:
+    """Call the factory, seeded so that every process makes the same model, and load the weights into its model."""
     torch.manual_seed(0)
     np.random.seed(0)
     random.seed(0)
-    return factory.call()
-
-
-def load_user_model(source: UserSource, returned: Any = None) -> UserModel:
-    """It has run once, which also gives lazy layers their shapes."""
-    program = UserModel(source.parsed, call_factory(source.parsed) if returned is None else returned)
-    with program.factory.blamed("Running the model on its example"):
-        program.run(program.example)
-    if source.weights:
-        program.notes += load_weights(program.model, Path(source.weights), source.weights_key, source.allow_pickle)
+    program = UserModel(factory, factory.call())
+    with factory.blamed("Running the model on its example"):
+        program.run(program.example)  # this also gives lazy layers their shapes
+    if weights:
+        program.notes += load_weights(program.model, weights.path, weights.key, weights.allow_pickle)
     return program
+
+
+def _unwrapped(model: Any) -> Any:
+    """Return the module inside any wrappers from DataParallel and torch.compile."""
+    while True:
+        if compat.is_compiled(model):
+            model = compat.uncompiled(model)
+        elif isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            model = model.module
+        else:
+            return model
 
 
 def _as_tuple(example: Any) -> tuple[Any, ...]:

@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import multiprocessing
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
+from harness.doctor import clock
 from harness.doctor.findings import Examination
 from harness.doctor.growth import timed
 from harness.doctor.random_draws import Draws
@@ -59,13 +59,13 @@ def _batch_digests(loader: DataLoader[Any], epoch: int) -> list[bytes]:
         if hasattr(part, "set_epoch"):
             part.set_epoch(epoch)
     digests = []
-    deadline = time.monotonic() + _READING_S
+    deadline = clock.current.now() + _READING_S
     for batch in itertools.islice(loader, _MOST_BATCHES):
         digest = hashlib.sha1()
         for tensor in _tensors(batch):
             digest.update(tensor.contiguous().view(-1).view(torch.uint8).numpy().tobytes())
         digests.append(digest.digest())
-        if time.monotonic() > deadline and len(digests) >= 2 * loader.num_workers + 2:
+        if clock.current.now() > deadline and len(digests) >= 2 * loader.num_workers + 2:
             break
     return digests
 

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,10 @@ import numpy as np
 import torch
 
 from harness.errors import Unavailable
-from harness.workloads.contract import Runner, Trainer
-from harness.workloads.description import Tensors, WindowWorkload
+from harness.workloads.contract import CONVERTING, FrameworkInfo, Runner, Trainer
+from harness.workloads.description import Tensors, TrainableWorkload
 from harness.workloads.job import Job
+from models_torch import compat
 from models_torch.runtime.cuda_graph import GraphTrainer
 from models_torch.runtime.feeder import PipelineRunner
 from models_torch.runtime.predictor import Predictor
@@ -25,7 +26,13 @@ from models_torch.runtime.trainer import LoopTrainer
 _device, _mixed = torch.device("cpu"), False
 
 
-def start(device: str, threads: int, precision: str = "float32") -> dict[str, Any]:
+def preload(uses: Collection[str]) -> None:
+    compat.import_lazy_modules(compiling="compile" in uses)
+    if CONVERTING in uses:
+        importlib.import_module("models_torch.convert.to_graph")
+
+
+def start(device: str, threads: int, precision: str = "float32") -> FrameworkInfo:
     global _device
     if device == "cuda" and not torch.cuda.is_available():
         raise Unavailable(_no_cuda())
@@ -35,20 +42,20 @@ def start(device: str, threads: int, precision: str = "float32") -> dict[str, An
     torch.backends.cudnn.benchmark = True  # TensorFlow picks its convolution algorithms by trial too
     if _device.type == "cpu":
         torch.set_flush_denormal(True)  # as TensorFlow does
-    return {
-        "device": _device.type,
-        "device_name": torch.cuda.get_device_name(_device) if _device.type == "cuda" else None,
-        "no_cuda": None if torch.cuda.is_available() else _no_cuda(),
-        "tf32": torch.backends.cuda.matmul.allow_tf32,
-        "versions": {"torch": str(torch.__version__), "numpy": np.__version__},
-    }
+    return FrameworkInfo(
+        device=_device.type,
+        device_name=torch.cuda.get_device_name(_device) if _device.type == "cuda" else None,
+        no_cuda=None if torch.cuda.is_available() else _no_cuda(),
+        tf32=torch.backends.cuda.matmul.allow_tf32,
+        versions={"torch": str(torch.__version__), "numpy": np.__version__},
+    )
 
 
 def use_precision(precision: str) -> None:
     global _mixed
     _mixed = precision == "bf16"
     # On a CPU without bfloat16 instructions, oneDNN's LSTM fails instead of giving way.
-    torch._C._set_mkldnn_enabled(not _mixed or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    compat.set_onednn_enabled(not _mixed or compat.onednn_supports_bfloat16())
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
 
 
@@ -91,7 +98,7 @@ def pipeline(job: Job, mode: str) -> Runner:
     return PipelineRunner(job, mode, _device)
 
 
-def predictor(workload: WindowWorkload, settings: Any, weights: Tensors) -> Predictor:
+def predictor(workload: TrainableWorkload, settings: Any, weights: Tensors) -> Predictor:
     return Predictor(workload, settings, weights)
 
 

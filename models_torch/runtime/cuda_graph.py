@@ -1,22 +1,24 @@
 """Training with the whole step in a CUDA graph, on data that stays on the device."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from harness.errors import Unavailable
 from harness.machine import readable_bytes
 from harness.workloads.contract import AfterStep, State, feed
-from harness.workloads.job import Job
+from harness.workloads.job import ArrayJob, Job, WindowJob
+from models_torch.runtime.feeder import tensors_of
 from models_torch.runtime.trainer import LoopTrainer
 
 _WARM_UP_STEPS = 3
 
 
 def capture(step: Callable[[], Tensor], undo: Callable[[], None]) -> Callable[[], Tensor]:
-    """A function that replays `step`. Libraries must set themselves up in real steps first, which `undo` takes back."""
+    """Return a function that replays `step`. `undo` takes back the real steps in which libraries set themselves up."""
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
@@ -34,6 +36,33 @@ def capture(step: Callable[[], Tensor], undo: Callable[[], None]) -> Callable[[]
     return replay
 
 
+class _Column(NamedTuple):
+    """One entry of a batch, for all examples, on the device."""
+
+    values: Tensor
+    rows: Callable[[np.ndarray], np.ndarray] = np.asarray
+    """Takes examples' numbers, and returns their places in `values`."""
+
+
+def _columns(job: Job, device: torch.device) -> dict[str, _Column]:
+    if isinstance(job, ArrayJob):
+        return {name: _Column(_to_device(array, device)) for name, array in job.training_set.arrays.items()}
+    assert isinstance(job, WindowJob)
+    windows = job.training_set
+    views = _to_device(windows.values, device).unfold(0, windows.window, 1).transpose(1, 2)
+    columns = {"x": _Column(views, windows.first_rows)}
+    if windows.labels is not None:
+        columns["y"] = _Column(_to_device(windows.labels, device))
+    return columns
+
+
+def _to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    if device.type == "cuda" and 2 * array.nbytes > torch.cuda.mem_get_info(device)[0]:
+        size = readable_bytes(array.nbytes)
+        raise Unavailable(f"The data, {size}, would take over half of the GPU's free memory. Use torch:compile.")
+    return torch.tensor(array, device=device)
+
+
 class GraphTrainer(LoopTrainer):
     """A graph reads and writes fixed addresses, so there is one for each batch size, with its own input."""
 
@@ -42,29 +71,25 @@ class GraphTrainer(LoopTrainer):
             raise Unavailable("torch's CTC loss reads its lengths on the host, which a CUDA graph cannot capture.")
         if job.settings.pipeline not in ("gather", "batched"):
             raise Unavailable("This arm gathers its batches on the device. Leave out the setting 'pipeline'.")
-        if device.type == "cuda" and 2 * job.windows.values.nbytes > torch.cuda.mem_get_info(device)[0]:
-            size = readable_bytes(job.windows.values.nbytes)
-            raise Unavailable(f"The data, {size}, would take over half of the GPU's free memory. Use torch:compile.")
         super().__init__(job, mode, device, mixed)
-        self.job, self.captures = job, 0
+        self.plan = job.plan
+        self.columns = _columns(job, device)
+        self.captures = 0
         self.graphs: dict[int, tuple[dict[str, Tensor], Callable[[], Tensor]]] = {}
-        self.views = torch.tensor(job.windows.values, device=device).unfold(0, job.windows.window, 1).transpose(1, 2)
-        self.labels = None if job.windows.labels is None else torch.tensor(job.windows.labels, device=device)
 
     def run(self, after_step: AfterStep, first_epoch: int = 0) -> None:
         feed(self, self._batches(first_epoch), self.step, after_step)
 
     def _batches(self, first_epoch: int) -> Iterator[dict[str, Any]]:
-        for _, first_step, numbers in self.job.plan.blocks(first_epoch):
-            rows = torch.tensor(self.job.windows.first_rows(numbers), device=self.device)
-            labels = None if self.labels is None else self.labels[torch.tensor(numbers, device=self.device)]
-            for at, starts in enumerate(rows):
-                batch = {"x": self.views.index_select(0, starts), "step": first_step + at}
-                yield batch if labels is None else {**batch, "y": labels[at]}
+        for _, first_step, numbers in self.plan.blocks(first_epoch):
+            rows = {name: torch.tensor(each.rows(numbers), device=self.device) for name, each in self.columns.items()}
+            for at in range(len(numbers)):
+                batch = {name: each.values.index_select(0, rows[name][at]) for name, each in self.columns.items()}
+                yield {**batch, "step": first_step + at}
 
     def step(self, batch: dict[str, Any]) -> Tensor:
         batch = self.feeder.finish(batch)
-        size = len(batch["x"])
+        size = len(batch[next(iter(self.columns))])
         if size not in self.graphs:
             self.graphs[size] = self._captured(batch)
         inputs, replay = self.graphs[size]
@@ -73,7 +98,7 @@ class GraphTrainer(LoopTrainer):
         return replay()
 
     def _captured(self, batch: dict[str, Any]) -> tuple[dict[str, Tensor], Callable[[], Tensor]]:
-        inputs: dict[str, Tensor] = {name: batch[name].clone() for name in ("x", "y") if name in batch}
+        inputs = {name: tensor.clone() for name, tensor in tensors_of(batch).items()}
         moments = [tensor for state in self.optimiser.state.values() for tensor in state.values()]
         saved = [(tensor, tensor.clone()) for tensor in (*self.model.state_dict().values(), *moments)]
         draws = torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None

@@ -6,14 +6,23 @@ import torch
 from torch.utils.data import DataLoader
 
 from harness.workloads.contract import PER_EXAMPLE_PIPELINES, AfterStep, feed
-from harness.workloads.job import Job
+from harness.workloads.job import ArrayJob, Job, WindowJob
+from models_torch.runtime.array_loader import array_loader
 from models_torch.twins.augment import Augmenter
 from models_torch.twins.pipelines import window_loader
 
 
+def tensors_of(batch: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """Return the batch without its counts of epochs and steps."""
+    return {name: value for name, value in batch.items() if isinstance(value, torch.Tensor)}
+
+
 class Feeder:
     def __init__(self, job: Job, mode: str, device: torch.device, compiled: bool = False) -> None:
-        self.job, self.mode, self.device, self.on_gpu = job, mode, device, device.type != "cpu"
+        self.job = job
+        self.mode = mode
+        self.device = device
+        self.on_gpu = device.type != "cpu"
         augmenter = Augmenter(job.augmentation, job.settings.seed, job.draws()) if job.augmentation else None
         self.in_pipeline = augmenter if mode in PER_EXAMPLE_PIPELINES else None
         self.in_step = None if self.in_pipeline else augmenter
@@ -24,8 +33,11 @@ class Feeder:
 
     def batches(self, first_epoch: int) -> DataLoader[Any]:
         job = self.job
+        if isinstance(job, ArrayJob):
+            return array_loader(job, first_epoch, pin_memory=self.on_gpu)
+        assert isinstance(job, WindowJob)
         return window_loader(
-            job.windows,
+            job.training_set,
             job.plan,
             first_epoch=first_epoch,
             epochs=None,
@@ -36,10 +48,9 @@ class Feeder:
         )
 
     def finish(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Return the batch on the device, and augmented if the pipeline has left that for the step."""
         if self.on_gpu:
-            batch = batch | {
-                name: batch[name].to(self.device, non_blocking=True) for name in ("x", "y") if name in batch
-            }
+            batch = batch | {name: x.to(self.device, non_blocking=True) for name, x in tensors_of(batch).items()}
         return {**batch, "x": self.in_step(batch["x"], batch["step"])} if self.in_step else batch
 
 

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.workloads.description import Tensors, WindowWorkload
+from harness.workloads.contract import EXPORT_MODE
+from harness.workloads.description import Tensors, TrainableWorkload
 from models_torch import layer_map
-from models_torch.runtime.trainer import twin_of
 
 
 class Predictor:
-    def __init__(self, workload: WindowWorkload, settings: Any, weights: Tensors) -> None:
-        self.model = twin_of(workload.module, settings, "export").model.eval()
+    def __init__(self, workload: TrainableWorkload, settings: Any, weights: Tensors) -> None:
+        self.model = workload.twin("torch", settings, EXPORT_MODE).model.eval()
         layer_map.write(layer_map.slots(self.model), weights)
 
     @torch.inference_mode()

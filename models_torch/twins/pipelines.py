@@ -1,29 +1,18 @@
 """`window_loader`: `DataLoader`s that deliver windows in the order of a plan."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, Sampler, default_collate
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 from harness.data.plan import Plan
 from harness.data.store import writable_view
 from harness.data.windows import Windows
 from harness.workloads.contract import check_pipeline
+from models_torch.runtime.planned_loader import Batches, Group, PlanSampler, group_size, planned_loader
 from models_torch.twins.augment import Augmenter
-
-_GATHERED_BYTES = 2**20
-
-
-class _Group(NamedTuple):
-    """Consecutive batches of one size: their window numbers, and the row at which each window starts."""
-
-    epoch: int
-    first_step: int
-    numbers: np.ndarray
-    rows: np.ndarray
 
 
 def window_loader(
@@ -57,57 +46,12 @@ def window_loader(
         pin_memory: Whether to deliver batches in page-locked memory, for a faster copy to a GPU.
     """
     check_pipeline(mode, list(_DATASETS), windows, plan)
-    # A DataLoader's own work for each item costs more than gathering a small batch, so an item holds several.
-    batch_bytes = plan.batch_size * windows.window * windows.values[:1].nbytes
-    group_size = 1 if mode == "per-item" else max(1, _GATHERED_BYTES // batch_bytes)
-    return _Loader(
-        _DATASETS[mode](windows, augmenter),
-        batch_size=None,
-        sampler=_PlanSampler(windows, plan, first_epoch, epochs, group_size),
-        collate_fn=_unchanged,
-        num_workers=workers,
-        pin_memory=pin_memory,
-        generator=torch.Generator(),  # or starting it would draw from the stream of dropout masks
-    )
+    size = 1 if mode == "per-item" else group_size(plan, windows.window * windows.values[:1].nbytes)
+    sampler = PlanSampler(plan, first_epoch, epochs, size, windows.first_rows)
+    return planned_loader(_DATASETS[mode](windows, augmenter), sampler, workers, pin_memory)
 
 
-def _unchanged(batches: Any) -> Any:
-    return batches
-
-
-class _PlanSampler(Sampler[_Group]):
-    """Yields the plan's batches in groups of up to `group_size`."""
-
-    def __init__(self, windows: Windows, plan: Plan, first_epoch: int, epochs: int | None, group_size: int) -> None:
-        self.windows = windows
-        self.plan = plan
-        self.first_epoch = first_epoch
-        self.epochs = epochs
-        self.group_size = group_size
-
-    def __iter__(self) -> Iterator[_Group]:
-        for epoch, first_step, numbers in self.plan.blocks(self.first_epoch, self.epochs):
-            rows = self.windows.first_rows(numbers)
-            for start in range(0, len(numbers), self.group_size):
-                part = slice(start, start + self.group_size)
-                yield _Group(epoch, first_step + start, numbers[part], rows[part])
-
-
-class _Loader(DataLoader[Any]):
-    """A loader whose dataset gives a group of batches for each item. It hands them out one by one."""
-
-    sampler: _PlanSampler
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:  # type: ignore[override]
-        return itertools.chain.from_iterable(super().__iter__())
-
-    def __len__(self) -> int:
-        if self.sampler.epochs is None:
-            raise TypeError("An endless loader has no length.")
-        return self.sampler.epochs * self.sampler.plan.steps
-
-
-class _Gather(Dataset[list[dict[str, Any]]]):
+class _Gather(Dataset[Batches]):
     """Gathers a group's batches from a view of the flat array, in which entry `r` is the window from row `r` on."""
 
     def __init__(self, windows: Windows, augmenter: Augmenter | None) -> None:
@@ -117,7 +61,7 @@ class _Gather(Dataset[list[dict[str, Any]]]):
         self.labels = None if windows.labels is None else torch.tensor(windows.labels)
         self.views = self.values.unfold(0, windows.window, 1).transpose(1, 2)
 
-    def __getitem__(self, group: _Group) -> list[dict[str, Any]]:
+    def __getitem__(self, group: Group) -> Batches:
         batches = [
             {"x": x, "epoch": group.epoch, "step": step} for step, x in enumerate(self.fetch(group), group.first_step)
         ]
@@ -126,7 +70,7 @@ class _Gather(Dataset[list[dict[str, Any]]]):
                 batch["y"] = labels
         return batches
 
-    def fetch(self, group: _Group) -> Sequence[torch.Tensor]:
+    def fetch(self, group: Group) -> Sequence[torch.Tensor]:
         """Return the `x` of each batch in the group."""
         return self.select(self.views, group.rows, group.first_step)
 
@@ -145,14 +89,14 @@ class _Materialised(_Gather):
         super().__init__(windows, augmenter)
         self.copies = self.views.index_select(0, torch.from_numpy(windows.first_rows(np.arange(len(windows)))))
 
-    def fetch(self, group: _Group) -> Sequence[torch.Tensor]:
+    def fetch(self, group: Group) -> Sequence[torch.Tensor]:
         return self.select(self.copies, group.numbers, group.first_step)
 
 
 class _PerItem(_Gather):
     """Does what a `DataLoader` does with a dataset of single windows: a look-up for each, then collation."""
 
-    def fetch(self, group: _Group) -> Sequence[torch.Tensor]:
+    def fetch(self, group: Group) -> Sequence[torch.Tensor]:
         rows = group.rows[0].tolist()  # here a group is one batch
         return [default_collate([self.item(row, group.first_step, slot) for slot, row in enumerate(rows)])]
 

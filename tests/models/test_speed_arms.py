@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from harness.errors import Unavailable
-from harness.workloads import find_workload
+from harness.workloads.registry import find_workload
 from harness.workloads.builtin.frae import reference
 from harness.workloads.builtin.frae.description import ACTIVATIONS
 from harness.workloads.reference import in_precision

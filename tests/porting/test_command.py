@@ -10,7 +10,7 @@ import pytest
 
 import harness
 from harness.model.architecture import architecture_name, parse_architecture
-from harness.workloads import find_workload
+from harness.workloads.registry import find_workload
 from tests.frameworks import call_in, patched_python
 from tests.porting.checkpoints import checkpoint
 

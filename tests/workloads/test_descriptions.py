@@ -4,7 +4,7 @@ import pytest
 from harness import InputError
 from harness.measure.observation import first_batch
 from harness.measure.parity import initial_weights
-from harness.workloads import find_workload
+from harness.workloads.registry import find_workload
 from harness.workloads.reference import in_precision, reference_for
 from tests.gate import tiny_job
 

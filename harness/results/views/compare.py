@@ -2,8 +2,8 @@
 
 import math
 
+from harness.data.descriptions import DataDescription
 from harness.machine import readable_bytes
-from harness.results.descriptions import DataDescription
 from harness.results.phrases import (
     arm_notes,
     data_sentences,

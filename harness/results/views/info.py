@@ -5,7 +5,7 @@ from harness.results.descriptions import Environment
 from harness.results.documents import ArmInfo, InfoDocument, WorkloadInfo
 from harness.results.phrases import setting_text
 from harness.results.views.page import Page
-from harness.workloads import find_workload
+from harness.workloads.registry import find_workload
 from harness.workloads.arms import FRAMEWORKS
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from harness.data.windows import Batch
 from harness.errors import InputError
 from harness.workloads.contract import Predictor
-from harness.workloads.signatures import NEXT_STATE, STATE, Signature, TensorSpec
 from harness.workloads.description import Tensors, dense_shapes
 from harness.workloads.series import Autoencoder
 from harness.workloads.settings import TrainingSettings, channels_setting, setting
+from harness.workloads.signatures import NEXT_STATE, STATE, Signature, TensorSpec
 
 ACTIVATIONS = ("tanh", "relu", "sigmoid", "swish", "elu", "linear")
 

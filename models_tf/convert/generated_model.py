@@ -1,0 +1,37 @@
+"""The Keras model that is generated from a user's captured graph, as a port runs and exports it."""
+
+import functools
+
+import keras
+import tensorflow as tf
+
+from harness.graph.ir import Graph
+from harness.workloads.contract import LayerCall, Trace
+from models_tf.convert.build import Built, build
+from models_tf.convert.exportable import Exportable, call_flat
+from models_tf.convert.op_table import OPS
+from models_tf.convert.standalone import loop_layer_source
+
+
+def supported_ops() -> list[str]:
+    return sorted(OPS)
+
+
+class GeneratedModel(Exportable):
+    def __init__(self, graph: Graph, built: Built) -> None:
+        has_loop = any(node.op == "loop" for node in graph.nodes)
+        super().__init__(built.model, list(graph.outputs), loop_layer_source() if has_loop else None)
+        self.built = built
+
+    @classmethod
+    def of(cls, graph: Graph, name: str) -> "GeneratedModel":
+        return cls(graph, build(graph, name))
+
+    @functools.cached_property
+    def _tapped(self) -> tuple[keras.Model, list[str]]:
+        with tf.init_scope():  # its first use may be inside a trace
+            return self.built.tapped()
+
+    def traced(self, *inputs: tf.Tensor) -> Trace:
+        model, modules = self._tapped
+        return [LayerCall(module, outputs=x) for module, x in zip(modules, call_flat(model, inputs), strict=False)]

@@ -1,0 +1,43 @@
+"""From a user's torch model to its graph, with all that the user should know about that graph."""
+
+from collections.abc import Collection
+
+from harness.errors import listed
+from harness.graph.ir import Graph
+from harness.model.inputs import Axes
+from harness.model.source import Conversion
+from models_torch.convert.capture import Capture
+from models_torch.convert.user_model import UserModel
+
+
+def to_graph(
+    model: UserModel, supported: Collection[str], found: Axes, free: Axes, cautious: bool
+) -> tuple[Graph, Conversion]:
+    """Capture the model. The arguments are those of `Capture`."""
+    capture = Capture(model, supported, found, free, cautious)
+    graph = capture.graph()
+    notes = list(capture.notes)
+    least_sizes = {}
+    # A model's slices, or a branch on a size, can bound a free axis.
+    for node in graph.inputs:
+        for axis, (least, most) in enumerate(node.args["limits"]):
+            least_sizes[node.name, axis] = least
+            if most is not None:
+                notes.append(f"The files hold ONLY up to {most:,} entries along axis {axis} of {node.name}.")
+    if unused := _unused_parameters(model, graph):
+        notes.append(f"No output depends on {listed(unused, 4)}, so the port leaves them out.")
+    loops = sum(node.op == "loop" for node in graph.nodes)
+    conversion = Conversion(
+        free=capture.free,
+        is_guess=bool(loops) or capture.free != free,
+        loops=loops,
+        doubtful_sizes=capture.doubts,
+        least_sizes=least_sizes,
+        notes=notes,
+    )
+    return graph, conversion
+
+
+def _unused_parameters(model: UserModel, graph: Graph) -> list[str]:
+    used = {node.name[1:] for node in graph.nodes if node.op == "parameter"}
+    return [name for name, _ in model.model.named_parameters() if name not in used]
