@@ -7,8 +7,9 @@ import hypothesis
 import pytest
 
 from harness import cli
+from harness.workers import launcher
+from harness.workers.fork_server import fork_servers
 from tests.frameworks import POOLS
-from tests.pooled import use_pools
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -17,7 +18,9 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def session_folders(tmp_path_factory):
     os.environ["TWINBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-    yield
+    with pytest.MonkeyPatch.context() as patch, fork_servers():  # all tests fork their workers from the same servers
+        patch.setattr(launcher, "OWN_PACKAGES", (*launcher.OWN_PACKAGES, "tests"))  # for the faults that they plant
+        yield
     for pool in POOLS.values():
         pool.shutdown()
     assert not {"tensorflow", "torch"} & sys.modules.keys()
@@ -28,9 +31,15 @@ def own_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def pooled(monkeypatch):
-    use_pools(monkeypatch)
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    """Forget the test's name. Only workers with one and the same environment can share a fork server."""
+    os.environ["PYTEST_CURRENT_TEST"] = "a test"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup():
+    pytest_pyfunc_call()
 
 
 @dataclass

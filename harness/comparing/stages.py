@@ -1,4 +1,4 @@
-"""The stages of a comparison. `prepare` finds the source and its job; `run` proves parity, times, and gives verdicts."""
+"""The stages of a comparison. `prepare` finds the source and its job; `run` proves parity, times and concludes."""
 
 import contextlib
 import dataclasses

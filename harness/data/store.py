@@ -48,6 +48,12 @@ class SeriesStore:
             digest.update(np.where(np.isnan(block), np.float32("nan"), block + np.float32(0)).astype("<f4").data)
         return digest.hexdigest()
 
+    def _repr_html_(self) -> str:
+        # Only a notebook calls this, so it is the one place where this layer may look up at a view.
+        from harness.results.views.data import store_page
+
+        return store_page(self).html()
+
     def describe(self) -> dict[str, Any]:
         """Return the summary of the data that `twinbench data` shows and a result keeps."""
         lengths = self.lengths

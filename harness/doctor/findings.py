@@ -35,7 +35,7 @@ class Examination:
 
     @contextmanager
     def stage(self, doing: str) -> Iterator[None]:
-        """Run the block under a time limit. What the user's code raises in it, or where it hangs, gets their own line."""
+        """Run the block under a time limit. An error or a hang in it is reported with the user's own line."""
         self.emit(Activity(doing))
         limit = min(self.timeout or threading.TIMEOUT_MAX, threading.TIMEOUT_MAX)
         watchdog = threading.Timer(limit, self._give_up, [doing])
@@ -49,7 +49,7 @@ class Examination:
 
     @contextmanager
     def checking(self, *checks: str) -> Iterator[None]:
-        """Run the block as these checks. If it cannot be run, they are skipped with its reason, and the others go on."""
+        """Run the block as these checks. If it cannot be run, they are skipped with its reason, and others go on."""
         try:
             with self.stage(f"Checking for {', '.join(checks)}"):
                 yield

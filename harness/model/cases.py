@@ -108,7 +108,7 @@ class CaseSet:
 
 
 def standardised_pair(found: np.ndarray, expected: np.ndarray, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
-    """Return both in standardised units, less the last two bits of the raw float32, which a large offset makes coarse."""
+    """Return both in standardised units, less the raw float32's last two bits, which a large offset makes coarse."""
     rounding = 2 * np.spacing(np.abs(expected))
     nearer = found + np.clip(expected - found.astype(np.float64), -rounding, rounding)
     return scaling.apply(nearer), scaling.apply(expected.astype(np.float64))

@@ -111,7 +111,7 @@ def _pair_in_order(first: list[Layer], second: list[Layer]) -> dict[Layer, Layer
         return dict(zip(sorted(first, key=key), sorted(second, key=key), strict=True))
     if len(first) == len(second):
         return dict(zip(first, second, strict=True))
-    partners = {}
+    partners: dict[Layer, Layer] = {}
     blocks = difflib.SequenceMatcher(None, first_keys, second_keys, autojunk=False).get_opcodes()
     for _, start, end, other_start, other_end in blocks:
         partners.update(zip(first[start:end], second[other_start:other_end], strict=False))

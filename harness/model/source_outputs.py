@@ -65,7 +65,7 @@ def check_repeatable(run: Run, example: Tensors) -> None:
 
 
 def make_cases(source: ModelSource, interface: Interface, data: UserData | None, workspace: Workspace) -> CaseSet:
-    """Return the example, the user's data and varied inputs, with the source's outputs. The example comes again last."""
+    """Return the example, the user's data and varied inputs, with the source's outputs. The last is the example."""
     given = verified_inputs(data, interface) if data else {}
     inputs = {EXAMPLE: interface.example, **given, **interface.samples}
     inputs.update(varied_inputs(interface.example, interface.axes, interface.scaling))

@@ -1,4 +1,4 @@
-"""Where a port's model goes: into files of some formats (`export.py`), or into a hand-written model (`hand_written.py`)."""
+"""Where a port's model goes: into files (`export.py`), or into a hand-written model (`hand_written.py`)."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

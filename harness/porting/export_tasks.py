@@ -28,7 +28,7 @@ class Exporter(Protocol):
         """Only TensorFlow has this, since only TFLite files are quantised."""
 
     def write_traced(self, model: Any, file_format: Format, inputs: Tensors, path: Path) -> Trace:
-        """Write a file for inputs of these shapes with an output for each layer. Return `tap_outputs`' trace of names."""
+        """Write a file for these inputs with an output for each layer, and return `tap_outputs`' trace of names."""
 
 
 def tap_outputs(trace: Trace) -> tuple[dict[str, Any], Trace]:

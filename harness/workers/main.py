@@ -1,4 +1,4 @@
-"""The script that any interpreter runs to become a worker or a fork server, whether or not twinbench is installed in it.
+"""The script that an interpreter runs to become a worker or a fork server. It need not have twinbench installed.
 
 Its one argument is a `Program` as JSON, with the socket that leads to the parent. The standard streams cannot serve
 for that, since frameworks write to both.

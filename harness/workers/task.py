@@ -46,7 +46,7 @@ class Context:
 
 
 class Task(ABC, Generic[Reply]):
-    """Subclass it as a dataclass whose fields are the request. Neither they nor the reply may hold framework objects."""
+    """Subclass it as a dataclass whose fields are the request. Neither they nor the reply may hold framework types."""
 
     @abstractmethod
     def run(self, context: Context) -> Reply:

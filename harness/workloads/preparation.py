@@ -22,7 +22,7 @@ def prepare_job(
     chosen: Collection[str] = (),
     known: Preprocessing | None = None,
 ) -> WindowJob:
-    """Put the data into `folder`, and return the job. `chosen` names the user's own settings, which are never adapted."""
+    """Put the data into `folder`, and return the job. `chosen` names the user's settings, which are never adapted."""
     if source and source.labels and not workload.takes_labels:
         raise InputError(f"'{workload.name}' reads no table of labels. Leave out --labels.")
     check_memory(workload, settings, synthetic_values=0 if source else workload.synthetic_values(settings))
