@@ -6,6 +6,7 @@ difference, and the slowdown must be found. Runs are appended to --out, so the b
 
 import argparse
 import dataclasses
+import importlib
 import json
 import os
 import sys
@@ -16,9 +17,9 @@ from typing import Any
 
 from harness import compare
 from harness.files import to_json, write_atomically
-from harness.measure import timing
 from harness.measure.arm_run import ArmRun
 from harness.measure.stopwatch import Stopwatch
+from harness.measure.timing import TimeArm
 from harness.measure.verdict import decide
 
 SLOWDOWN = 0.2
@@ -39,19 +40,21 @@ class SlowedStopwatch(Stopwatch):
         return go_on
 
 
-def slowed_sample(*arguments: Any, **named: Any) -> dict[str, Any]:
-    """Inside a worker."""
-    setattr(timing, "Stopwatch", SlowedStopwatch)  # noqa: B010
-    return timing.sample(*arguments, **named)
+class TimeSlowedArm(TimeArm):
+    stopwatch = SlowedStopwatch
 
 
 def plant_slowdown() -> None:
-    honest_start = ArmRun.start_timing
+    """Let the third arm be timed by `TimeSlowedArm`."""
+    # A worker must be able to import a task's class, and cannot import this script as `__main__`.
+    os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parent)
+    slowed = importlib.import_module(Path(__file__).stem).TimeSlowedArm
 
-    def start_timing(self: ArmRun) -> Any:
-        return honest_start(self, "noise:slowed_sample") if self.arm.id.endswith("#3") else honest_start(self)
+    def timing_task(self: ArmRun) -> Any:
+        task = slowed if self.arm.id.endswith("#3") else TimeArm
+        return task(self.job, self.arm.mode, self.weights)
 
-    setattr(ArmRun, "start_timing", start_timing)  # noqa: B010
+    setattr(ArmRun, "timing_task", timing_task)  # noqa: B010
 
 
 def main() -> None:
@@ -61,7 +64,6 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--out", type=Path, default=Path("runs/noise.json"))
     options = parser.parse_args()
-    os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # so that workers find `slowed_sample`
     plant_slowdown()
     options.out.parent.mkdir(parents=True, exist_ok=True)
     runs = json.loads(options.out.read_text())["runs"] if options.out.exists() else []
@@ -72,25 +74,13 @@ def main() -> None:
             sys.exit("Stopped." if result.interrupted else result.arms[0].reason)
         one, again, slowed = result.arms
         pairs = {"same": decide([one, again]), "slowed": decide([one, slowed])}
-        runs.append(
-            {
-                name: {"status": verdict.status, "slower": verdict.slower, **dataclasses.asdict(verdict)["ratio"]}
-                for name, verdict in pairs.items()
-            }
-            | {"step_s": [[sample.step_s for sample in arm.samples] for arm in result.arms]}
-        )
-        write_atomically(
-            options.out,
-            to_json(
-                {
-                    "environment": result.environment,
-                    "workload": options.workload,
-                    "arm": options.arm,
-                    "settings": result.settings,
-                    "runs": runs,
-                }
-            ),
-        )
+        run: dict[str, Any] = {}
+        for name, verdict in pairs.items():
+            run[name] = {"status": verdict.status, "slower": verdict.slower, **dataclasses.asdict(verdict)["ratio"]}
+        run["step_s"] = [[sample.step_s for sample in arm.samples] for arm in result.arms]
+        runs.append(run)
+        method = {"workload": options.workload, "arm": options.arm, "settings": result.settings}
+        write_atomically(options.out, to_json({"environment": result.environment, **method, "runs": runs}))
         print(len(runs), {name: verdict.status for name, verdict in pairs.items()}, flush=True)
     quiet = sum(run["same"]["status"] == "no_difference" for run in runs)
     found = sum(run["slowed"]["status"] == "faster" and run["slowed"]["slower"].endswith("#3") for run in runs)

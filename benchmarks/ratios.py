@@ -11,15 +11,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from safetensors.numpy import save_file
-
-from harness.comparing.compare import Request
+from harness.comparing import stages
+from harness.comparing.request import Request
 from harness.files import to_json, write_atomically
-from harness.measure.arm_run import ArmRun
-from harness.measure.parity import initial_weights
 from harness.measure.schedule import Schedule
-from harness.results.records import ArmResult
-from harness.results.statistics import interval
+from harness.progress import silent
+from harness.results.statistics import interval, paired_ratios
 
 _TWINS = Path(__file__).with_name("twins.py")
 
@@ -30,7 +27,10 @@ def pairs(kind: str, device: str) -> Iterator[tuple[str, Request, Request]]:
             own = Request(name, settings={"batch_size": batch}, arms="tf:graph", device=device)
             yield name, dataclasses.replace(own, workload=f"{_TWINS}:{name.replace('-', '_')}"), own
     else:
-        for arm in ("tf:xla", "torch:compile", "torch:fused", *["torch:cudagraph"] * (device == "cuda")):
+        arms = ["tf:xla", "torch:compile", "torch:fused"]
+        if device == "cuda":
+            arms.append("torch:cudagraph")
+        for arm in arms:
             long, short = (
                 Request(settings={"window": window, "batch_size": 256}, arms=arm, device=device)
                 for window in (3000, 300)
@@ -39,22 +39,21 @@ def pairs(kind: str, device: str) -> Iterator[tuple[str, Request, Request]]:
 
 
 def measure(requests: tuple[Request, Request], rounds: int) -> dict[str, object]:
+    """Time the one arm of each request in the same rounds, and return the first's step time over the second's."""
     with contextlib.ExitStack() as stack:
-        cache, arm_runs = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
+        log_folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        runs = []
         for request in requests:
-            comparison = stack.enter_context(request.prepared())
-            job, (arm,) = comparison.job, comparison.arms
-            save_file(initial_weights(job), weights := job.folder / "weights.safetensors")
-            arm_runs.append(
-                ArmRun(arm, job, comparison.launcher, weights, cache, ArmResult(arm.id, arm.name, arm.role))
-            )
-        Schedule(rounds).run(arm_runs, 0, lambda activity, share: None)
-    if failed := [each.row.reason for each in arm_runs if each.row.reason]:
-        return {"reason": failed[0]}
-    steps = [[sample.step_s for sample in each.row.samples] for each in arm_runs]
+            comparison = stack.enter_context(stages.prepare(request))
+            comparison.workspace.end_workers()
+            runs += stack.enter_context(stages.arm_runs(comparison, comparison.job.initial_weights(), log_folder))
+        Schedule(rounds).run(runs, 0, silent)
+    first, second = (run.row for run in runs)
+    if reason := first.reason or second.reason:
+        return {"reason": reason}
     return {
-        "ratio": dataclasses.asdict(interval([first / second for first, second in zip(*steps, strict=True)])),
-        "step_s": steps,
+        "ratio": dataclasses.asdict(interval(paired_ratios(first, second))),
+        "step_s": [[sample.step_s for sample in row.samples] for row in (first, second)],
     }
 
 

@@ -32,7 +32,7 @@ def main() -> None:
     for stretch in np.split(recording, STRETCHES):
         started = time.perf_counter()
         for frame in stretch:
-            result = run(frame=frame[None], state=state)
+            result = run({"frame": frame[None], "state": state})
             state = result["next_state"]
             outputs.append(result["output"][0])
         seconds.append(time.perf_counter() - started)

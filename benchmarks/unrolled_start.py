@@ -1,23 +1,30 @@
 """The doctor's prediction of an unrolled Keras model's start, beside the real start. That takes many minutes."""
 
 import argparse
+import importlib
 import os
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import harness
-from harness.model.factory import Factory
+from harness.model.file_factory import FileFactory
 from harness.workers.launcher import Launcher
-from harness.workers.task_loop import Context
+from harness.workers.task import Context, Task
 
 
-def real_start(context: Context, factory: str) -> float:
-    """Inside a worker: the first step of a plain `fit`."""
-    model, (x,) = Factory.parse(factory).call()
-    model.compile("adam", "mse")
-    started = time.perf_counter()
-    model.fit(x, x, batch_size=len(x), verbose=0)
-    return time.perf_counter() - started
+@dataclass(frozen=True)
+class TimeFirstFit(Task[float]):
+    """Time the first step of a plain `fit`."""
+
+    factory: FileFactory
+
+    def run(self, context: Context) -> float:
+        model, (x,) = self.factory.call()
+        model.compile("adam", "mse")
+        started = time.perf_counter()
+        model.fit(x, x, batch_size=len(x), verbose=0)
+        return time.perf_counter() - started
 
 
 def main() -> None:
@@ -30,8 +37,10 @@ def main() -> None:
         f"{figures['start_s']}",
         flush=True,
     )
-    os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])  # so that the worker finds this file
-    real = Launcher().call("tf", "benchmarks.unrolled_start:real_start", {"factory": factory}).answer
+    # A worker must be able to import a task's class, and cannot import this script as `__main__`.
+    os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parent)
+    task = importlib.import_module(Path(__file__).stem).TimeFirstFit(FileFactory.parse(factory))
+    real = Launcher().call("tf", task)
     print(f"At {figures['length']:,} frames the real start took {real:.0f} s")
 
 

@@ -96,14 +96,12 @@ def uncompiled(module: Any) -> Any:
     return getattr(module, COMPILED_MODULE_ATTRIBUTE, module)
 
 
-def import_lazy_modules(compiling: bool) -> None:
-    """Import the private packages that torch itself imports on first use, which takes it seconds.
+def import_dynamo() -> None:
+    """Import the private package that the first optimiser, or torch.export, would otherwise spend seconds on.
 
-    Any optimiser and torch.export load the first. Only torch.compile loads the second.
+    Inductor is not imported with it. That fixes its folder of precompiled headers, which must be each arm's own.
     """
     importlib.import_module("torch._dynamo")
-    if compiling:
-        importlib.import_module("torch._inductor.compile_fx")
 
 
 def _dynamo_tables() -> Any:

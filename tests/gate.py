@@ -2,17 +2,18 @@
 
 import contextlib
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 
-from harness.measure.observation import observe
-from harness.measure.parity import Gate, Observation, initial_weights, parity_job
-from harness.workers.task_loop import Context
-from harness.workloads.registry import find_workload
-from harness.workloads.job import Job
+from harness.measure.observation import Observe, TraceArm
+from harness.measure.parity import Gate, parity_job
+from harness.workers.task import Context
 from harness.workloads.preparation import prepare_job
+from harness.workloads.registry import find_workload
 from tests.frameworks import backend, call_in
 
 TINY = {
@@ -39,22 +40,16 @@ def tiny_job(folder, name="frae", source=None, **changes):
     return prepare_job(workload, settings, source, Path(tempfile.mkdtemp(dir=folder)))
 
 
-def check(job, *arms, fault=None, precision="float32"):
-    """Each arm's outcome. `fault` takes a MonkeyPatch and plants something in the framework's process."""
-    job = parity_job(job)
-    gate, weights = Gate(job, initial_weights(job), precision), job.folder / "weights"
-    save_file(gate.weights, weights)
+def gate_for(job, weights=None, precision="float32"):
+    reference = job.workload.reference() if job.trains else None
+    return Gate(job, weights or job.initial_weights(), reference, precision)
 
-    def outcome(arm):
-        framework, mode = arm.split(":")
 
-        def observer(case):
-            facts = call_in(framework, _observe, framework, mode, case.to_dict(), str(weights), fault, precision)
-            return Observation(load_file(job.folder / "observed"), facts)
-
-        return gate.check(observer)
-
-    return [outcome(arm) for arm in arms]
+def check(job, *arms, fault=None, precision="float32", weights=None):
+    """Return each arm's outcome. `fault` takes a MonkeyPatch and plants something in the framework's process."""
+    gate = gate_for(parity_job(job), weights, precision)
+    save_file(gate.weights, job.folder / "weights")
+    return [gate.check(_Observer(*arm.split(":"), fault, precision)) for arm in arms]
 
 
 def assert_parity(job, *arms):
@@ -62,11 +57,28 @@ def assert_parity(job, *arms):
         assert outcome.passed, f"{arm}: {outcome.message}"
 
 
-def _observe(framework, mode, job, weights, fault, precision):
+@dataclass
+class _Observer:
+    framework: str
+    mode: str
+    fault: Callable | None
+    precision: str
+
+    def observe(self, job):
+        observation, _ = self._call(Observe(job, self.mode, job.folder / "weights"))
+        return observation
+
+    def trace(self, job):
+        return self._call(TraceArm(job, self.mode, job.folder / "weights"))
+
+    def _call(self, task):
+        return call_in(self.framework, _run, self.framework, task, self.fault, self.precision)
+
+
+def _run(framework, task, fault, precision):
     with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
         backend(framework).use_precision(precision)
         stack.callback(backend(framework).use_precision, "float32")
         if fault:
             fault(patch)
-        out = str(Job.from_dict(job).folder / "observed")
-        return observe(Context(framework, backend(framework), print, dict), job, mode, weights, out)
+        return task.run(Context(framework, print, dict))

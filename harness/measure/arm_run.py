@@ -54,6 +54,7 @@ class ArmRun:
     own_starts: list[OwnStart] = field(default_factory=list)
     """The first is the cold start. There are more only where workers cannot be forked."""
     warm_first_steps: list[float] = field(default_factory=list)
+    _first_step_s: float = 0.0
 
     @property
     def running(self) -> bool:
@@ -91,25 +92,32 @@ class ArmRun:
         worker.submit(self.timing_task())
         return worker
 
-    def add_sample(self, round_number: int, step_s: float, timing: Timing, worker: Worker) -> None:
-        if self.own_starts:
+    def add_sample(self, round_number: int, step_s: float, timing: Timing, worker: Worker, started_alone: bool) -> None:
+        """Add a process's sample. Start-up figures that it could not measure are those of the last one that could."""
+        if started_alone:
+            self._first_step_s = timing.start_up.first_step_s
+        if started_alone and self.own_starts:
             self.warm_first_steps.append(timing.start_up.first_step_s)
-        if not worker.is_forked:
+        if started_alone and not worker.is_forked:
             self.own_starts.append(OwnStart(worker.started.import_s, timing.start_up))
         self.row.compiler_flags = timing.compiler_flags
         self.row.losses = max(self.row.losses, timing.losses, key=len)
         self.row.notes = list(dict.fromkeys([*self.row.notes, *timing.notes]))
+        own_start = self.own_starts[-1]
+        # A forked process counts only those pages of the framework's libraries that it touches again, so it shows
+        # less than a process of its own. It shows more only if the arm's memory grows as it runs.
+        peak_host_bytes = max(timing.start_up.peak_host_bytes, own_start.start_up.peak_host_bytes)
         sample = Sample(
             round=round_number,
-            import_s=self.own_starts[-1].import_s,
-            setup_s=timing.start_up.setup_s,
-            first_step_s=timing.start_up.first_step_s,
+            import_s=own_start.import_s,
+            setup_s=own_start.start_up.setup_s,
+            first_step_s=self._first_step_s,
             warm_up_steps=timing.warm_up_steps,
             turn_step_s=timing.turn_step_s,
             step_s=step_s,
             input_wait_share=timing.input_wait_share,
             recompilations=timing.recompilations,
-            peak_host_bytes=timing.start_up.peak_host_bytes,
+            peak_host_bytes=peak_host_bytes,
             peak_device_bytes=timing.peak_device_bytes,
             forked=worker.is_forked,
         )
@@ -143,8 +151,6 @@ class ArmRun:
         row.setup_s = statistics.median(start.start_up.setup_s for start in starts)
         row.first_step_s = starts[0].start_up.first_step_s
         row.warm_first_step_s = statistics.median(self.warm_first_steps) if self.warm_first_steps else None
-        # A forked process counts only those pages of the framework's libraries that it touches again, so it shows
-        # less than a process of its own. It shows more only if the arm's memory grows as it runs.
         peaks = [start.start_up.peak_host_bytes for start in starts]
         row.peak_host_bytes = max(peaks + [sample.peak_host_bytes for sample in row.samples])
 

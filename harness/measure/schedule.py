@@ -2,6 +2,9 @@
 
 Each round starts a fresh process for every arm. They then take short turns in shuffled order, one running and the
 rest paused. A shared machine can halve its speed from one second to the next; turns let that hit all arms alike.
+
+The first round starts its processes one by one, since their first steps are figures. Later rounds start theirs side by
+side. Each arm always warms up alone.
 """
 
 import contextlib
@@ -16,7 +19,7 @@ from harness.errors import InputError
 from harness.machine import available_memory_bytes
 from harness.measure.arm_run import ArmRun
 from harness.measure.stopwatch import BLOCK_S
-from harness.measure.timing import AwaitingTurn, Timing, Turn
+from harness.measure.timing import AwaitingTurn, Timing, Turn, WarmUp
 from harness.progress import Progress
 from harness.results.statistics import MIN_SAMPLES, steadied_medians
 from harness.workers.worker import Worker
@@ -90,7 +93,13 @@ class _Round:
 
     def sample(self, group: Sequence[ArmRun]) -> None:
         with contextlib.ExitStack() as stack:
-            workers, slowest_step_s = self._start(group, stack)
+            together = [group] if self.number else [[run] for run in group]
+            workers: dict[ArmRun, Worker] = {}
+            for runs in together:
+                self._report(f"starting {', '.join(run.arm.id for run in runs)}", len(workers) / (len(group) + 1))
+                workers |= self._start(runs, stack)
+            ready: dict[ArmRun, AwaitingTurn] = self._give_each(workers, WarmUp())
+            slowest_step_s = max((each.step_s for each in ready.values()), default=0.0)
             self._report("timing", len(group) / (len(group) + 1))
             turn = Turn(min(max(BLOCK_S, slowest_step_s / 2), _LONGEST_TURN_S))
             turns = 0
@@ -103,30 +112,26 @@ class _Round:
                 return
             medians = steadied_medians([timing.turn_step_s for timing in timings.values()])
             for (run, timing), median in zip(timings.items(), medians, strict=True):
-                run.add_sample(self.number, median, timing, workers[run])
+                run.add_sample(self.number, median, timing, workers[run], started_alone=len(together[0]) == 1)
 
-    def _start(self, group: Sequence[ArmRun], stack: contextlib.ExitStack) -> tuple[dict[ArmRun, Worker], float]:
-        """Start and warm up the arms one by one. Return their paused workers, and the slowest one's step time."""
+    def _start(self, runs: Sequence[ArmRun], stack: contextlib.ExitStack) -> dict[ArmRun, Worker]:
+        """Start these arms side by side. Return the workers of those that took their first step, paused."""
         workers = {}
-        slowest_step_s = 0.0
-        for place, run in enumerate(group):
-            self._report(f"starting {run.arm.id}", place / (len(group) + 1))
+        for run in runs:
             with run.failure_as_row():
-                worker = stack.enter_context(run.start_timing())
-                try:
-                    ready: AwaitingTurn = worker.receive(self.deadline)
-                finally:
-                    worker.pause()
-                slowest_step_s = max(slowest_step_s, ready.step_s)
-                workers[run] = worker
-        return workers, slowest_step_s
+                workers[run] = stack.enter_context(run.start_timing())
+        for run, worker in workers.items():
+            with run.failure_as_row():
+                worker.receive(self.deadline)
+            worker.pause()
+        return {run: worker for run, worker in workers.items() if run.running}
 
-    def _give_each(self, workers: dict[ArmRun, Worker], turn: Turn) -> dict[ArmRun, Any]:
-        """Give each arm the turn, and return what each says after it. One that fails leaves `workers`."""
+    def _give_each(self, workers: dict[ArmRun, Worker], message: Turn | WarmUp) -> dict[ArmRun, Any]:
+        """Let each arm in turn act on the message, and return what each says then. One that fails leaves `workers`."""
         events = {}
         for run, worker in self.shuffler.sample(list(workers.items()), len(workers)):
             with run.failure_as_row():
-                worker.send(turn)
+                worker.send(message)
                 events[run] = worker.receive(self.deadline)
             worker.pause()
             if not run.running:

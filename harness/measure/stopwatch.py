@@ -39,6 +39,7 @@ class Stopwatch:
         next_turn: Takes the latest step time, and returns how many seconds the next turn may last, or 0 to stop.
         kept_losses: How many of the first losses to keep.
         clock: Returns the time in seconds.
+        before_warm_up: Called after the first step. It returns once the arm has the machine to itself.
     """
 
     def __init__(
@@ -48,11 +49,13 @@ class Stopwatch:
         next_turn: Callable[[float], float],
         kept_losses: int = KEPT_LOSSES,
         clock: Callable[[], float] = time.perf_counter,
+        before_warm_up: Callable[[], None] = lambda: None,
     ) -> None:
         self.runner = runner
         self.synchronise = synchronise
         self.next_turn = next_turn
         self.clock = clock
+        self.before_warm_up = before_warm_up
         self.kept_losses = kept_losses
         self.losses: list[Any] = []
         self.figures: Figures = {}
@@ -72,6 +75,7 @@ class Stopwatch:
 
     def _measure(self) -> Generator[int, None, None]:
         self.figures["first_step_s"] = yield from self._block(1)
+        self.before_warm_up()
         step_s = yield from self._warm_up()
         compilations_when_warm = self.runner.compilations()
         turns = []

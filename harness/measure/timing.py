@@ -18,6 +18,11 @@ _PROFILED_S, _PROFILED_STEPS = 0.2, 10
 
 
 @dataclass(frozen=True)
+class WarmUp:
+    """An arm emits this once it has taken its first step, and gets it back when it may warm up."""
+
+
+@dataclass(frozen=True)
 class AwaitingTurn:
     """The event with which a warm arm asks for its next `Turn`."""
 
@@ -62,7 +67,12 @@ class TimeArm(ArmTask, Task[Timing]):
             turn: Turn = context.receive()
             return turn.seconds
 
-        stopwatch = self.stopwatch(runner, backend.synchronise, next_turn, KEPT_LOSSES if trains else 0)
+        def wait_to_warm_up() -> None:
+            context.emit(WarmUp())
+            context.receive()
+
+        kept_losses = KEPT_LOSSES if trains else 0
+        stopwatch = self.stopwatch(runner, backend.synchronise, next_turn, kept_losses, before_warm_up=wait_to_warm_up)
         runner.run(stopwatch)
         figures = stopwatch.figures
         return Timing(

@@ -37,6 +37,8 @@ class Export:
         writers = [each.writer(self.onnx_exporter or source.framework) for each in self.formats]
         for framework in dict.fromkeys([source.framework, *writers]):
             workspace.launcher.preload(framework, [CONVERTING])
+        if any(each.framework is None for each in self.formats):
+            workspace.launcher.preload(None)
 
     def write(self, original: Original, workspace: Workspace, cautious: bool) -> Written:
         source, interface = original.source, original.interface

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
@@ -45,7 +46,7 @@ class Poll:
     wait: bool
 
 
-def serve(connection: Connection, framework: str) -> None:
+def serve(connection: Connection, framework: str, after_fork: Callable[[], None]) -> None:
     """Answer requests until the parent closes the socket or dies, and then end every worker."""
     workers: set[int] = set()
     try:
@@ -57,7 +58,7 @@ def serve(connection: Connection, framework: str) -> None:
                 case Ping():
                     send(connection, Answer(None))
                 case Fork(log):
-                    process_id = _fork(connection, framework, log)
+                    process_id = _fork(connection, framework, log, after_fork)
                     workers.add(process_id)
                     send(connection, Answer(process_id))
                 case Poll(process_id, wait):
@@ -76,20 +77,21 @@ def serve(connection: Connection, framework: str) -> None:
     os._exit(0)  # unloading a framework takes a second
 
 
-def _fork(connection: Connection, framework: str, log: str) -> int:
+def _fork(connection: Connection, framework: str, log: str, after_fork: Callable[[], None]) -> int:
     socket = recv_handle(connection)
     sys.stdout.flush()
     process_id = os.fork()
     if not process_id:
         connection.close()
-        _become_worker(Connection(socket), framework, log)
+        _become_worker(Connection(socket), framework, log, after_fork)
     os.close(socket)
     os.setpgid(process_id, process_id)
     return process_id
 
 
-def _become_worker(connection: Connection, framework: str, log: str) -> NoReturn:
+def _become_worker(connection: Connection, framework: str, log: str, after_fork: Callable[[], None]) -> NoReturn:
     try:
+        after_fork()
         os.setpgid(0, 0)  # the server does so too, since either may run first
         with open(log, "ab") as output:
             os.dup2(output.fileno(), 1)

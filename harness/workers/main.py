@@ -4,6 +4,7 @@ Its one argument is a `Program` as JSON, with the socket that leads to the paren
 for that, since frameworks write to both.
 """
 
+import functools
 import importlib.machinery
 import json
 import os
@@ -24,15 +25,21 @@ class _OwnPackages:
         return importlib.machinery.PathFinder.find_spec(name, [self.roots[name]])
 
 
+def _bind_to_cores(count: int) -> None:
+    """Keep this process to the first cores. Thread settings do not reach every pool; this binds all arms alike."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+
+
 def main() -> None:
     request = json.loads(sys.argv[-1])
     connection = Connection(request["socket"])
     if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
         del sys.path[0]
     sys.meta_path.insert(0, _OwnPackages(request["roots"]))
-    if hasattr(os, "sched_setaffinity"):
-        # Thread settings do not reach every pool; equal cores bind both frameworks alike.
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: request["threads"]])
+    bind = functools.partial(_bind_to_cores, request["threads"])
+    if not request["forks"]:  # a server binds only its forks, so that two servers can import on two cores
+        bind()
     try:
         from harness.workers import fork_loop, task_loop
     except (ImportError, SyntaxError) as error:
@@ -40,8 +47,10 @@ def main() -> None:
         cure = "It needs Python 3.11 or later, with: pip install numpy safetensors"
         connection.send(f"{sys.executable} cannot run a worker ({error}). {cure}")
         return
-    loop = fork_loop if request["forks"] else task_loop
-    loop.serve(connection, request["framework"])
+    if request["forks"]:
+        fork_loop.serve(connection, request["framework"], after_fork=bind)
+    else:
+        task_loop.serve(connection, request["framework"])
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """A job's batches: the pipeline, and the augmentation that is left for the step."""
 
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from harness.workloads.contract import PER_EXAMPLE_PIPELINES, AfterStep, feed
+from harness.workloads.contract import PER_EXAMPLE_PIPELINES, AfterStep, Runner, feed
 from harness.workloads.job import ArrayJob, Job, WindowJob
 from models_tf.runtime.array_dataset import array_dataset
 from models_tf.twins.augment import Augmenter
@@ -28,6 +30,15 @@ class Feeder:
             job.training_set, job.plan, first_epoch=first_epoch, epochs=None, mode=self.mode, augmenter=self.in_pipeline
         )
 
+    def feed(self, runner: Runner, step: Callable[[Any], Any], after_step: AfterStep, first_epoch: int) -> None:
+        """Take a step on each batch, until `after_step` says to stop."""
+        held = [iter(self.batches(first_epoch))]
+        try:
+            feed(runner, held[0], step, after_step)
+        finally:
+            # Dropping an iterator waits for a sleeping thread of tf.data's, often for ten seconds.
+            threading.Thread(target=held.clear, daemon=True).start()
+
     def finish(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         return {**batch, "x": self.in_step(batch["x"], batch["step"])} if self.in_step else batch
 
@@ -42,7 +53,7 @@ class PipelineRunner:
         self.on_gpu = bool(tf.config.get_visible_devices("GPU"))
 
     def run(self, after_step: AfterStep, first_epoch: int = 0) -> None:
-        feed(self, self.feeder.batches(first_epoch), self.finish or self._on_device, after_step)
+        self.feeder.feed(self, self.finish or self._on_device, after_step, first_epoch)
 
     def _on_device(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         return {**batch, "x": tf.identity(batch["x"])} if self.on_gpu else batch

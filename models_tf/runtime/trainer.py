@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from harness.data.windows import Batch
-from harness.workloads.contract import AfterStep, Slot, State, Trace, feed
+from harness.workloads.contract import AfterStep, Slot, State, Trace
 from harness.workloads.description import Tensors
 from harness.workloads.job import Job
 from models_tf import compat, layer_map
@@ -52,7 +52,7 @@ class LoopTrainer:
         return loss
 
     def run(self, after_step: AfterStep, first_epoch: int = 0) -> None:
-        feed(self, self.feeder.batches(first_epoch), self.step, after_step)
+        self.feeder.feed(self, self.step, after_step, first_epoch)
 
     def compilations(self) -> int:
         return 0 if self.mode == "eager" else int(self.step.experimental_get_tracing_count())

@@ -27,7 +27,7 @@ _device, _mixed = torch.device("cpu"), False
 
 
 def preload(uses: Collection[str]) -> None:
-    compat.import_lazy_modules(compiling="compile" in uses)
+    compat.import_dynamo()
     if CONVERTING in uses:
         importlib.import_module("models_torch.convert.to_graph")
 

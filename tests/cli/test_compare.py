@@ -1,3 +1,5 @@
+import contextlib
+import dataclasses
 import json
 import signal
 import subprocess
@@ -9,9 +11,23 @@ import numpy as np
 import psutil
 import pytest
 
+from harness.measure.timing import TimeArm, Turn, WarmUp
+from harness.workers.launcher import Launcher
+from harness.workers.worker import Worker
 from tests.frameworks import patched_python
 
 TINY = "compare frae --window 4 --batch-size 8 --set sequences=40 --out out"
+
+
+def comes_to(process, *statuses):
+    """Return whether the process gets one of these statuses, or ends. A signal takes a moment."""
+    deadline = time.monotonic() + 60
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while process.status() not in statuses:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.001)
+    return True
 
 
 def test_both_frameworks_on_a_users_files(twinbench, tmp_path):
@@ -42,17 +58,14 @@ def test_both_frameworks_on_a_users_files(twinbench, tmp_path):
 
 
 def test_five_rounds_give_a_verdict_and_only_one_arm_ever_runs(twinbench, monkeypatch):
-    from harness.workers.worker import Worker
-
-    honest, others_running = Worker.send, []
+    honest, timed, others_running = Worker.send, set(), []
 
     def send(self, message):
-        if "seconds" in message:
-            time.sleep(0.02)  # signals take a moment
-            workers = [child for child in psutil.Process().children() if "workers/main.py" in "".join(child.cmdline())]
-            others_running.extend(
-                each for each in workers if each.pid != self._process.pid and each.status() != "stopped"
-            )
+        if isinstance(message, TimeArm):
+            timed.add(psutil.Process(self.process.handle.pid))
+        if isinstance(message, Turn | WarmUp):
+            others = [each for each in timed if each.pid != self.process.handle.pid and each.is_running()]
+            others_running.extend(each for each in others if not comes_to(each, psutil.STATUS_STOPPED))
         honest(self, message)
 
     monkeypatch.setattr(Worker, "send", send)
@@ -61,12 +74,12 @@ def test_five_rounds_give_a_verdict_and_only_one_arm_ever_runs(twinbench, monkey
     assert [(arm["id"], len(arm["samples"])) for arm in result["arms"]] == [("torch:gather", 5), ("torch:gather#2", 5)]
     verdict = result["verdicts"]["tuned"]
     assert verdict["confidence"] == 0.95 and verdict["summary"] in ran.out and "bit-identical" in ran.out
-    assert not others_running
+    assert len(timed) == 10 and not others_running
 
 
 def test_the_budget_ends_the_rounds_and_time_to_target_is_reported(twinbench):
     arms = "torch:eager,torch:eager@learning_rate=1e-9"
-    ran = twinbench(f"{TINY} --arms {arms} --budget 1 --set learning_rate=0.03 --target-loss 0.7 --max-epochs 12")
+    ran = twinbench(f"{TINY} --arms {arms} --budget 0.001 --set learning_rate=0.03 --target-loss 0.7 --max-epochs 12")
     learner, idler = json.loads(Path("out/result.json").read_text())["arms"]
     assert len(learner["samples"]) == 1 and not idler["same_work"]
     race = learner["time_to_target"]
@@ -81,7 +94,7 @@ def test_the_budget_ends_the_rounds_and_time_to_target_is_reported(twinbench):
         ("os.kill(os.getpid(), signal.SIGSEGV)", "failed", "crashed (Segmentation fault)"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "failed", "lack of memory"),
         (
-            "import harness.measure.observation as o, models_torch.runtime.backend as b; b.start = lambda *_: bytes(2**60)",
+            "import models_torch.runtime.backend as b; b.start = lambda *_: bytes(2**60)",
             "failed",
             "out of memory",
         ),
@@ -97,11 +110,20 @@ def test_a_faulty_worker_becomes_a_row(twinbench, tmp_path, fault, status, words
     assert ran.json["verdicts"]["tuned"]["status"] == "not_measured" and not ran.json["parity"]["passed"]
 
 
-def test_the_other_arms_finish_when_one_hangs(twinbench, tmp_path):
-    ran = twinbench(
-        f"{TINY} --arms tf:graph,torch:eager --quick --timeout 15 --json --python",
-        f"tf={patched_python(tmp_path, 'signal.pause()')}",
-    )
+def limited_for_tf_alone(method):
+    def call(launcher, framework, *arguments, **named):
+        own = launcher if framework == "tf" else dataclasses.replace(launcher, timeout=None)
+        return method(own, framework, *arguments, **named)
+
+    return call
+
+
+def test_the_other_arms_finish_when_one_hangs(twinbench, tmp_path, monkeypatch):
+    # The limit holds for TensorFlow alone, so that a slow machine cannot make the other arm miss it.
+    for method in ("start", "finish_preloading"):
+        monkeypatch.setattr(Launcher, method, limited_for_tf_alone(getattr(Launcher, method)))
+    python = patched_python(tmp_path, "signal.pause()")
+    ran = twinbench(f"{TINY} --arms tf:graph,torch:eager --quick --timeout 1 --json --python", f"tf={python}")
     assert ran.status == 0 and [arm["status"] for arm in ran.json["arms"]] == ["timeout", "ok"]
 
 
@@ -122,24 +144,15 @@ def test_cuda_never_falls_back_to_the_cpu(twinbench, monkeypatch):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_no_worker_outlives_the_command(ending):
-    command = [
-        sys.executable,
-        "-m",
-        "harness",
-        "compare",
-        "windows",
-        "--arms",
-        "torch:gather,torch:per-item",
-        "--out",
-        "out",
-    ]
+    line = "-m twinbench compare windows --arms torch:gather,torch:per-item --out out"
+    command = [sys.executable, *line.split()]
     with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as parent:
         next(line for line in parent.stderr if f"Round {1 + (ending == signal.SIGINT)} of 5: timing" in line)
-        workers = psutil.Process(parent.pid).children()
+        workers = psutil.Process(parent.pid).children(recursive=True)
         parent.send_signal(ending)
         assert "Traceback" not in parent.stderr.read()
-    alive = psutil.wait_procs(workers, timeout=3)[1]
-    assert len(workers) == 2 and all(worker.status() == "zombie" for worker in alive)
+    assert len(workers) == 3  # the fork server, and its two workers
+    assert all(comes_to(worker, psutil.STATUS_ZOMBIE) for worker in workers)
     if ending == signal.SIGINT:
         arms = json.loads(Path("out/result.json").read_text())["arms"]
         assert parent.returncode == 130 and all(arm["status"] == "interrupted" and arm["step_s"] for arm in arms)
@@ -188,7 +201,8 @@ def test_a_mode_that_a_workload_lacks_is_a_row(twinbench):
 
 
 def test_the_torch_arms_run_where_only_torch_typer_rich_and_safetensors_are():
-    absent = ["autograd", "charset_normalizer", "matplotlib", "psutil", "pyarrow", "scipy", "sklearn", "tensorflow"]
+    absent = ["autograd", "charset_normalizer", "cloudpickle", "matplotlib", "psutil", "pyarrow", "scipy", "sklearn"]
+    absent.append("tensorflow")
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import harness.cli; harness.cli.main()"
     for line in (f"{TINY} --arms torch:eager --rounds 2", "train frae --window 4 --epochs 1"):
         ran = subprocess.run([sys.executable, "-c", code, *line.split()], capture_output=True, text=True)

@@ -54,13 +54,20 @@ def test_help_imports_nothing_heavy():
 
 def test_workers_need_only_numpy_and_safetensors():
     modules = (
-        "measure.observing",
+        "comparing.info",
+        "doctor.tasks",
+        "measure.observation",
         "measure.timing",
-        "training.fitting",
-        "training.coding",
-        "porting.tasks",
-        "workloads.siamese",
-        "workloads.landmarks",
+        "model.builtin_source",
+        "model.factory_source",
+        "porting.export_tasks",
+        "porting.hand_written",
+        "porting.verification",
+        "training.codec_tasks",
+        "training.fit_task",
+        "workers.fork_loop",
+        "workloads.builtin.landmarks.description",
+        "workloads.builtin.siamese.description",
     )
     needed = imported_by("; ".join(f"import harness.{name}" for name in modules)) - imported_by("")
     assert {name for name in needed - sys.stdlib_module_names if "cython" not in name} == {

@@ -1,15 +1,14 @@
 """The doctor on whole examples. Its checks read a clock that counts work, so no result depends on the machine."""
 
 import importlib
-import math
 from pathlib import Path
 
 import pytest
 
 import harness
 from tests.doctor.clocks import TickingClock
+from tests.faults import plant
 from tests.frameworks import patched_python
-from tests.pooled import use_pools
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OWN = Path(__file__).with_name("own.py")
@@ -69,10 +68,6 @@ def count_work(patch, framework, task):
     patch.setattr("harness.doctor.clock.current", clock)
     patch.setattr("harness.doctor.growth._START_BUDGET_S", 0)
     patch.setattr("harness.doctor.growth._LONGEST", 128)
-    if framework == "tf":  # another factory may have set a seed in this process
-        importlib.import_module("tensorflow").random.set_seed(None)
-    else:
-        patch.setattr("models_torch.doctor.pipeline._READING_S", math.inf)
 
 
 def tick_slowly(patch, framework, task):
@@ -80,9 +75,9 @@ def tick_slowly(patch, framework, task):
 
 
 @pytest.fixture(autouse=True)
-def in_pools(monkeypatch, request):
+def counting_work(monkeypatch, request):
     if "real_workers" not in request.node.name:
-        use_pools(monkeypatch, count_work)
+        plant(monkeypatch, count_work)
 
 
 def diagnose(factory, **options):
@@ -103,7 +98,7 @@ def test_the_broken_example_is_found_and_the_mended_one_is_clean(example):
 def test_a_serial_map_over_batches_is_found_only_if_the_batches_are_slow(monkeypatch):
     factory = f"{OWN}:tf_serial_map_over_batches"
     assert not diagnose(factory, framework="tf")["findings"]
-    use_pools(monkeypatch, tick_slowly)
+    plant(monkeypatch, tick_slowly)
     (finding,) = diagnose(factory, framework="tf")["findings"]
     assert finding["check"] == "per-example-map" and "runs on one thread" in finding["evidence"]
     assert finding["figures"]["element_s"] == pytest.approx(0.1)

@@ -3,24 +3,23 @@ import dataclasses
 import numpy as np
 import pytest
 
-from harness.measure.parity import Gate, Observation, initial_weights
+from harness.measure.expectation import expect_trace
+from harness.measure.observation import Observation
 from harness.numerics import relative_error
 from harness.workloads.contract import State
-from harness.workloads.job import Job
 from tests.frameworks import backend, call_in
-from tests.gate import assert_parity, check, tiny_job
+from tests.gate import assert_parity, check, gate_for, tiny_job
 
 
 def losses_of(framework, mode, job, steps):
-    job = Job.from_dict(job)
     trainer, losses = backend(framework).trainer(job, mode), []
-    trainer.load(State(initial_weights(job)))
+    trainer.load(State(job.initial_weights()))
     trainer.run(lambda loss: losses.append(float(loss)) or len(losses) < steps)
     return np.array(losses)
 
 
 def test_loss_curves_agree_over_100_steps(tmp_path):
-    job = tiny_job(tmp_path, window=20, learning_rate=3e-3).to_dict()
+    job = tiny_job(tmp_path, window=20, learning_rate=3e-3)
     expected = call_in("torch", losses_of, "torch", "eager", job, 100)
     assert expected[-10:].mean() < 0.7 * expected[0]
     for mode in ("graph", "xla"):
@@ -120,7 +119,7 @@ def biased_moving_variance(patch):
 
 
 def torch_gate_order(patch):
-    patch.setattr("models_torch.layer_map.update_gate_first", np.transpose)
+    patch.setattr("harness.model.layouts.gru_weight", np.transpose)
 
 
 def keras_norm_epsilon(patch):
@@ -161,30 +160,29 @@ def test_a_planted_fault_is_caught_and_named(tmp_path, fault, arm, name, changes
     assert all(word in outcome.message for word in words), outcome.message
 
 
-def test_a_chaotic_case_is_checked_on_a_shorter_sequence(tmp_path, monkeypatch):
+def test_a_chaotic_case_is_checked_on_a_shorter_sequence(tmp_path):
     job = tiny_job(tmp_path, window=400, batch_size=2, sequences=4)
-    wild = {name: 4 * value for name, value in initial_weights(job).items()}
-    monkeypatch.setattr("tests.gate.initial_weights", lambda job: wild)
-    (outcome,) = check(job, "torch:eager")
+    wild = {name: 4 * value for name, value in job.initial_weights().items()}
+    (outcome,) = check(job, "torch:eager", weights=wild)
     assert outcome.passed
     assert "float32 differs from its float64" in outcome.ill_conditioned
-    assert not check(job, "torch:eager", fault=wrong_activation)[0].passed
+    assert not check(job, "torch:eager", fault=wrong_activation, weights=wild)[0].passed
 
 
 def test_an_index_may_flip_at_a_near_tie_and_nowhere_else(tmp_path):
     job = tiny_job(tmp_path, codebook_size=2)
-    weights = initial_weights(job)
-    clear = Gate(job, weights).expected
+    weights = job.initial_weights()
+    clear = gate_for(job, weights).expected
     assert not clear.left_out["outputs"]["outputs"].any()
-    first_latent = dict(clear.layer_inputs[::-1])["decoder_0"][0, :6]
+    trace = expect_trace(job, job.workload.reference(), weights)
+    first_latent = next(call.inputs for call in trace if call.layer == "decoder_0")[0, :6]
     tied = np.stack([first_latent + 1e-8, first_latent - 1e-8])
-    gate = Gate(job, weights | {"quantiser.codebook": tied})
+    gate = gate_for(job, weights | {"quantiser.codebook": tied})
     assert gate.expected.left_out["outputs"]["outputs"].all()
-    flipped = Observation(
-        {"outputs/outputs": clear.stages["outputs"]["outputs"] + 0.1}, {"losses": [], "updates": 10, "parameters": 1774}
-    )
+    outputs = {"outputs": clear.stages["outputs"]["outputs"] + 0.1}
+    flipped = Observation({"outputs": outputs}, parameters=1774, updates=10)
     assert gate.judge(flipped).errors["outputs"] == 0
-    assert Gate(job, weights).judge(flipped).stage == "outputs"
+    assert gate_for(job, weights).judge(flipped).stage == "outputs"
 
 
 def test_elements_with_a_true_gradient_of_zero_are_left_out_and_counted(tmp_path):

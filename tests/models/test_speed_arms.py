@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from harness.errors import Unavailable
-from harness.workloads.registry import find_workload
 from harness.workloads.builtin.frae import reference
 from harness.workloads.builtin.frae.description import ACTIVATIONS
 from harness.workloads.reference import in_precision
+from harness.workloads.registry import find_workload
 from tests.frameworks import backend, inside, patched_python
 from tests.gate import assert_parity, check, tiny_job
 

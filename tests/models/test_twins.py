@@ -1,10 +1,7 @@
 import numpy as np
 import pytest
 
-from harness.measure.observation import first_batch
-from harness.measure.parity import initial_weights
 from harness.workloads.contract import State
-from harness.workloads.job import Job
 from tests.frameworks import BOTH, backend, call_in, inside, tensor, twins
 from tests.gate import assert_parity, tiny_job
 
@@ -32,9 +29,8 @@ def test_twins_compute_the_reference(tmp_path, name, changes, arms):
 
 
 def one_step(framework, mode, job):
-    job = Job.from_dict(job)
     trainer = backend(framework).trainer(job, mode)
-    trainer.load(State(initial_weights(job)))
+    trainer.load(State(job.initial_weights()))
     trainer.run(lambda loss: False)
     return trainer, job
 
@@ -48,7 +44,7 @@ def graph_nodes(mode, job):
 @pytest.mark.parametrize(("mode", "grows"), [("graph", False), ("xla", False), ("unrolled", True)])
 def test_only_the_unrolled_graph_grows_with_the_sequence(tmp_path, mode, grows):
     short, long = (
-        call_in("tf", graph_nodes, mode, tiny_job(tmp_path, window=window, hidden="").to_dict())
+        call_in("tf", graph_nodes, mode, tiny_job(tmp_path, window=window, hidden=""))
         for window in ((4, 16) if grows else (200, 3000))
     )
     assert long > 2 * short if grows else long == short
@@ -57,7 +53,7 @@ def test_only_the_unrolled_graph_grows_with_the_sequence(tmp_path, mode, grows):
 @inside("tf")
 def test_the_xla_loop_stacks_only_its_states(framework, tmp_path):
     """Each stack that autodiff adds to the loop is copied in every iteration, which makes the step quadratic."""
-    trainer, _ = one_step("tf", "xla", tiny_job(tmp_path).to_dict())
+    trainer, _ = one_step("tf", "xla", tiny_job(tmp_path))
     graph = trainer.step.get_concrete_function(next(iter(trainer.feeder.batches(0)))).graph.as_graph_def()
     operations = [node.op for function in graph.library.function for node in function.node_def]
     assert "TensorListPushBack" not in operations
@@ -66,7 +62,7 @@ def test_the_xla_loop_stacks_only_its_states(framework, tmp_path):
 
 @inside("torch")
 def test_the_compiled_chunk_serves_every_length(framework, tmp_path):
-    trainer, _ = one_step("torch", "compile", tiny_job(tmp_path, hidden="", window=5).to_dict())
+    trainer, _ = one_step("torch", "compile", tiny_job(tmp_path, hidden="", window=5))
     compiled = trainer.compilations()
     for length in (1, 8, 41):
         trainer.step({"x": tensor("torch", np.ones((8, length, 8), np.float32))})
@@ -78,7 +74,7 @@ def test_an_uncompiled_lstm_is_reported(framework, tmp_path):
     import torch
 
     torch._dynamo.reset()
-    trainer, _ = one_step("torch", "compile", tiny_job(tmp_path, "lstm-ae").to_dict())
+    trainer, _ = one_step("torch", "compile", tiny_job(tmp_path, "lstm-ae"))
     assert "uncompiled: nn.LSTM" in trainer.notes()[0]
 
 
@@ -113,10 +109,10 @@ def test_dropout_acts_in_training_alone_and_repeats_from_its_seed(framework, tmp
 
     def first_loss(seed):
         losses = []
-        trainer.load(State(initial_weights(job)))
+        trainer.load(State(job.initial_weights()))
         trainer.reseed(seed)
         trainer.run(lambda loss: losses.append(float(loss)))
         return losses[0]
 
     assert first_loss(1) == first_loss(1) != first_loss(2)
-    assert trainer.evaluate(first_batch(job))[0] == trainer.evaluate(first_batch(job))[0]
+    assert trainer.evaluate(job.first_batch())[0] == trainer.evaluate(job.first_batch())[0]

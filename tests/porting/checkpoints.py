@@ -4,7 +4,6 @@ import numpy as np
 
 from harness import Scaling
 from harness.data.examples import Preprocessing
-from harness.measure.parity import initial_weights
 from harness.model.checkpoint import Checkpoint, Run
 from harness.workloads.contract import State
 from tests.gate import tiny_job
@@ -14,7 +13,7 @@ def checkpoint(folder, name, arm="torch:eager", **changes):
     job, generator = tiny_job(folder, name, **changes), np.random.default_rng(0)
     weights = {
         name: (value + generator.uniform(-0.1, 0.1, value.shape)).astype(np.float32)
-        for name, value in initial_weights(job).items()
+        for name, value in job.initial_weights().items()
     }
     known = job.examples.preprocessing
     if known.scaling:

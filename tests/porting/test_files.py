@@ -1,16 +1,20 @@
-"""Every model in every format. The port's own tasks run in long-lived processes, which saves most of the time."""
+"""Every model in every format."""
 
 import pytest
 
 import harness
-from tests.pooled import use_pools
+from harness.porting import export_tasks, runtimes
+from harness.porting.export_tasks import WriteFile, WriteTraced
+from harness.porting.targets import Format
+from tests.faults import plant
 from tests.porting.checkpoints import checkpoint
 
 
 @pytest.fixture
 def port(tmp_path, monkeypatch):
     def run(fault=None, **options):
-        use_pools(monkeypatch, fault)
+        if fault:
+            plant(monkeypatch, fault)
         return harness.port(options.pop("source", tmp_path), **{"out": tmp_path / "out", "overwrite": True, **options})
 
     return run
@@ -75,7 +79,7 @@ def test_quantising_reports_its_cost(port, tmp_path, name, changes, mode, shrink
 
 
 def transposed_weight(patch, framework, task):
-    if task.startswith("write"):
+    if isinstance(task, WriteFile | WriteTraced):
         layer_map = __import__(f"models_{framework}.layer_map", fromlist=["write"])
         honest = layer_map.write
         patch.setattr(
@@ -86,7 +90,7 @@ def transposed_weight(patch, framework, task):
 
 
 def wrong_last_bias(patch, framework, task):
-    if task.startswith("write"):
+    if isinstance(task, WriteFile | WriteTraced):
         from models_tf import layer_map
 
         honest = layer_map.write
@@ -106,30 +110,28 @@ def test_a_wrong_layer_is_named_and_no_file_is_left(port, tmp_path, fault, forma
     report = port(fault, to=formats)
     assert not any(file["passed"] for file in report["files"])
     assert {file["first_wrong_layer"] for file in report["files"] if file["part"] == "model"} == {layer}
-    assert not list((tmp_path / "out").iterdir())
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["workers.log"]
 
 
 def misbehaving(patch, change):
-    from harness.porting import runtimes
-
     def open_tflite(path):
         honest, calls = runtimes.open_tflite(path), iter(range(10**6))
-        return lambda x: change(honest, x, next(calls))
+        return lambda inputs: change(honest, inputs["x"], next(calls))
 
-    patch.setattr("harness.porting.tasks.open_tflite", open_tflite)
+    patch.setitem(export_tasks._RUNTIMES, Format.TFLITE, open_tflite)
 
 
 def keeps_state(patch, framework, task):
-    misbehaving(patch, lambda run, x, call: {name: value + 0.1 * bool(call) for name, value in run(x=x).items()})
+    misbehaving(patch, lambda run, x, call: {name: value + 0.1 * bool(call) for name, value in run({"x": x}).items()})
 
 
 def keeps_its_length(patch, framework, task):
-    misbehaving(patch, lambda run, x, call: run(x=x[:, :5]))
+    misbehaving(patch, lambda run, x, call: run({"x": x[:, :5]}))
 
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [(keeps_state, "On a second batch"), (keeps_its_length, "On a longer sequence it gives the shape")],
+    [(keeps_state, "On a batch of random examples"), (keeps_its_length, "On time 10 it gives the shape")],
 )
 def test_faults_that_one_call_would_not_show(port, tmp_path, fault, words):
     checkpoint(tmp_path, "lstm-ae")

@@ -28,7 +28,7 @@ FREE_AXES = {
 
 
 @pytest.mark.parametrize("family", FREE_AXES)
-def test_each_op_ports_with_any_arguments(pooled, family):
+def test_each_op_ports_with_any_arguments(family):
     report = harness.port(f"{MODELS}:{family}", dynamic=FREE_AXES[family] or ())
     assert report["passed"], [file["problem"] for file in report["files"]]
     assert len(report["verification"]["cases"]) >= 5 and not any("leaves them out" in note for note in report["notes"])

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import harness
+from harness.porting.export_tasks import WriteFile
 from harness.porting.runtimes import open_tflite
+from tests.faults import plant
 from tests.frameworks import call_in
-from tests.pooled import use_pools
 
 MODELS = Path(__file__).with_name("user_models.py")
 
@@ -44,23 +45,23 @@ assert losses[-1] < losses[0] and len(loaded.trainable_weights) == 2
         ("deceptive_loop", (), 0),
     ],
 )
-def test_loops_are_rolled_where_that_is_right_and_else_the_port_says_so(pooled, factory, dynamic, loops):
+def test_loops_are_rolled_where_that_is_right_and_else_the_port_says_so(factory, dynamic, loops):
     report = harness.port(f"{MODELS}:{factory}", dynamic=dynamic, to="keras,tflite" if loops else "keras", out="out")
     assert report["passed"], [file["problem"] for file in report["files"]]
     assert report["loops"] == loops and any("was unrolled" in note for note in report["notes"]) == (not loops)
 
 
-def test_a_branch_on_a_free_size_is_told(pooled):
+def test_a_branch_on_a_free_size_is_told():
     report = harness.port(f"{MODELS}:branching_on_length", dynamic="time", to="keras")
     assert "The files hold ONLY up to 500 entries along axis 1 of x." in report["notes"]
 
 
-def test_a_branch_that_the_usual_sizes_miss_fails_verification(pooled):
+def test_a_branch_that_the_usual_sizes_miss_fails_verification():
     report = harness.port(f"{MODELS}:branching_on_a_multiple", dynamic="time", to="keras")
     assert not report["passed"] and "On time 96" in report["files"][0]["problem"]
 
 
-def test_a_backward_pass_that_is_lost_is_told(pooled):
+def test_a_backward_pass_that_is_lost_is_told():
     assert any("Reversal is NOT ported" in note for note in harness.port(f"{MODELS}:own_gradient", to="keras")["notes"])
 
 
@@ -82,7 +83,7 @@ def keras_facts(path):
     }
 
 
-def test_the_keras_model_is_a_real_one(pooled, tmp_path):
+def test_the_keras_model_is_a_real_one(tmp_path):
     report = harness.port(f"{MODELS}:tagger", to="keras,tflite,onnx,torch", out="out")
     assert report["passed"] and not Path("out/model.py").exists()
     assert (list(report["inputs"]), list(report["outputs"])) == (["signal", "state_0", "state_1"], ["logits", "state"])
@@ -102,21 +103,17 @@ def test_the_keras_model_is_a_real_one(pooled, tmp_path):
     )
 
 
-def test_quantising_calibrates_on_the_users_arrays(pooled):
+def test_quantising_calibrates_on_the_users_arrays():
     draw = np.random.default_rng(0).standard_normal
     np.savez("data.npz", signal=draw((40, 4, 20)), state_0=draw((1, 40, 5)), state_1=draw((1, 40, 5)))
     (file,) = harness.port(f"{MODELS}:tagger", to="tflite", quantize="int8", data="data.npz", out="out")["files"]
     assert file["passed"] and file["error"] < 1e-5 < file["quantised"]["rms_error"] < 0.2
-    assert open_tflite(Path("out/model.tflite"))(
-        **{
-            name: x[:1] if name == "signal" else x[:, :1]
-            for name, x in ((key, np.float32(x)) for key, x in np.load("data.npz").items())
-        }
-    )["logits"].shape == (1, 4, 3)
+    first = {name: np.float32(x[:1] if name == "signal" else x[:, :1]) for name, x in np.load("data.npz").items()}
+    assert open_tflite(Path("out/model.tflite"))(first)["logits"].shape == (1, 4, 3)
 
 
 def keras_pads_its_own_way(patch, framework, task):
-    if task == "write_files":
+    if isinstance(task, WriteFile):
         from models_tf.convert.ops import convolution
 
         honest = convolution.padded
@@ -126,7 +123,7 @@ def keras_pads_its_own_way(patch, framework, task):
 
 
 def test_a_wrong_port_names_its_layer_and_writes_nothing(twinbench, monkeypatch):
-    use_pools(monkeypatch, keras_pads_its_own_way)
+    plant(monkeypatch, keras_pads_its_own_way)
     ran = twinbench(f"port {MODELS}:tagger --to keras --out out")
     assert (
         ran.status == 1 and "first layer that differs is features.0" in ran.err and not list(Path("out").glob("model*"))
@@ -149,7 +146,7 @@ def test_a_wrong_port_names_its_layer_and_writes_nothing(twinbench, monkeypatch)
         (":tagger --quantize int8", ["--data"]),
     ],
 )
-def test_what_cannot_be_ported_is_explained(twinbench, pooled, arguments, words):
+def test_what_cannot_be_ported_is_explained(twinbench, arguments, words):
     ran = twinbench(f"port {MODELS}{arguments}")
     assert ran.status == 2 and all(word in ran.err for word in words), ran.err
 

@@ -91,7 +91,7 @@ def test_a_checkpoint_that_does_not_fit_is_refused_and_never_run(framework, tmp_
         load_weights(blank, path, None, False)
 
 
-def test_weights_move_into_a_hand_written_model_and_back(twinbench, pooled, tmp_path):
+def test_weights_move_into_a_hand_written_model_and_back(twinbench, tmp_path):
     ran = twinbench(f"port {HAND_WRITTEN}:in_torch --into {HAND_WRITTEN}:in_keras --out {tmp_path}/keras")
     assert ran.status == 0 and "flatten order differs before flat" in ran.out, ran.err
     back = harness.port(
@@ -110,7 +110,7 @@ def test_weights_move_into_a_hand_written_model_and_back(twinbench, pooled, tmp_
         ("keras_wider", ["do not match", "3x3x2x5"]),
     ],
 )
-def test_the_first_layer_that_differs_is_named_with_its_reason(twinbench, pooled, target, words):
+def test_the_first_layer_that_differs_is_named_with_its_reason(twinbench, target, words):
     ran = twinbench(f"port {HAND_WRITTEN}:in_torch --into {HAND_WRITTEN}:{target} --out out")
     assert ran.status == 1 and all(word in ran.err for word in words), ran.err
     assert not list(Path("out").glob("model*"))

@@ -7,6 +7,7 @@ import pytest
 import harness
 from harness.model.checkpoint import load_checkpoint
 from harness.training.codebook import codec_figures
+from harness.training.codec_tasks import CodecTotals
 
 SIGNAL = 50 + 9 * np.sin(np.arange(1200)[:, None] * [0.3, 0.41])
 
@@ -55,7 +56,8 @@ def test_indices_alone_rebuild_the_series_in_either_framework_and_frame_by_frame
 
 
 def test_entropy_counts_the_vectors_as_they_are_used():
-    assert codec_figures([2, 1, 1, 0, 0], 1, 100, 4)["bits_per_frame"] == {"fixed": 3, "entropy": 1.5}
+    totals = CodecTotals([2, 1, 1, 0, 0], 1, 100, 4)
+    assert codec_figures(totals)["bits_per_frame"] == {"fixed": 3, "entropy": 1.5}
 
 
 @pytest.mark.parametrize(

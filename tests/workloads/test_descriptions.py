@@ -2,10 +2,8 @@ import numpy as np
 import pytest
 
 from harness import InputError
-from harness.measure.observation import first_batch
-from harness.measure.parity import initial_weights
+from harness.workloads.reference import in_precision
 from harness.workloads.registry import find_workload
-from harness.workloads.reference import in_precision, reference_for
 from tests.gate import tiny_job
 
 
@@ -20,8 +18,8 @@ from tests.gate import tiny_job
 )
 def test_reference_gradients_match_finite_differences(tmp_path, name, changes):
     job, generator = tiny_job(tmp_path, name, **changes), np.random.default_rng(0)
-    weights = {name: value + generator.normal(0, 0.05, value.shape) for name, value in initial_weights(job).items()}
-    batch, run = in_precision(first_batch(job), np.float64), reference_for(job.workload).run
+    weights = {name: value + generator.normal(0, 0.05, value.shape) for name, value in job.initial_weights().items()}
+    batch, run = in_precision(job.first_batch(), np.float64), job.workload.reference().run
     gradients = run(job.settings, weights, batch, True).gradients
     direction = {name: generator.standard_normal(value.shape) for name, value in gradients.items()}
     ahead, behind = (

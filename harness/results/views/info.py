@@ -5,8 +5,8 @@ from harness.results.descriptions import Environment
 from harness.results.documents import ArmInfo, InfoDocument, WorkloadInfo
 from harness.results.phrases import setting_text
 from harness.results.views.page import Page
-from harness.workloads.registry import find_workload
 from harness.workloads.arms import FRAMEWORKS
+from harness.workloads.registry import find_workload
 
 
 def info_page(document: InfoDocument, detailed: bool = False) -> Page:
