@@ -1,6 +1,7 @@
 """Inside a worker: take one sample of an arm, profile it, or train it to a target."""
 
 import contextlib
+import gc
 import math
 import time
 from dataclasses import dataclass
@@ -58,6 +59,9 @@ class TimeArm(ArmTask, Task[Timing]):
 
     def run(self, context: Context) -> Timing:
         backend, trains = context.backend, self.job.trains
+        # A forked worker's collector skips what was imported. An arm must pay for it, as a user's script does.
+        gc.unfreeze()
+        gc.collect()
         started = time.perf_counter()
         runner = self.runner(context)
         setup_s = time.perf_counter() - started

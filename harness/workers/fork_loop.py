@@ -5,6 +5,7 @@ and never computes.
 """
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -49,6 +50,7 @@ class Poll:
 def serve(connection: Connection, framework: str, after_fork: Callable[[], None]) -> None:
     """Answer requests until the parent closes the socket or dies, and then end every worker."""
     workers: set[int] = set()
+    gc.disable()  # imports make millions of objects, and next to no garbage
     try:
         backend = task_loop.import_backend(framework)
         while True:
@@ -80,6 +82,7 @@ def serve(connection: Connection, framework: str, after_fork: Callable[[], None]
 def _fork(connection: Connection, framework: str, log: str, after_fork: Callable[[], None]) -> int:
     socket = recv_handle(connection)
     sys.stdout.flush()
+    gc.freeze()  # or a worker's collector would visit, and so copy, every page that it shares with this process
     process_id = os.fork()
     if not process_id:
         connection.close()
@@ -92,6 +95,7 @@ def _fork(connection: Connection, framework: str, log: str, after_fork: Callable
 def _become_worker(connection: Connection, framework: str, log: str, after_fork: Callable[[], None]) -> NoReturn:
     try:
         after_fork()
+        gc.enable()
         os.setpgid(0, 0)  # the server does so too, since either may run first
         with open(log, "ab") as output:
             os.dup2(output.fileno(), 1)
