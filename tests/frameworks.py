@@ -49,7 +49,7 @@ def tensor(framework, array):
 
 
 def patched_python(folder, code):
-    """An interpreter for --python that runs `code` before the worker: how faults are planted in real workers."""
+    """Return an interpreter for --python that runs `code` before a worker or a fork server imports anything."""
     path = folder / f"python-{len(list(folder.glob('python-*')))}"
     path.write_text(
         f"#!{sys.executable}\nimport os, runpy, signal, sys\n{textwrap.dedent(code)}\n"

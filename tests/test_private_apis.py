@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = ("harness", "models_tf", "models_torch")
+PACKAGES = ("twinbench", "harness", "models_tf", "models_torch")
 COMPAT_FILES = ("models_tf/compat.py", "models_torch/compat.py")
 # These are private or unstable, although no underscore says so.
 PRIVATE_MODULES = ("torch.fx.experimental", "fx.experimental", "tensorflow.python", "tf.python", "keras.src")

@@ -68,7 +68,7 @@ Set = Annotated[
 
 Device = Annotated[str, Option(metavar="cpu|cuda", help="Compute on the CPU, or on an NVIDIA GPU.")]
 Threads = Annotated[int | None, Option(metavar="N", help="CPU threads to compute with.  [default: all cores]")]
-Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The time limit for each worker process.")]
+Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The time limit for each task of a worker process.")]
 Python = Annotated[
     list[str] | None,
     Option(metavar="tf|torch=PATH", help="Run a framework with the Python of another environment; repeatable."),

@@ -3,7 +3,7 @@
 Each round starts a fresh process for every arm. They then take short turns in shuffled order, one running and the
 rest paused. A shared machine can halve its speed from one second to the next; turns let that hit all arms alike.
 
-The first round starts its processes one by one, since their first steps are figures. Later rounds start theirs side by
+Processes start one by one until every arm's first step has been timed on a warm cache. After that they start side by
 side. Each arm always warms up alone.
 """
 
@@ -93,7 +93,8 @@ class _Round:
 
     def sample(self, group: Sequence[ArmRun]) -> None:
         with contextlib.ExitStack() as stack:
-            together = [group] if self.number else [[run] for run in group]
+            first_steps_known = all(run.warm_first_steps for run in group)
+            together = [group] if first_steps_known else [[run] for run in group]
             workers: dict[ArmRun, Worker] = {}
             for runs in together:
                 self._report(f"starting {', '.join(run.arm.id for run in runs)}", len(workers) / (len(group) + 1))

@@ -29,6 +29,12 @@ class ForkServer:
         self.workers = 0
         self.closed = False
 
+    def is_alive(self) -> bool:
+        """Return whether it can still fork. One that has died is closed, so its workers' statuses are not asked for."""
+        if not self.closed and self._process.handle.poll() is not None:
+            self.close()
+        return not self.closed
+
     def preload(self, uses: Sequence[str]) -> None:
         """Let it import what these uses need, without waiting for that."""
         with self._lock:
@@ -132,7 +138,7 @@ def server_for(program: Program) -> ForkServer | None:
             return None
         servers = _SERVERS.by_program
         server = servers.pop(program, None)
-        if server is None or server.closed:
+        if server is None or not server.is_alive():
             idle = [other for other in servers if not servers[other].workers]
             if idle and len(servers) >= _MOST_SERVERS:
                 servers.pop(idle[0]).close()

@@ -180,7 +180,7 @@ def test_an_index_may_flip_at_a_near_tie_and_nowhere_else(tmp_path):
     gate = gate_for(job, weights | {"quantiser.codebook": tied})
     assert gate.expected.left_out["outputs"]["outputs"].all()
     outputs = {"outputs": clear.stages["outputs"]["outputs"] + 0.1}
-    flipped = Observation({"outputs": outputs}, parameters=1774, updates=10)
+    flipped = Observation({"outputs": outputs, "weights": {}}, parameters=1774, updates=10)
     assert gate.judge(flipped).errors["outputs"] == 0
     assert gate_for(job, weights).judge(flipped).stage == "outputs"
 

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 
 import harness
+from harness.model.source_outputs import TraceModel
 from harness.porting.export_tasks import WriteFile
 from harness.porting.runtimes import open_tflite
 from tests.faults import plant
 from tests.frameworks import call_in
+from tests.models.test_speed_arms import replayed_on_the_cpu
 
 MODELS = Path(__file__).with_name("user_models.py")
 
@@ -113,7 +115,7 @@ def test_quantising_calibrates_on_the_users_arrays():
 
 
 def keras_pads_its_own_way(patch, framework, task):
-    if isinstance(task, WriteFile):
+    if framework == "tf" and isinstance(task, WriteFile | TraceModel):
         from models_tf.convert.ops import convolution
 
         honest = convolution.padded
@@ -159,3 +161,20 @@ def test_a_users_model_is_compared_with_its_generated_twin(twinbench):
     assert ran.status == 0 and result["parity"]["checked"] == ["tf:graph", "torch:eager"], ran.out + ran.err
     assert "Keras twin was generated" in result["verdicts"]["stock"]["summary"] in ran.out
     assert result["arms"][0]["parameters"] == result["arms"][1]["parameters"]
+
+
+def convolutions_lose_their_bias(patch, framework, task):
+    if framework == "tf":
+        import keras
+
+        patch.setattr(keras.layers.Conv1D, "call", lambda layer, x: layer.convolution_op(x, layer.kernel))
+    else:
+        replayed_on_the_cpu(patch)
+
+
+def test_parity_names_the_wrong_layer_of_a_generated_twin_and_every_feeding_passes(monkeypatch):
+    plant(monkeypatch, convolutions_lose_their_bias)
+    arms = "tf:eager@pipeline=per-item,torch:eager@pipeline=per-item,torch:cudagraph"
+    wrong, *right = harness.compare(f"{MODELS}:tagger", arms=arms, settings={"batch_size": 4}, quick=True).arms
+    assert wrong.status == "mismatch" and "first layer that differs is features.0" in wrong.reason
+    assert [arm.status for arm in right] == ["ok", "ok"], [arm.reason for arm in right]

@@ -10,6 +10,7 @@ import pytest
 import harness
 from harness.model.checkpoint import load_checkpoint
 from harness.results.storage import load_results
+from tests.documents import assert_within
 from tests.frameworks import call_in
 from tests.released.interface import command_options, json_fields, package_signatures
 from tests.released.record import COMMANDS, write_inputs
@@ -48,17 +49,6 @@ def test_every_released_json_field_is_still_printed(twinbench):
     for name, fields in recorded("fields").items():
         ran = twinbench(f"{COMMANDS[name]} --json")
         assert not set(fields) - json_fields(ran.json), (name, ran.err)
-
-
-def assert_within(part, whole):
-    if isinstance(part, dict):
-        for key in part:
-            assert_within(part[key], whole[key])
-    elif isinstance(part, list):
-        for pair in zip(part, whole, strict=True):
-            assert_within(*pair)
-    else:
-        assert part == whole
 
 
 @pytest.mark.parametrize("folder", ["compared", "compared-factory"])

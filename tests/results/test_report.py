@@ -17,6 +17,7 @@ from harness.results.recommendation import break_even, recommendation, total_s
 from harness.results.statuses import ArmStatus, Role, VerdictStatus
 from harness.results.storage import load_results
 from harness.results.text_reports import csv_report, markdown_report
+from tests.documents import assert_within
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STORED = FIXTURES / "result-1.json"
@@ -61,16 +62,6 @@ class Page(HTMLParser):
 
 def test_a_format_1_result_and_checkpoint_open_whole(twinbench):
     stored, (result,) = json.loads(STORED.read_text()), load_results(STORED)
-
-    def assert_within(part, whole):
-        if isinstance(part, dict):
-            for key in part:
-                assert_within(part[key], whole[key])
-        elif isinstance(part, list):
-            for pair in zip(part, whole, strict=True):
-                assert_within(*pair)
-        else:
-            assert part == whole
 
     assert_within(stored, result.to_dict())
     assert twinbench(f"report {STORED} --out out").status == 0 and "--set window=200" in Page("out/report.html").text

@@ -3,7 +3,6 @@
 from harness.data.windows import Batch
 from harness.workloads.contract import Twin
 from harness.workloads.description import InputSpec, ModelWorkload, dense_shapes
-from harness.workloads.reference_layers import Layers, differentiated
 from harness.workloads.series import Autoencoder
 from harness.workloads.settings import TrainingSettings, channels_setting, setting
 
@@ -11,12 +10,10 @@ __all__ = [
     "Autoencoder",
     "Batch",
     "InputSpec",
-    "Layers",
     "ModelWorkload",
     "TrainingSettings",
     "Twin",
     "channels_setting",
     "dense_shapes",
-    "differentiated",
     "setting",
 ]
