@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import sys
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ def session_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, fork_servers():  # all tests fork their workers from the same servers
         patch.setattr(launcher, "OWN_PACKAGES", (*launcher.OWN_PACKAGES, "tests"))  # for the faults that they plant
         yield
+    for process in multiprocessing.active_children():  # TensorFlow can take a minute to close its iterators
+        process.kill()
     for pool in POOLS.values():
         pool.shutdown()
     assert not {"tensorflow", "torch"} & sys.modules.keys()

@@ -20,6 +20,7 @@ EPILOG = help_text.epilog(
     [
         """echo 'workload = "windows"' > suite.toml""",
         "echo 'batch_size = [32, 256]' >> suite.toml",
+        """echo 'arms = "tf:gather,torch:gather"' >> suite.toml""",
         "echo 'quick = true' >> suite.toml",
         "twinbench sweep suite.toml --out swept",
     ],

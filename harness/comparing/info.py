@@ -2,9 +2,8 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from harness.errors import Unavailable
+from harness.comparing.mode_check import CheckModes, Reasons
 from harness.frameworks import FRAMEWORKS
 from harness.measure.environment import describe_environment
 from harness.results.documents import ArmInfo, InfoDocument, WorkloadInfo
@@ -15,28 +14,10 @@ from harness.results.views.page import displayed
 from harness.workers.fork_server import fork_servers
 from harness.workers.launcher import Launcher
 from harness.workers.messages import WorkerFailure
-from harness.workers.task import Context, Task
 from harness.workloads.arms import offered_arms
 from harness.workloads.contract import FrameworkInfo
 from harness.workloads.description import Workload
 from harness.workloads.registry import find_workload, workload_names
-
-Reasons = dict[str, str | None]
-"""By mode: why it is unavailable, or None."""
-
-
-@dataclass(frozen=True)
-class CheckModes(Task[Reasons]):
-    modes: list[str]
-
-    def run(self, context: Context) -> Reasons:
-        reasons: Reasons = dict.fromkeys(self.modes)
-        for mode in self.modes:
-            try:
-                context.backend.check_mode(mode)
-            except Unavailable as error:
-                reasons[mode] = str(error)
-        return reasons
 
 
 def info(*, device: str = "cpu", python: Mapping[str, str] | None = None) -> InfoDocument:

@@ -15,7 +15,7 @@ from harness.model.workspace import Workspace
 from harness.porting.destination import Original, Written, WrittenFile
 from harness.porting.export_tasks import FormatReader, RunTraced, WriteFile, WriteQuantised, WriteTraced
 from harness.porting.targets import LAYER_FILE, Format, Target, whole_model
-from harness.workers.messages import Cause, WorkerFailure
+from harness.workers.messages import WorkerFailure
 from harness.workers.task import Reply, Task
 from harness.workloads.contract import CONVERTING, Trace
 from harness.workloads.signatures import WHOLE_MODEL
@@ -113,9 +113,9 @@ class _Exporter:
         self.workspace.progress(activity, None)
         try:
             return self.workspace.call(target.format.writer(self.onnx_exporter), task)
+        except InputError:
+            raise
         except WorkerFailure as failure:
-            if failure.cause is Cause.BAD_INPUT:
-                raise InputError(str(failure)) from None
             raise TwinbenchError(f"{activity} failed, so no file was written. {failure}") from None
 
     def _first_wrong_layer(self, file_format: Format) -> str | None:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from multiprocessing.connection import Connection
 from typing import Any
 
-from harness.errors import TwinbenchError
+from harness.errors import InputError, TwinbenchError
 from harness.workloads.contract import FrameworkInfo
 
 _FRAMEWORK_PACKAGES = ("torch", "tensorflow", "keras", "models_tf", "models_torch")
@@ -56,6 +56,10 @@ class Failure:
     cause: Cause
     reason: str
 
+    def error(self) -> "WorkerFailure":
+        kind = WorkerInputError if self.cause is Cause.BAD_INPUT else WorkerFailure
+        return kind(self.cause, self.reason)
+
 
 class WorkerFailure(TwinbenchError):
     """A `Failure`, raised in the parent."""
@@ -63,7 +67,10 @@ class WorkerFailure(TwinbenchError):
     def __init__(self, cause: Cause, reason: str) -> None:
         super().__init__(reason)
         self.cause = cause
-        self.exit_status = 2 if cause is Cause.BAD_INPUT else 1
+
+
+class WorkerInputError(WorkerFailure, InputError):
+    """A failure for bad input, which a caller catches like any other `InputError`."""
 
 
 class _FrameworkFreeUnpickler(pickle.Unpickler):

@@ -89,7 +89,7 @@ class Process:
         if isinstance(message, str):  # from an interpreter that cannot import twinbench
             raise WorkerFailure(Cause.UNAVAILABLE, message)
         if isinstance(message, Failure):
-            raise WorkerFailure(message.cause, message.reason)
+            raise message.error()
         return message
 
     def signal(self, number: int) -> None:

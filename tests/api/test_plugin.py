@@ -24,6 +24,7 @@ def install(tmp_path, monkeypatch):
             lines = [f"[{group}]", *(f"{name} = {value}" for name, value in entries.items())]
             (record / "entry_points.txt").write_text("\n".join(lines))
         monkeypatch.syspath_prepend(record.parent)
+        monkeypatch.setenv("PYTHONPATH", str(record.parent), prepend=":")  # workers read entry points too
 
     return install
 

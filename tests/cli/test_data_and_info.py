@@ -1,4 +1,5 @@
 import hashlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -53,25 +54,14 @@ def test_help_imports_nothing_heavy():
 
 
 def test_workers_need_only_numpy_and_safetensors():
-    modules = (
-        "comparing.info",
-        "doctor.tasks",
-        "measure.observation",
-        "measure.timing",
-        "model.builtin_source",
-        "model.factory_source",
-        "porting.export_tasks",
-        "porting.hand_written",
-        "porting.verification",
-        "training.codec_tasks",
-        "training.fit_task",
-        "workers.fork_loop",
-        "workloads.builtin.landmarks.description",
-        "workloads.builtin.siamese.description",
-    )
-    needed = imported_by("; ".join(f"import harness.{name}" for name in modules)) - imported_by("")
-    assert {name for name in needed - sys.stdlib_module_names if "cython" not in name} == {
-        "harness",
-        "numpy",
-        "safetensors",
-    }
+    root = Path(__file__).parents[2]
+    with_tasks = [
+        path for path in root.glob("harness/**/*.py") if re.search(r"^class .*\bTask\[", path.read_text(), re.M)
+    ]
+    modules = [".".join(path.relative_to(root).with_suffix("").parts) for path in with_tasks]
+    modules += [f"harness.workloads.builtin.{name}.description" for name in ("frae", "landmarks", "siamese")]
+    modules += ["harness.workers.fork_loop", "twinbench.plugin"]
+    assert "harness.measure.timing" in modules
+    needed = imported_by(f"import {', '.join(modules)}") - imported_by("") - sys.stdlib_module_names
+    packages = {name for name in needed if "cython" not in name and name != "__mp_main__"}
+    assert packages == {"twinbench", "harness", "numpy", "safetensors"}

@@ -9,7 +9,7 @@ from harness.doctor import clock
 from harness.doctor.findings import Examination
 from harness.doctor.growth import check_step_growth, check_unrolling, predict_start, timed
 from harness.doctor.trial_sizes import Sizes
-from harness.model.factory import Factory
+from harness.model.file_factory import FileFactory
 from tests.doctor.clocks import TickingClock
 
 
@@ -39,7 +39,7 @@ def length_of(inputs):
 
 
 def new_examination():
-    return Examination(Factory(Path("model.py"), "factory"), lambda event: None, None)
+    return Examination(FileFactory(Path("model.py"), "factory"), lambda event: None, None)
 
 
 def step_growth(seconds, real=1000, attends=False, least=2):
@@ -80,13 +80,14 @@ def test_a_linear_step_is_clean_and_each_length_is_prepared_once():
 
 def test_a_quadratic_step_is_found_at_the_first_length_that_is_slow():
     (finding,), tried = step_growth(lambda length: (length / 512) ** 2, real=10_000)
-    assert (finding.check, finding.place, finding.cure, max(tried)) == ("superlinear-step", "place", "cure", 512)
-    assert finding.figures == {"exponent": pytest.approx(2), "step_s": {"128": 1 / 16, "512": 1}}
+    assert (finding["check"], finding["place"], finding["cure"]) == ("superlinear-step", "place", "cure")
+    assert max(tried) == 512
+    assert finding["figures"] == {"exponent": pytest.approx(2), "step_s": {"128": 1 / 16, "512": 1}}
 
 
 def test_a_doubtful_ratio_is_settled_at_a_longer_length():
     (finding,), _ = step_growth(lambda length: length / 512 * (1 + length / 256) * 2)
-    assert list(finding.figures["step_s"]) == ["128", "512"]
+    assert list(finding["figures"]["step_s"]) == ["128", "512"]
 
 
 @pytest.mark.parametrize(("seconds_at_128", "longest"), [(0.3, 512), (5, 128)])
@@ -104,7 +105,7 @@ def test_a_busy_moment_is_no_finding(monkeypatch):
 def test_a_busy_machine_does_not_end_the_search_early(monkeypatch):
     monkeypatch.setattr(clock, "current", ScriptedClock([1000] * 100))
     (finding,), _ = step_growth(lambda length: 0.01 + (length / 2048) ** 2)
-    assert "2048" in finding.figures["step_s"]
+    assert "2048" in finding["figures"]["step_s"]
 
 
 def test_attention_is_tried_only_up_to_its_real_length():
@@ -123,9 +124,9 @@ def test_a_graph_that_does_not_grow_is_never_started():
 )
 def test_starts_double_until_the_budget_or_the_real_length(seconds_for_a_frame, real, lengths):
     (finding,) = unrolling(lambda length: 10 * length, lambda length: seconds_for_a_frame * length, real)
-    assert list(finding.figures["start_s"]) == [str(length) for length in lengths]
-    assert finding.figures["ops_per_frame"] == 10
-    assert finding.figures["predicted_start_s"] >= seconds_for_a_frame * real
+    assert list(finding["figures"]["start_s"]) == [str(length) for length in lengths]
+    assert finding["figures"]["ops_per_frame"] == 10
+    assert finding["figures"]["predicted_start_s"] >= seconds_for_a_frame * real
 
 
 def test_a_prediction_keeps_the_fixed_part_of_a_start_fixed():

@@ -4,7 +4,7 @@ from pathlib import Path
 from unittest import mock
 
 from harness.doctor import clock
-from harness.model.factory import Factory
+from harness.model.file_factory import FileFactory
 from tests.doctor.clocks import TickingClock
 from tests.frameworks import inside
 
@@ -16,7 +16,7 @@ def test_a_reading_ends_with_the_data_the_count_or_the_time(framework):
     from models_tf.doctor.pipeline_stages import Stage
     from models_tf.doctor.trace_recorder import TraceRecorder
 
-    stage = Stage.of(tf.data.Dataset.range(100).batch(10), TraceRecorder(Factory(Path("data.py"), "factory")))
+    stage = Stage.of(tf.data.Dataset.range(100).batch(10), TraceRecorder(FileFactory(Path("data.py"), "factory")))
     with mock.patch.object(clock, "current", TickingClock()):
         whole = stage.read()
         first = stage.read(30)

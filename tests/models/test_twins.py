@@ -37,7 +37,7 @@ def one_step(framework, mode, job):
 
 def graph_nodes(mode, job):
     trainer, _ = one_step("tf", mode, job)
-    graph = trainer.step.get_concrete_function(next(iter(trainer.feeder.batches(0)))).graph.as_graph_def()
+    graph = trainer.step.get_concrete_function(trainer.feeder.batches(0).element_spec).graph.as_graph_def()
     return len(graph.node) + sum(len(function.node_def) for function in graph.library.function)
 
 
@@ -54,7 +54,7 @@ def test_only_the_unrolled_graph_grows_with_the_sequence(tmp_path, mode, grows):
 def test_the_xla_loop_stacks_only_its_states(framework, tmp_path):
     """Each stack that autodiff adds to the loop is copied in every iteration, which makes the step quadratic."""
     trainer, _ = one_step("tf", "xla", tiny_job(tmp_path))
-    graph = trainer.step.get_concrete_function(next(iter(trainer.feeder.batches(0)))).graph.as_graph_def()
+    graph = trainer.step.get_concrete_function(trainer.feeder.batches(0).element_spec).graph.as_graph_def()
     operations = [node.op for function in graph.library.function for node in function.node_def]
     assert "TensorListPushBack" not in operations
     assert operations.count("TensorListSetItem") == 3  # outputs, codes and states

@@ -131,7 +131,7 @@ def keeps_its_length(patch, framework, task):
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [(keeps_state, "On a batch of random examples"), (keeps_its_length, "On time 10 it gives the shape")],
+    [(keeps_state, "On a batch of random examples"), (keeps_its_length, "On time 10, output has the shape")],
 )
 def test_faults_that_one_call_would_not_show(port, tmp_path, fault, words):
     checkpoint(tmp_path, "lstm-ae")

@@ -163,17 +163,18 @@ def test_a_users_model_is_compared_with_its_generated_twin(twinbench):
     assert result["arms"][0]["parameters"] == result["arms"][1]["parameters"]
 
 
-def convolutions_lose_their_bias(patch, framework, task):
+def convolutions_add_too_much(patch, framework, task):
     if framework == "tf":
         import keras
 
-        patch.setattr(keras.layers.Conv1D, "call", lambda layer, x: layer.convolution_op(x, layer.kernel))
+        honest = keras.layers.Conv1D.call
+        patch.setattr(keras.layers.Conv1D, "call", lambda layer, x: honest(layer, x) + 0.1)
     else:
         replayed_on_the_cpu(patch)
 
 
 def test_parity_names_the_wrong_layer_of_a_generated_twin_and_every_feeding_passes(monkeypatch):
-    plant(monkeypatch, convolutions_lose_their_bias)
+    plant(monkeypatch, convolutions_add_too_much)
     arms = "tf:eager@pipeline=per-item,torch:eager@pipeline=per-item,torch:cudagraph"
     wrong, *right = harness.compare(f"{MODELS}:tagger", arms=arms, settings={"batch_size": 4}, quick=True).arms
     assert wrong.status == "mismatch" and "first layer that differs is features.0" in wrong.reason

@@ -73,14 +73,17 @@ def test_a_stored_sweep_has_nothing_left_to_run(stored):
     assert [(case["status"], case["kept"]) for case in cases] == [("ok", True)] * 2
 
 
-@pytest.mark.parametrize("workload", ["frae", "lstm-ae", "landmarks", "siamese"])
-def test_a_stored_checkpoint_resumes(stored, workload):
+# With the loss of the next epoch when the release itself resumes.
+@pytest.mark.parametrize(
+    ("workload", "loss"), [("frae", 1.434761), ("lstm-ae", 0.474010), ("landmarks", 2.505414), ("siamese", 0.497235)]
+)
+def test_a_stored_checkpoint_resumes(stored, workload, loss):
     before = load_checkpoint(workload)
     report = harness.train(resume=workload, arm="torch:eager", epochs=3)
     after = load_checkpoint(workload)
     assert (report["status"], after.run.history[:2]) == ("finished", before.run.history)
     assert after.state.step == before.state.step * 3 // 2 and after.weights_sha256() != before.weights_sha256()
-    assert report["losses"][0] == pytest.approx(before.run.history[-1].loss, rel=0.2)
+    assert report["losses"][0] == pytest.approx(loss, rel=1e-3)
 
 
 @pytest.mark.parametrize("framework", ["tf", "torch"])
