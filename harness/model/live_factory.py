@@ -8,6 +8,7 @@ import dis
 import functools
 import inspect
 import linecache
+import marshal
 import os
 import pickle
 import re
@@ -158,6 +159,8 @@ class _Pickler(cloudpickle.Pickler):
         self.cells: dict[str, str] = {}
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle drops the file's name, by which we find the user's lines
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, ModuleType):
             self.packages.add(value.__name__.partition(".")[0])
         elif isinstance(value, FunctionType):
