@@ -4,11 +4,9 @@ cloudpickle hands it to a worker through a file in the scratch folder, with the 
 """
 
 import contextlib
-import dis
 import functools
 import inspect
 import linecache
-import marshal
 import os
 import pickle
 import re
@@ -16,15 +14,15 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
-from typing import IO, Any
+from typing import Any
 
 import cloudpickle
 
 from harness.errors import InputError
-from harness.frameworks import PACKAGES, framework_module
+from harness.frameworks import PACKAGES
 from harness.model.factory import Factory, is_library_path, place_of_call
 from harness.model.factory_imports import frameworks_among
+from harness.model.live_pickler import LivePickler
 from harness.workers.task_loop import allow_optional_libraries
 from harness.workers.tracebacks import first_line
 
@@ -53,7 +51,7 @@ class LiveFactory(Factory):
         is_function = _is_function(value)
         title = _title(value)
         with path.open("wb") as file, _own_module_by_value(value if is_function else None):
-            pickler = _Pickler(file)
+            pickler = LivePickler(file)
             try:
                 pickler.dump(value)
             except Exception as error:  # pickling runs the objects' own code
@@ -148,41 +146,3 @@ def _own_module_by_value(function: Any) -> Iterator[None]:
         yield
     finally:
         cloudpickle.unregister_pickle_by_value(module)
-
-
-class _Pickler(cloudpickle.Pickler):
-    """Notes the packages and the cells that it meets, and lets each framework pickle what plain pickle cannot."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file)
-        self.packages: set[str] = set()
-        self.cells: dict[str, str] = {}
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):  # cloudpickle drops the file's name, by which we find the user's lines
-            return marshal.loads, (marshal.dumps(value),)
-        if isinstance(value, ModuleType):
-            self.packages.add(value.__name__.partition(".")[0])
-        elif isinstance(value, FunctionType):
-            self._note_code(value.__code__)
-        else:
-            bases = value.__mro__ if isinstance(value, type) else type(value).__mro__
-            packages = {str(base.__module__).partition(".")[0] for base in bases}
-            self.packages |= packages
-            # The value is that framework's, so the caller's process has imported it already.
-            for framework in frameworks_among(packages):
-                reduced = framework_module(framework, "convert.live_objects").reduce(value)
-                if reduced is not NotImplemented:
-                    return reduced
-        return super().reducer_override(value)
-
-    def _note_code(self, code: CodeType) -> None:
-        if not os.path.isfile(code.co_filename) and (lines := linecache.getlines(code.co_filename)):
-            self.cells[code.co_filename] = "".join(lines)
-        if is_library_path(code.co_filename):
-            return
-        for instruction in dis.get_instructions(code):
-            if instruction.opname == "IMPORT_NAME":
-                self.packages.add(instruction.argval.partition(".")[0])
-            elif isinstance(instruction.argval, CodeType):
-                self._note_code(instruction.argval)

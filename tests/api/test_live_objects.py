@@ -61,6 +61,7 @@ def test_a_live_model_is_compared(torch_script):
 def test_a_live_loader_is_diagnosed_at_the_scripts_own_line(torch_script):
     places = {finding["check"]: finding["place"] for finding in torch_script[1]["loader"]["findings"]}
     assert "self.generator.random(2)" in places["duplicate-workers"]
+    assert not torch_script[1]["right_loader"]["findings"]
 
 
 @pytest.mark.parametrize(

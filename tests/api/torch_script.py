@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.random import rand
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
@@ -38,6 +39,11 @@ class Noisy(Dataset):
         return torch.tensor(self.generator.random(2))
 
 
+class NoisyByName(Noisy):
+    def __getitem__(self, index):
+        return torch.tensor(rand(2))
+
+
 def run_as_cell(source):
     """Run code as a notebook does: from no file, but with its source in `linecache`."""
     linecache.cache["<cell 7>"] = (len(source), None, source.splitlines(keepends=True), "<cell 7>")
@@ -62,6 +68,7 @@ with fork_servers():  # only to save the test the imports of each call
     twinbench.port(lambda: (model, x), to="tflite", out="from_function")
     returned["result"] = twinbench.compare((model, x), arms="torch:eager", quick=True, out="compared").to_dict()
     returned["loader"] = twinbench.diagnose(DataLoader(Noisy(), 4, num_workers=2), timeout=None)
+    returned["right_loader"] = twinbench.diagnose(DataLoader(NoisyByName(), 4, num_workers=2), timeout=None)
     run_as_cell("class Odd(nn.Linear):\n    def forward(self, x):\n        return super().forward(x).lgamma()\n")
     returned["from_cell"] = refusal((globals()["Odd"](4, 2), x))
     returned["model_alone"] = refusal(model)
