@@ -1,1 +1,3 @@
+"""twinbench's version."""
+
 __version__ = "0.1.0"

@@ -16,7 +16,7 @@ _SUITE = (
     "above the first hold for all."
 )
 EPILOG = help_text.epilog(
-    [_SUITE],
+    [_SUITE, help_text.ARM],
     [
         """echo 'workload = "windows"' > suite.toml""",
         "echo 'batch_size = [32, 256]' >> suite.toml",

@@ -25,7 +25,7 @@ class Exporter(Protocol):
     def write_quantised(
         self, model: Any, target: Target, path: Path, quantisation: str, calibration: Sequence[Tensors]
     ) -> None:
-        """Only TensorFlow has this, since only TFLite files are quantised."""
+        """Write a quantised TFLite file. Only TensorFlow has this."""
 
     def write_traced(self, model: Any, file_format: Format, inputs: Tensors, path: Path) -> Trace:
         """Write a file for these inputs with an output for each layer, and return `tap_outputs`' trace of names."""

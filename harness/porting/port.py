@@ -82,7 +82,7 @@ def _port(
     output: OutputFolder,
     workspace: Workspace,
 ) -> PortReport:
-    """The one port pipeline: describe the source, run it on test inputs, write, verify, quantise, deliver, report."""
+    """Port any source: describe it, run it on test inputs, write, verify, quantise, deliver, and report."""
     folder = output.make()
     workspace.launcher = workspace.launcher.logging_to(folder)
     workspace.progress("Running the source", None)

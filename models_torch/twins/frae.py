@@ -43,7 +43,7 @@ def _export_options(model: Frae) -> ExportOptions:
         return result["state"].clone(), result["output"].clone()  # a scan's results may not alias
 
     def forward(x: Tensor) -> Tensor:
-        """The exporter would unroll the model's Python loop. This one becomes ONNX's Scan."""
+        """Run the model in a loop that becomes ONNX's Scan. The exporter would unroll its own Python loop."""
         _, outputs = compat.scan(scan_step, model.initial_state(x.shape[0]), x.transpose(0, 1))
         return outputs.transpose(0, 1)
 
