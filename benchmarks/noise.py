@@ -81,7 +81,7 @@ def main() -> None:
         runs.append(run)
         method = {"workload": options.workload, "arm": options.arm, "settings": result.settings}
         write_atomically(options.out, to_json({"environment": result.environment, **method, "runs": runs}))
-        print(len(runs), {name: verdict.status for name, verdict in pairs.items()}, flush=True)
+        print(len(runs), {name: str(verdict.status) for name, verdict in pairs.items()}, flush=True)
     quiet = sum(run["same"]["status"] == "no_difference" for run in runs)
     found = sum(run["slowed"]["status"] == "faster" and run["slowed"]["slower"].endswith("#3") for run in runs)
     print(f"An arm against itself: no measurable difference in {quiet} of {len(runs)} runs.")

@@ -6,6 +6,8 @@ inside the functions.
 
 import contextlib
 import importlib
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from traceback import FrameSummary
 from typing import Any, NamedTuple
@@ -97,11 +99,21 @@ def uncompiled(module: Any) -> Any:
 
 
 def import_dynamo() -> None:
-    """Import the private package that the first optimiser, or torch.export, would otherwise spend seconds on.
-
-    Inductor is not imported with it. That fixes its folder of precompiled headers, which must be each arm's own.
-    """
+    """Import the private package that the first optimiser, or torch.export, would otherwise spend seconds on."""
     importlib.import_module("torch._dynamo")
+
+
+def import_inductor() -> None:
+    """Import the private package that torch.compile would otherwise import on its first call."""
+    importlib.import_module("torch._inductor.compile_fx")
+
+
+def follow_temporary_folder() -> None:
+    """Move Inductor's precompiled headers to the present temporary folder. It fixes their place as it is imported."""
+    codecache: Any = sys.modules.get("torch._inductor.codecache")
+    if hasattr(codecache, "_HEADER_DIR"):
+        codecache._HEADER_DIR = os.path.join(codecache.default_cache_dir(), "precompiled_headers")
+        codecache._HEADER_LOCK_DIR = os.path.join(codecache._HEADER_DIR, "locks")
 
 
 def _dynamo_tables() -> Any:

@@ -3,8 +3,8 @@
 Each round starts a fresh process for every arm. They then take short turns in shuffled order, one running and the
 rest paused. A shared machine can halve its speed from one second to the next; turns let that hit all arms alike.
 
-Processes start one by one until every arm's first step has been timed on a warm cache. After that they start side by
-side. Each arm always warms up alone.
+Processes start one by one. Only arms whose first step has been timed, and is mostly compiling, start side by side. Each
+arm always warms up alone.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ SAMPLE_S = 1.5
 SHORTEST_SAMPLE_S = 0.3
 MIN_TURNS = 3
 _LONGEST_TURN_S = 0.5
+_MOSTLY_COMPILING = 20  # a first step as long as this many steps
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,14 @@ def _fit_together(runs: Sequence[ArmRun]) -> bool:
     return on_cpu and sum(run.parity_host_bytes for run in runs) < 0.7 * available_memory_bytes()
 
 
+def _starts_by_compiling(run: ArmRun) -> bool:
+    """Return whether the arm's start is known to be mostly tracing and compiling, which take one core.
+
+    Real steps must not share the cores: torch's threads spin as they wait for each other, and slow a hundredfold.
+    """
+    return bool(run.warm_first_steps) and run.warm_first_steps[0] > _MOSTLY_COMPILING * run.row.samples[-1].step_s
+
+
 @dataclass
 class _Round:
     number: int
@@ -93,8 +102,10 @@ class _Round:
 
     def sample(self, group: Sequence[ArmRun]) -> None:
         with contextlib.ExitStack() as stack:
-            first_steps_known = all(run.warm_first_steps for run in group)
-            together = [group] if first_steps_known else [[run] for run in group]
+            compiling = [run for run in group if _starts_by_compiling(run)]
+            together = [[run] for run in group if run not in compiling]
+            if compiling:
+                together.append(compiling)
             workers: dict[ArmRun, Worker] = {}
             for runs in together:
                 self._report(f"starting {', '.join(run.arm.id for run in runs)}", len(workers) / (len(group) + 1))
@@ -113,7 +124,7 @@ class _Round:
                 return
             medians = steadied_medians([timing.turn_step_s for timing in timings.values()])
             for (run, timing), median in zip(timings.items(), medians, strict=True):
-                run.add_sample(self.number, median, timing, workers[run], started_alone=len(together[0]) == 1)
+                run.add_sample(self.number, median, timing, workers[run], started_alone=[run] in together)
 
     def _start(self, runs: Sequence[ArmRun], stack: contextlib.ExitStack) -> dict[ArmRun, Worker]:
         """Start these arms side by side. Return the workers of those that took their first step, paused."""

@@ -61,7 +61,6 @@ class TimeArm(ArmTask, Task[Timing]):
         backend, trains = context.backend, self.job.trains
         # A forked worker's collector skips what was imported. An arm must pay for it, as a user's script does.
         gc.unfreeze()
-        gc.collect()
         started = time.perf_counter()
         runner = self.runner(context)
         setup_s = time.perf_counter() - started

@@ -28,6 +28,11 @@ class Preload:
 
 
 @dataclass(frozen=True)
+class Collect:
+    """Run the garbage collector, so that no timed worker has to catch up on that. There is no answer."""
+
+
+@dataclass(frozen=True)
 class Ping:
     """Answer once all earlier requests are done."""
 
@@ -57,6 +62,8 @@ def serve(connection: Connection, framework: str, after_fork: Callable[[], None]
             match decode(connection.recv_bytes()):
                 case Preload(uses) if backend:
                     backend.preload(uses)
+                case Collect():
+                    gc.collect()
                 case Ping():
                     send(connection, Answer(None))
                 case Fork(log):

@@ -13,7 +13,7 @@ from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
-from harness.workers.fork_loop import Fork, Ping, Poll, Preload
+from harness.workers.fork_loop import Collect, Fork, Ping, Poll, Preload
 from harness.workers.messages import WorkerFailure
 from harness.workers.process import Process, Program, timed_out
 
@@ -39,6 +39,10 @@ class ForkServer:
         """Let it import what these uses need, without waiting for that."""
         with self._lock:
             self._process.send(Preload(tuple(uses)))
+
+    def collect_garbage(self) -> None:
+        with self._lock:
+            self._process.send(Collect())
 
     def wait_until_idle(self, timeout: float | None, log: Path | None) -> None:
         self._ask(Ping(), timeout, log)

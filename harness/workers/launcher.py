@@ -102,6 +102,7 @@ class Launcher:
         """Wait until its imports are done, so that a timing has the cores to itself."""
         with contextlib.suppress(WorkerFailure):
             if server := self._server(framework):
+                server.collect_garbage()
                 server.wait_until_idle(self.timeout, self.log)
 
     def _server(self, framework: str | None) -> ForkServer | None:

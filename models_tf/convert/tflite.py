@@ -27,6 +27,7 @@ def convert(
         tf.saved_model.save(module, folder, signatures=module.run)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        converter.exclude_conversion_metadata = True  # no runtime reads it, and adding it rewrites the file in Python
         converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantisation else []
         if quantisation == "float16":
             converter.target_spec.supported_types = [tf.float16]

@@ -50,8 +50,13 @@ def group_size(plan: Plan, example_bytes: int) -> int:
 def fetched_in_groups(blocks: tf.data.Dataset, size: int, fetch: Callable[[Element], Element]) -> tf.data.Dataset:
     """Return the batches that `fetch` makes of up to `size` planned ones at a time."""
 
-    def groups_of(block: Element) -> tf.data.Dataset:
-        starts = tf.data.Dataset.range(0, tf.size(block["step"], tf.int64), size)
-        return starts.map(lambda start: {name: column[start : start + size] for name, column in block.items()})
+    # None of these branches on a tensor, so autograph would only add to the start-up.
+    as_written = tf.autograph.experimental.do_not_convert
 
-    return blocks.flat_map(groups_of).map(fetch).prefetch(1).unbatch()
+    def groups_of(block: Element) -> tf.data.Dataset:
+        def group(start: tf.Tensor) -> Element:
+            return {name: column[start : start + size] for name, column in block.items()}
+
+        return tf.data.Dataset.range(0, tf.size(block["step"], tf.int64), size).map(as_written(group))
+
+    return blocks.flat_map(as_written(groups_of)).map(as_written(fetch)).prefetch(1).unbatch()

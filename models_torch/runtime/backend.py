@@ -28,6 +28,8 @@ _device, _mixed = torch.device("cpu"), False
 
 def preload(uses: Collection[str]) -> None:
     compat.import_dynamo()
+    if "compile" in uses:
+        compat.import_inductor()
     if CONVERTING in uses:
         importlib.import_module("models_torch.convert.to_graph")
 
@@ -37,6 +39,7 @@ def start(device: str, threads: int, precision: str = "float32") -> FrameworkInf
     if device == "cuda" and not torch.cuda.is_available():
         raise Unavailable(_no_cuda())
     _device = torch.zeros((), device=device).device
+    compat.follow_temporary_folder()  # a forked worker has just been given its own
     torch.set_num_threads(threads)
     use_precision(precision)
     torch.backends.cudnn.benchmark = True  # TensorFlow picks its convolution algorithms by trial too

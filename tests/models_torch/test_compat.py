@@ -270,3 +270,19 @@ def test_each_fetch_of_a_loader_is_wrapped_only_inside_the_block(framework, iter
     with compat.wrapping_batch_fetches(lambda fetch: lambda *args: fetch(*args) + 10):
         assert [batch.tolist() for batch in loader] == [[10, 11], [12, 13]]
     assert next(iter(loader)).tolist() == [0, 1]
+
+
+@inside("torch")
+def test_precompiled_headers_follow_the_temporary_folder(framework, tmp_path):
+    from unittest import mock
+
+    from models_torch import compat
+
+    compat.import_dynamo()
+    compat.import_inductor()
+    codecache = sys.modules["torch._inductor.codecache"]
+    with mock.patch("tempfile.tempdir", str(tmp_path)):
+        compat.follow_temporary_folder()
+        moved = [codecache._HEADER_DIR, codecache._HEADER_LOCK_DIR]
+    compat.follow_temporary_folder()
+    assert all(folder.startswith(str(tmp_path)) for folder in moved)
