@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: compare test lint install
+.PHONY: compare test lint install gpu-check
 
 compare: $(INSTALLED)
 	$(BIN)/twinbench compare $(ARGS)
@@ -16,6 +16,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# It installs nothing, since a GPU machine has its own frameworks: name their interpreter with PYTHON.
+gpu-check:
+	PYTHONPATH=. $(PYTHON) benchmarks/gpu_check.py $(ARGS)
 
 install: $(INSTALLED)
 

@@ -1,6 +1,6 @@
 """Can the verdict be trusted on this machine?
 
-Each run times three arms: one, the same again, and the same made 20% slower. The first pair must show no measurable
+Each run times three arms: one, the same again, and the same made 10% slower. The first pair must show no measurable
 difference, and the slowdown must be found. Runs are appended to --out, so the benchmark can be stopped and continued.
 """
 
@@ -22,11 +22,11 @@ from harness.measure.stopwatch import Stopwatch
 from harness.measure.timing import TimeArm
 from harness.measure.verdict import decide
 
-SLOWDOWN = 0.2
+SLOWDOWN = 0.1
 
 
 class SlowedStopwatch(Stopwatch):
-    """Before each step is reported, it keeps the processor busy for a fifth of the time that the step took."""
+    """Before each step is reported, it keeps the processor busy for a tenth of the time that the step took."""
 
     step_started: float | None = None
 

@@ -32,6 +32,15 @@ def usable_cores() -> int:
     return cores
 
 
+def busy_seconds() -> dict[int, float]:
+    """Return for how long each core, by its number, has run programs or the kernel. Only Linux tells."""
+    found = {}
+    for core, fields in re.findall(r"^cpu([0-9]+) (.*)$", _read("/proc/stat"), re.MULTILINE):
+        user, nice, system, _, _, interrupts, soft_interrupts = map(int, fields.split()[:7])
+        found[int(core)] = (user + nice + system + interrupts + soft_interrupts) / os.sysconf("SC_CLK_TCK")
+    return found
+
+
 def total_memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 

@@ -11,6 +11,14 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+
+def is_onednn_enabled() -> bool:
+    """Return whether TensorFlow uses oneDNN. Unless told, it decides that by the processor, and only logs it."""
+    from tensorflow.python.util import _pywrap_util_port
+
+    return bool(_pywrap_util_port.IsMklEnabled())
+
+
 # Layers and optimisers
 
 
@@ -192,6 +200,45 @@ def repeat_count(dataset: tf.data.Dataset) -> int:
 def shuffle_buffer_size(dataset: tf.data.Dataset) -> int:
     """Return the buffer size of a `shuffle` stage."""
     return int(dataset._buffer_size)
+
+
+# The profiler. Its file is a protocol buffer whose class is not exported, with events that are not documented.
+
+FUNCTION_EVENT = "FunctionRun"
+"""The call of a traced function."""
+EXECUTOR_EVENT = "ExecutorState::Process"
+"""A stretch in which one thread runs that function's ops."""
+
+
+class HostEvent(NamedTuple):
+    name: str
+    start: float
+    end: float
+    is_op: bool
+    run_id: int | None
+    """The same for a function's call and all of its stretches."""
+
+
+def host_events(profile: bytes) -> list[list[HostEvent]]:
+    """Return the events of each of the host's threads in an `.xplane.pb` file, with times in seconds."""
+    from tensorflow.tsl.profiler.protobuf import xplane_pb2
+
+    (plane,) = [each for each in xplane_pb2.XSpace.FromString(profile).planes if each.name == "/host:CPU"]
+    id_keys = {key for key, metadata in plane.stat_metadata.items() if metadata.name == "id"}
+    # An op's event is called NAME:TYPE, and is displayed as TYPE.
+    names = {key: each.name.removesuffix(f":{each.display_name}") for key, each in plane.event_metadata.items()}
+    op_keys = {key for key, each in plane.event_metadata.items() if names[key] != each.name and "::" not in each.name}
+    first_ns = min(line.timestamp_ns for line in plane.lines)
+    threads = []
+    for line in plane.lines:
+        events = []
+        for event in line.events:
+            start = (line.timestamp_ns - first_ns) * 1e-9 + event.offset_ps * 1e-12
+            end = start + event.duration_ps * 1e-12
+            run_id = next((stat.int64_value for stat in event.stats if stat.metadata_id in id_keys), None)
+            events.append(HostEvent(names[event.metadata_id], start, end, event.metadata_id in op_keys, run_id))
+        threads.append(events)
+    return threads
 
 
 # The TFLite converter

@@ -62,6 +62,18 @@ def was_changed_in_place(tensor: Tensor) -> bool:
     return tensor._version > 0
 
 
+# Autograd numbers its nodes as it makes them, and shows that publicly only in a profile, which slows small ops.
+
+
+def next_node_number() -> int:
+    """Return the number that autograd will give to the next node that this thread makes."""
+    return int(torch.autograd._get_sequence_nr())
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
 # oneDNN.
 
 

@@ -8,6 +8,7 @@ import hypothesis
 import pytest
 
 from harness import cli
+from harness.measure import load
 from harness.workers import launcher
 from harness.workers.fork_server import fork_servers
 from tests.frameworks import POOLS
@@ -21,6 +22,8 @@ def session_folders(tmp_path_factory):
     os.environ["TWINBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     with pytest.MonkeyPatch.context() as patch, fork_servers():  # all tests fork their workers from the same servers
         patch.setattr(launcher, "OWN_PACKAGES", (*launcher.OWN_PACKAGES, "tests"))  # for the faults that they plant
+        # The other tests would make the machine busy.
+        patch.setattr(load, "busy_seconds", dict)
         yield
     for process in multiprocessing.active_children():  # TensorFlow can take a minute to close its iterators
         process.kill()

@@ -51,6 +51,18 @@ def compare(
     profile: Annotated[
         bool, typer.Option("--profile", help="Also trace each arm with its framework's profiler, into profiles/.")
     ] = False,
+    tune: Annotated[
+        bool | None,
+        typer.Option(
+            "--tune/--no-tune",
+            help="Search each framework's switches, such as oneDNN and threads, and time its best setting too.  "
+            "[default: search, unless --arms or --quick is given]",
+            show_default=False,
+        ),
+    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Also show each layer's time in tf:graph and torch:eager, side by side.")
+    ] = False,
     steps: options.Steps = None,
     rounds: Annotated[
         int,
@@ -59,7 +71,8 @@ def compare(
     budget: Annotated[
         float | None,
         typer.Option(
-            metavar="SECONDS", help="The time limit for all rounds together. The first round always finishes."
+            metavar="SECONDS",
+            help="The time limit for the search and all rounds together. The first round always finishes.",
         ),
     ] = None,
     quick: Annotated[
@@ -97,6 +110,8 @@ def compare(
             loss=loss,
             framework=framework,
             profile=profile,
+            tune=tune,
+            explain=explain,
             steps=steps,
             rounds=rounds,
             budget=budget,

@@ -1,5 +1,6 @@
 """`twinbench compare`: from the user's arguments to a stored result and its report. The work is in `stages.py`."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,8 @@ def compare(
     loss: str | None = None,
     framework: str | None = None,
     profile: bool = False,
+    tune: bool | None = None,
+    explain: bool = False,
     steps: int | None = None,
     rounds: int = MIN_SAMPLES,
     budget: float | None = None,
@@ -43,7 +46,8 @@ def compare(
     """Prove that the arms compute the same thing, time them, and write a result, as `twinbench compare` does.
 
     `workload` is a workload's name, `FILE.py:FACTORY`, such a function, or the `(model, example_inputs)` that one
-    returns. `settings` are those of `--set`, and the other arguments are the command's options.
+    returns. `settings` are those of `--set`, and the other arguments are the command's options. Unless `tune` says
+    otherwise, it searches for each framework's best switches if neither `arms` nor `quick` is given.
     An arm that fails becomes a row. Ctrl-C returns what was measured, with `interrupted` set.
     """
     request = Request(
@@ -64,7 +68,9 @@ def compare(
         max_epochs=max_epochs,
         timeout=timeout,
         python=python or {},
+        explain=explain,
     )
+    request = dataclasses.replace(request, tune=request.is_plain if tune is None else tune)
     if out is not None:
         _check_output(Path(out), profile, overwrite)
     return run_request(request, out, progress, steps)

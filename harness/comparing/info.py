@@ -22,7 +22,7 @@ from harness.workloads.registry import find_workload, workload_names
 
 def info(*, device: str = "cpu", python: Mapping[str, str] | None = None) -> InfoDocument:
     """List workloads, arms, versions and devices, and why an arm is unavailable, as `twinbench info --json` does."""
-    launcher = Launcher(device, timeout=300, python=python or {})
+    launcher = Launcher(device, timeout=300, python=python or {}, hides_gpus=False)
     workloads = [find_workload(name) for name in workload_names()]
     arms = [arm for workload in workloads for arm in offered_arms(workload.family).values()]
     found: dict[str, FrameworkInfo] = {}
@@ -42,7 +42,7 @@ def info(*, device: str = "cpu", python: Mapping[str, str] | None = None) -> Inf
     document = InfoDocument(
         format=FORMAT,
         kind="info",
-        environment=describe_environment(found),
+        environment=describe_environment(found, launcher),
         devices={framework: {"cpu": None, "cuda": each.no_cuda} for framework, each in found.items()},
         workloads={workload.name: _describe(workload, reasons, device) for workload in workloads},
     )

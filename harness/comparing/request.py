@@ -36,6 +36,13 @@ class Request:
     max_epochs: int = 50
     timeout: float | None = 900
     python: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    tune: bool = False
+    explain: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `compare` would search for the best switches without being asked."""
+        return self.arms is None and not self.quick
 
     def launcher(self) -> Launcher:
         return Launcher(self.device, self.threads, self.timeout, self.python, precision=self.precision)
@@ -53,7 +60,7 @@ class Request:
 
     def _options(self) -> dict[str, Any]:
         """Return the options that are not at their defaults, by name."""
-        defaults = Request()
+        defaults = Request(tune=self.is_plain)
         options = {}
         for name, value in vars(self).items():
             if name not in ("workload", "data", "settings") and value != getattr(defaults, name):

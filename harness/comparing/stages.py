@@ -1,9 +1,8 @@
-"""The stages of a comparison. `prepare` finds the source and its job; `run` proves parity, times and concludes."""
+"""The stages of a comparison. `prepare` finds the source and its job; `run` does the measuring."""
 
 import contextlib
 import dataclasses
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +10,11 @@ from pathlib import Path
 from safetensors.numpy import save_file
 
 from harness.comparing.request import Request
+from harness.comparing.tuning import tune
 from harness.errors import InputError
-from harness.measure.arm_run import ArmRun
+from harness.measure.arm_run import ArmRun, import_frameworks
 from harness.measure.environment import describe_environment
+from harness.measure.explain import check_explainable, explain
 from harness.measure.parity import Gate, adjustments, parity_job, parity_tolerance
 from harness.measure.time_to_target import check_target, time_to_target
 from harness.measure.verdict import verdicts
@@ -24,6 +25,7 @@ from harness.progress import Progress, silent
 from harness.results.descriptions import ComparisonSettings
 from harness.results.records import ArmResult, Parity, Result
 from harness.results.statuses import ArmStatus, Role
+from harness.workers import awake
 from harness.workloads.arms import SAME_WORK_SETTINGS, Arm, choose_arms
 from harness.workloads.description import Tensors
 from harness.workloads.job import Job
@@ -58,13 +60,15 @@ def prepare(request: Request, progress: Progress = silent) -> Iterator[Compariso
             _job_of(arm, job)
         if request.target_loss is not None:
             check_target(job, request.target_loss, request.max_epochs)
+        if request.explain:
+            check_explainable(job, arms, request.device)
         if request.precision != "float32" and not job.trains:
             raise InputError(f"'{job.workload.name}' has no model, so leave out --precision.")
         yield Comparison(request, job, reference, arms, workspace)
 
 
 def run(comparison: Comparison, folder: Path) -> Result:
-    """Prove parity, time the rounds, and give the verdicts.
+    """Prove parity, search for better switches, time the rounds, and give the verdicts.
 
     An arm that fails becomes a row. Ctrl-C returns what was measured, with `interrupted` set.
     """
@@ -72,8 +76,12 @@ def run(comparison: Comparison, folder: Path) -> Result:
     with arm_runs(comparison, weights, folder) as runs:
         result = _empty_result(comparison, runs, folder)
         try:
-            _import_frameworks(runs, comparison.workspace.progress)
-            _check_parity(comparison, runs, weights)
+            comparison.workspace.progress("Importing the frameworks", None)
+            import_frameworks(runs)
+            check_parity = _ParityCheck(comparison, weights)
+            check_parity(runs)
+            if comparison.request.tune:
+                tune(runs, result, check_parity, comparison.workspace.progress)
             _time_rounds(comparison, runs, result)
             _measure_extras(comparison, runs, folder)
         except KeyboardInterrupt:
@@ -137,49 +145,50 @@ def _empty_result(comparison: Comparison, runs: Sequence[ArmRun], folder: Path) 
         settings=settings,
         arms=[run.row for run in runs],
         folder=str(folder),
-        environment=describe_environment({}),
+        environment=describe_environment({}, request.launcher()),
         command=request.command(),
     )
 
 
-def _import_frameworks(runs: Sequence[ArmRun], progress: Progress) -> None:
-    """Start the fork servers, side by side, and wait for them. This also brings the libraries into the disk's cache."""
-    progress("Importing the frameworks", None)
-    running = [run for run in runs if run.running]
-    for run in running:
-        run.launcher.preload(run.arm.framework, [run.arm.mode])
-    for framework in dict.fromkeys(run.arm.framework for run in running):
-        runs[0].launcher.finish_preloading(framework)
+class _ParityCheck:
+    """Holds arms to the reference. What that gives is kept, for the arms that a search adds later."""
 
+    def __init__(self, comparison: Comparison, weights: Tensors) -> None:
+        self.comparison = comparison
+        self.weights = weights
+        self.gates: dict[tuple[str, str], Gate] = {}
 
-def _check_parity(comparison: Comparison, runs: Sequence[ArmRun], weights: Tensors) -> None:
-    # The limit of a lower precision would let a wrong activation pass, so an arm must first pass in float32.
-    precisions = dict.fromkeys(["float32", comparison.request.precision])
-    gates: dict[tuple[str, object], Gate] = {}
-    for place, run in enumerate(runs):
-        job = parity_job(run.job)
-        for precision in precisions:
-            if run.running:
-                comparison.workspace.progress(f"Parity and first step: {run.arm.id}", place / len(runs))
-                gate = Gate(job, weights, comparison.reference, precision)
-                run.check(gates.setdefault((precision, repr(job.settings)), gate))
-    comparison.workspace.end_workers()
+    def __call__(self, runs: Sequence[ArmRun]) -> None:
+        comparison = self.comparison
+        # The limit of a lower precision would let a wrong activation pass, so an arm must first pass in float32.
+        precisions = dict.fromkeys(["float32", comparison.request.precision])
+        for place, run in enumerate(runs):
+            job = parity_job(run.job)
+            for precision in precisions:
+                if run.running:
+                    comparison.workspace.progress(f"Parity and first step: {run.arm.id}", place / len(runs))
+                    gate = Gate(job, self.weights, comparison.reference, precision)
+                    run.check(self.gates.setdefault((precision, repr(job.settings)), gate))
+        comparison.workspace.end_workers()
 
 
 def _time_rounds(comparison: Comparison, runs: Sequence[ArmRun], result: Result) -> None:
-    started = time.monotonic()
-    comparison.request.schedule().run(runs, comparison.job.settings.seed, comparison.workspace.progress)
-    result.measuring_s = time.monotonic() - started
+    started = awake.now()
+    searched_s = result.tuning.seconds if result.tuning else 0.0
+    comparison.request.schedule().run(runs, comparison.job.settings.seed, comparison.workspace.progress, searched_s)
+    result.measuring_s = awake.now() - started
 
 
 def _measure_extras(comparison: Comparison, runs: Sequence[ArmRun], folder: Path) -> None:
-    """Train to the target loss, and profile, if that was asked for."""
+    """Train to the target loss, explain and profile, if that was asked for."""
     request, progress = comparison.request, comparison.workspace.progress
     timed = [run for run in runs if run.running]
     if request.target_loss is not None:
         for run in timed:
             progress(f"Training to the target: {run.arm.id}", None)
             run.row.time_to_target = time_to_target(run, request.target_loss, request.max_epochs)
+    if request.explain:
+        explain(timed, progress)
     if request.profile:
         for run in timed:
             progress(f"Profiling: {run.arm.id}", None)
@@ -195,8 +204,8 @@ def _conclude(comparison: Comparison, runs: Sequence[ArmRun], result: Result) ->
             run.row.status = ArmStatus.OK
     result.parity = _overall_parity(result.arms, comparison.job, comparison.request.precision)
     result.verdicts = verdicts(result.arms, comparison.job.workload.caveat)
-    found = {run.arm.framework: run.framework_info for run in runs if run.framework_info}
-    result.environment = describe_environment(found)
+    found = {run.arm.framework: run.framework_info for run in runs if run.framework_info and not run.row.tuned_from}
+    result.environment = describe_environment(found, comparison.request.launcher())
 
 
 def _overall_parity(rows: Sequence[ArmResult], job: Job, precision: str) -> Parity:

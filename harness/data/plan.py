@@ -1,6 +1,7 @@
 """`Plan`: which examples form each batch of each epoch."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -95,13 +96,27 @@ class Plan:
 
     def blocks(self, first_epoch: int = 0, epochs: int | None = None) -> Iterator[Block]:
         """Yield the batches of `epochs` epochs, or without end if that is None, in blocks of bounded size."""
+        numbers = itertools.count(first_epoch * self.epoch_blocks)
+        return map(self.block, itertools.islice(numbers, None if epochs is None else epochs * self.epoch_blocks))
+
+    @property
+    def epoch_blocks(self) -> int:
+        """How many blocks an epoch has. A short last batch is a block of its own."""
         full_batches, rest = divmod(self.epoch_examples, self.batch_size)
-        block_steps = max(1, _BLOCK_EXAMPLES // self.batch_size)
-        for epoch in itertools.islice(itertools.count(first_epoch), epochs):
-            for step in range(0, full_batches, block_steps):
-                yield self._block(epoch, step, min(block_steps, full_batches - step), self.batch_size)
-            if rest:
-                yield self._block(epoch, full_batches, 1, rest)
+        return math.ceil(full_batches / self._block_steps) + bool(rest)
+
+    def block(self, number: int) -> Block:
+        """Return the block with this number, counted from the start of epoch 0."""
+        full_batches, rest = divmod(self.epoch_examples, self.batch_size)
+        epoch, place = divmod(number, self.epoch_blocks)
+        step = place * self._block_steps
+        if step >= full_batches:
+            return self._block(epoch, full_batches, 1, rest)
+        return self._block(epoch, step, min(self._block_steps, full_batches - step), self.batch_size)
+
+    @property
+    def _block_steps(self) -> int:
+        return max(1, _BLOCK_EXAMPLES // self.batch_size)
 
     def _block(self, epoch: int, step: int, batches: int, size: int) -> Block:
         """Return this many batches of `size` examples, from the epoch's `step` on."""

@@ -1,7 +1,6 @@
 """`twinbench doctor`: from one or two factories to their findings."""
 
 import math
-import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,6 +16,7 @@ from harness.results.documents import DoctorDocument
 from harness.results.records import FORMAT
 from harness.results.views.doctor import doctor_page
 from harness.results.views.page import displayed
+from harness.workers import awake
 from harness.workers.launcher import Launcher
 from harness.workers.messages import Answer
 from harness.workers.task import Reply, Task
@@ -93,7 +93,7 @@ def _run(task: Task[Reply], source: FactorySource, timeout: float | None, worksp
         worker.submit(task)
         while True:
             try:
-                event = worker.receive(time.monotonic() + (timeout or math.inf) + _GRACE_S)
+                event = worker.receive(awake.now() + (timeout or math.inf) + _GRACE_S)
             except TimeoutError:
                 hint = "If it is only slow, raise --timeout."
                 raise InputError(f"{source}: {doing} hangs, in native code. {hint}") from None

@@ -6,22 +6,24 @@ come from that one. All others are forked, which saves their imports.
 
 import contextlib
 import dataclasses
+import math
 import re
 import shutil
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from harness.files import replace_folder
-from harness.measure.observation import Observation, Observe, StartUp, TraceArm
+from harness.measure.observation import Observation, Observe, StartArm, StartUp, TraceArm
 from harness.measure.parity import Gate
 from harness.measure.timing import ProfileArm, TimeArm, Timing
 from harness.results.records import ArmResult, Interval, Sample
 from harness.results.statistics import interval
 from harness.results.statuses import ArmStatus
+from harness.workers import awake
 from harness.workers.launcher import Launcher
 from harness.workers.messages import Cause, WorkerFailure
 from harness.workers.worker import Worker
@@ -40,6 +42,18 @@ class OwnStart:
     start_up: StartUp
 
 
+@dataclass(frozen=True)
+class RoundFigures:
+    """What a round has found out about one arm, beyond the `Timing` of the arm's own process."""
+
+    number: int
+    step_s: float
+    turn_step_s: list[float]
+    other_cores: float | None
+    busy: bool
+    started_alone: bool
+
+
 @dataclass(eq=False)
 class ArmRun:
     arm: Arm
@@ -54,6 +68,8 @@ class ArmRun:
     own_starts: list[OwnStart] = field(default_factory=list)
     """The first is the cold start. There are more only where workers cannot be forked."""
     warm_first_steps: list[float] = field(default_factory=list)
+    may_share_start: bool = False
+    """Whether it may start beside other arms even before its first step on a warm cache has been timed."""
     _first_step_s: float = 0.0
 
     @property
@@ -83,6 +99,12 @@ class ArmRun:
         """Return a cache for work that must not warm that of the timed job, nor be helped by it."""
         return self.cache.with_name(f"{self.cache.name}-{purpose}")
 
+    def start_cold(self) -> None:
+        """Take the cold start now, and not in the first round."""
+        with self.failure_as_row(), self.launcher.start(self.arm.framework, self.cache, cold=True) as worker:
+            start_up = worker.call(StartArm(self.job, self.arm.mode, self.weights))
+            self.own_starts.append(OwnStart(worker.started.import_s, start_up))
+
     def timing_task(self) -> TimeArm:
         return TimeArm(self.job, self.arm.mode, self.weights)
 
@@ -92,13 +114,13 @@ class ArmRun:
         worker.submit(self.timing_task())
         return worker
 
-    def add_sample(self, round_number: int, step_s: float, timing: Timing, worker: Worker, started_alone: bool) -> None:
+    def add_sample(self, figures: RoundFigures, timing: Timing, worker: Worker) -> None:
         """Add a process's sample. Start-up figures that it could not measure are those of the last one that could."""
-        if started_alone:
+        if figures.started_alone:
             self._first_step_s = timing.start_up.first_step_s
-        if started_alone and self.own_starts:
+        if figures.started_alone and self.own_starts:
             self.warm_first_steps.append(timing.start_up.first_step_s)
-        if started_alone and not worker.is_forked:
+        if figures.started_alone and not worker.is_forked:
             self.own_starts.append(OwnStart(worker.started.import_s, timing.start_up))
         self.row.compiler_flags = timing.compiler_flags
         self.row.losses = max(self.row.losses, timing.losses, key=len)
@@ -108,18 +130,20 @@ class ArmRun:
         # less than a process of its own. It shows more only if the arm's memory grows as it runs.
         peak_host_bytes = max(timing.start_up.peak_host_bytes, own_start.start_up.peak_host_bytes)
         sample = Sample(
-            round=round_number,
+            round=figures.number,
             import_s=own_start.import_s,
             setup_s=own_start.start_up.setup_s,
             first_step_s=self._first_step_s,
             warm_up_steps=timing.warm_up_steps,
-            turn_step_s=timing.turn_step_s,
-            step_s=step_s,
+            turn_step_s=figures.turn_step_s,
+            step_s=figures.step_s,
             input_wait_share=timing.input_wait_share,
             recompilations=timing.recompilations,
             peak_host_bytes=peak_host_bytes,
             peak_device_bytes=timing.peak_device_bytes,
             forked=worker.is_forked,
+            other_cores=figures.other_cores,
+            busy=figures.busy,
         )
         self.row.samples.append(sample)
 
@@ -172,6 +196,20 @@ class ArmRun:
             row.notes.append(f"It was retraced or recompiled {recompilations} time(s) inside the timed region.")
         if not np.isfinite(row.losses).all():
             row.notes.append("Its loss stopped being finite while it was timed, which can change its speed.")
+
+
+def import_frameworks(runs: Sequence[ArmRun], deadline: float = math.inf) -> None:
+    """Start the arms' fork servers, side by side, and wait for them. Raise `TimeoutError` past the deadline.
+
+    This also brings the libraries into the disk's cache.
+    """
+    running = [run for run in runs if run.running]
+    if awake.now() >= deadline:
+        raise TimeoutError
+    for run in running:
+        run.launcher.preload(run.arm.framework, [run.arm.mode])
+    for run in running:
+        run.launcher.finish_preloading(run.arm.framework)
 
 
 @dataclass(frozen=True)

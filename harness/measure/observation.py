@@ -1,5 +1,6 @@
 """Inside a worker: record what an arm computes, for the parity gate to judge."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -38,6 +39,8 @@ class StartUp:
     setup_s: float
     first_step_s: float
     peak_host_bytes: int
+    later_step_s: float = math.inf
+    """Roughly how long a step took after that."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,16 @@ class Observe(ArmTask, Task[tuple[Observation, StartUp]]):
 
 
 @dataclass(frozen=True)
+class StartArm(ArmTask, Task[StartUp]):
+    """Take the arm's first two steps, and nothing else."""
+
+    def run(self, context: Context) -> StartUp:
+        started = time.perf_counter()
+        runner = self.runner(context)
+        return _first_steps(context.backend, runner, self.job, time.perf_counter() - started, steps=2)[1]
+
+
+@dataclass(frozen=True)
 class TraceArm(ArmTask, Task[Trace]):
     """Follow a part of the first batch through the arm's layers."""
 
@@ -85,7 +98,9 @@ def shared_gradients(job: Job, step: int) -> Tensors:
     }
 
 
-def _first_steps(backend: Backend, runner: Runner, job: Job, setup_s: float) -> tuple[list[float], StartUp]:
+def _first_steps(
+    backend: Backend, runner: Runner, job: Job, setup_s: float, steps: int = PARITY_STEPS
+) -> tuple[list[float], StartUp]:
     losses: list[float] = []
     step_ends: list[float] = []
 
@@ -94,11 +109,11 @@ def _first_steps(backend: Backend, runner: Runner, job: Job, setup_s: float) -> 
         step_ends.append(time.perf_counter())
         if job.trains:
             losses.append(float(backend.to_numpy(result)))
-        return len(step_ends) < PARITY_STEPS
+        return len(step_ends) < steps
 
     started = time.perf_counter()
     runner.run(after_step)
-    return losses, StartUp(setup_s, step_ends[0] - started, peak_host_bytes())
+    return losses, StartUp(setup_s, step_ends[0] - started, peak_host_bytes(), step_ends[-1] - step_ends[-2])
 
 
 def _observe_training(trainer: Trainer, job: Job, first_weights: Tensors, losses: list[float]) -> Observation:

@@ -1,12 +1,14 @@
 """`Stopwatch`, which times an arm's steps inside its worker. Every arm is timed by this one clock."""
 
 import time
+from array import array
 from collections.abc import Callable, Generator
 from typing import Any, TypedDict
 
+from harness.measure import bursts
 from harness.workloads.contract import Runner
 
-# Fast steps are timed in blocks: a prefetching pipeline delivers in bursts, and a GPU is only waited for at a reading.
+# Fast steps are timed in blocks, since a GPU is only waited for at a reading.
 BLOCK_S = 0.05
 # An arm is warm once a block's steps are no more than this many times as fast as those of the block before.
 WARM_WITHIN = 1.1
@@ -20,7 +22,7 @@ class Figures(TypedDict, total=False):
     warm_up_steps: int
     """The steps before the first turn, the first step included."""
     turn_step_s: list[float]
-    """The mean time of a step in each turn."""
+    """The mean time of a step in each turn, with its share of the waits between a pipeline's bursts."""
     input_wait_share: float | None
     """The share of the timed steps that was spent waiting for batches, if the runner can tell."""
     recompilations: int
@@ -59,6 +61,10 @@ class Stopwatch:
         self.kept_losses = kept_losses
         self.losses: list[Any] = []
         self.figures: Figures = {}
+        self._waits = array("d")
+        """How long each step after the first waited for its batch."""
+        self._waited_s = 0.0
+        self._stepping_s = 0.0
         # The runner owns the loop (Keras's fit cannot be stepped from outside), so the measurement is a generator
         # that yields how many steps to wait for.
         self._measurement = self._measure()
@@ -68,14 +74,28 @@ class Stopwatch:
         """Count one finished step, and return whether the runner should go on."""
         if len(self.losses) < self.kept_losses:
             self.losses.append(loss)
+        waited_s = self._waited_so_far()
+        self._waits.append(waited_s - self._waited_s)
+        self._waited_s = waited_s
         self._remaining -= 1
         if not self._remaining:
             self._remaining = next(self._measurement, 0)
         return self._remaining > 0
 
+    def is_inside_a_burst(self) -> bool:
+        """Return whether its pipeline delivers in bursts, and has not yet been timed over whole ones."""
+        return bursts.needs_more_steps(self._waits, self._stepping_s)
+
+    def _waited_so_far(self) -> float:
+        """Return a running total of the input waits. If the runner cannot tell them, whole steps stand in."""
+        waited_s = self.runner.input_wait_s
+        return self.clock() if waited_s is None else waited_s
+
     def _measure(self) -> Generator[int, None, None]:
         self.figures["first_step_s"] = yield from self._block(1)
         self.before_warm_up()
+        del self._waits[:]
+        self._stepping_s = 0.0
         step_s = yield from self._warm_up()
         compilations_when_warm = self.runner.compilations()
         turns = []
@@ -86,11 +106,12 @@ class Stopwatch:
             if steps > 3:
                 yield from self._block(1 + steps // 10)  # not counted: the other arms have emptied the caches
             waited_s -= self.runner.input_wait_s or 0.0
+            first_step = len(self._waits)
             step_s = yield from self._block(steps)
             waited_s += self.runner.input_wait_s or 0.0
             timed_s += step_s * steps
-            turns.append(step_s)
-        self.figures["turn_step_s"] = turns
+            turns.append(bursts.TimedTurn(first_step, steps, step_s * steps))
+        self.figures["turn_step_s"] = bursts.step_times(turns, self._waits)
         self.figures["input_wait_share"] = None if self.runner.input_wait_s is None else waited_s / timed_s
         self.figures["recompilations"] = self.runner.compilations() - compilations_when_warm
 
@@ -114,6 +135,9 @@ class Stopwatch:
     def _block(self, steps: int) -> Generator[int, None, float]:
         """Wait for this many steps, and return their mean time."""
         started = self.clock()
+        self._waited_s = self._waited_so_far()
         yield steps
         self.synchronise()
-        return (self.clock() - started) / steps
+        seconds = self.clock() - started
+        self._stepping_s += seconds
+        return seconds / steps

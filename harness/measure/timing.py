@@ -28,6 +28,8 @@ class AwaitingTurn:
     """The event with which a warm arm asks for its next `Turn`."""
 
     step_s: float
+    inside_a_burst: bool
+    """Whether its pipeline delivers in bursts, and needs more turns to be timed over whole ones."""
 
 
 @dataclass(frozen=True)
@@ -66,16 +68,19 @@ class TimeArm(ArmTask, Task[Timing]):
         setup_s = time.perf_counter() - started
 
         def next_turn(step_s: float) -> float:
-            context.emit(AwaitingTurn(step_s))
+            context.emit(AwaitingTurn(step_s, stopwatch.is_inside_a_burst()))
             turn: Turn = context.receive()
             return turn.seconds
 
         def wait_to_warm_up() -> None:
             context.emit(WarmUp())
             context.receive()
+            backend.reset_peak_device_bytes(runner)
 
         kept_losses = KEPT_LOSSES if trains else 0
-        stopwatch = self.stopwatch(runner, backend.synchronise, next_turn, kept_losses, before_warm_up=wait_to_warm_up)
+        stopwatch: Stopwatch = self.stopwatch(
+            runner, backend.synchronise, next_turn, kept_losses, before_warm_up=wait_to_warm_up
+        )
         runner.run(stopwatch)
         figures = stopwatch.figures
         return Timing(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from harness.results.explanation import difference_sentence
 from harness.results.phrases import verdict_sentence
 from harness.results.records import ArmResult, Interval, Verdict
 from harness.results.statistics import CONFIDENCE, MIN_SAMPLES, interval, paired_ratios
@@ -17,9 +18,17 @@ def verdicts(arms: Sequence[ArmResult], caveat: str = "") -> dict[str, Verdict]:
     decided = {}
     for name, roles in ROLES.items():
         verdict = decide([arm for arm in arms if arm.role in roles and arm.same_work])
-        verdict.summary = f"{verdict_sentence(verdict)} {caveat}".strip()
+        verdict.summary = " ".join(filter(None, [verdict_sentence(verdict), _where_time_goes(verdict, arms), caveat]))
         decided[name] = verdict
     return decided
+
+
+def _where_time_goes(verdict: Verdict, arms: Sequence[ArmResult]) -> str:
+    """Name the layers behind a proven difference, if both of its arms were explained."""
+    explained = {arm.id: arm for arm in arms if arm.breakdown}
+    if verdict.status == VerdictStatus.FASTER and verdict.faster in explained and verdict.slower in explained:
+        return difference_sentence(explained[verdict.faster], explained[verdict.slower])
+    return ""
 
 
 def decide(eligible: Sequence[ArmResult]) -> Verdict:
@@ -46,7 +55,9 @@ def decide(eligible: Sequence[ArmResult]) -> Verdict:
     verdict = Verdict(VerdictStatus.INCONCLUSIVE, faster.id, slower.id, one_framework=not rivals)
     ratios = paired_ratios(slower, faster)
     verdict.samples = len(ratios)
-    if verdict.samples < MIN_SAMPLES:
+    disturbed = [sample.other_cores or 0.0 for sample in (*faster.samples, *slower.samples) if sample.busy]
+    verdict.other_cores = max(disturbed, default=None)
+    if disturbed or verdict.samples < MIN_SAMPLES:
         verdict.ratio = _range_of_ratios(slower, faster)
         return verdict
     verdict.ratio = interval(ratios, comparisons)
@@ -58,7 +69,7 @@ def decide(eligible: Sequence[ArmResult]) -> Verdict:
 
 
 def _range_of_ratios(slower: ArmResult, faster: ArmResult) -> Interval:
-    """Return the ratio of the medians, between the extreme ratios seen. It is for too few samples to do better."""
+    """Return the ratio of the medians, between the extreme ratios seen. It is for samples that prove nothing."""
     slow = _all_step_times(slower)
     fast = _all_step_times(faster)
     return Interval(_median_step_s(slower) / _median_step_s(faster), min(slow) / max(fast), max(slow) / min(fast))

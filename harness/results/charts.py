@@ -17,10 +17,12 @@ from matplotlib.figure import Figure
 
 from harness.machine import readable_bytes
 from harness.results.comparability import SIZE_LABELS, ScalingSeries
+from harness.results.explanation import explained_arms, side_by_side
 from harness.results.phrases import duration, roughly, time_unit
 from harness.results.recommendation import BreakEven, break_even, candidates, total_s
 from harness.results.records import ArmResult, Result
 from harness.results.statuses import Role
+from harness.results.views.terminal import printable
 
 _PALETTES = {
     "tf": ("#e08214", "#a63603", "#f4b860", "#d6604d", "#7f4f24", "#bfa100"),
@@ -69,6 +71,33 @@ def step_times(result: Result) -> str | None:
         axes.errorbar(medians, range(len(arms)), xerr=margins, fmt="none", color=_INK, capsize=3, linewidth=1)
         axes.set_xlabel(f"steady step ({unit}); less is better")
         return _svg(axes)
+
+
+def layer_times(result: Result) -> str | None:
+    """Draw a bar for each part of a step in each explained arm, with the backward pass after the forward one."""
+    arms = explained_arms(result)
+    if not arms:
+        return None
+    rows = side_by_side(arms)
+    colours = _colours(result.arms)
+    factor, unit = time_unit(max(passes.total for columns in rows.values() for passes in columns))
+    height = 0.8 / len(arms)
+    with _new_axes(1.1 + 0.26 * len(rows)) as axes:
+        for column, arm in enumerate(arms):
+            forward, backward = factor * np.array([columns[column] for columns in rows.values()]).T
+            positions = np.arange(len(rows)) + (column + 0.5) * height - 0.4
+            axes.barh(positions, forward, height, color=colours[arm.id], label=arm.id)
+            axes.barh(positions, backward, height, left=forward, color=colours[arm.id], alpha=0.45)
+        axes.set_yticks(range(len(rows)), [_end_of(printable(name)) for name in rows], fontsize=9)
+        axes.set(xlabel=f"time in each step ({unit})", ylim=(len(rows) - 0.5, -0.5))
+        axes.tick_params(left=False)
+        axes.figure.legend(loc="outside lower center", ncols=len(arms))
+        return _svg(axes)
+
+
+def _end_of(name: str, length: int = 30) -> str:
+    """Return a name that leaves room for the bars. A module's path differs from its neighbours' at the end."""
+    return name if len(name) <= length else f"...{name[3 - length :]}"
 
 
 def memory(result: Result) -> str | None:

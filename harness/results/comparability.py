@@ -5,9 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from harness.results.records import Result
+from harness.variables import timing_variables
 
 # The settings that a report may plot step times against, and what a chart calls them.
 SIZE_LABELS = {"window": "sequence length", "batch_size": "batch size"}
+# The variables that even the first release recorded.
+_ALWAYS_RECORDED = ("XLA_FLAGS", "TF_XLA_", "TF_ENABLE_", "TORCHINDUCTOR_", "TORCHDYNAMO_", "KMP_", "GOMP_", "ONEDNN_")
+
+
+class InstructionSet(frozenset[str]):
+    def __repr__(self) -> str:
+        return " ".join(sorted(self))
 
 
 def gpu_names(result: Result) -> str | None:
@@ -27,7 +35,50 @@ def machine_of(result: Result) -> dict[str, object]:
         "cores": environment["cores"],
         "system": environment["system"],
         "gpu": gpu_names(result),
+        **processor_of(result),
     }
+
+
+def processor_of(result: Result) -> dict[str, object]:
+    """Return what tells processors of one name apart, or nothing if the result does not say."""
+    processor = result.environment.get("processor")
+    if not processor:
+        return {}
+    return {
+        "cpu vendor": processor["vendor"],
+        "cpu family": processor["family"],
+        "cpu model": processor["model"],
+        "instruction set": InstructionSet(processor["instruction_set"]),
+    }
+
+
+def variables_of(result: Result) -> dict[str, str]:
+    """Return the variables that the result's workers inherited, among those that move a timing."""
+    return timing_variables(result.environment.get("variables", {}))
+
+
+def variable_differences(old: Result, new: Result) -> list[str]:
+    """Return a phrase for each inherited variable that differs, among those that both results would have recorded."""
+    before, after = variables_of(old), variables_of(new)
+    names = sorted(before | after)
+    if not (records_all_variables(old) and records_all_variables(new)):
+        names = [name for name in names if name.startswith(_ALWAYS_RECORDED)]
+    return differences(*({name: side.get(name, "unset") for name in names} for side in (before, after)))
+
+
+def records_all_variables(result: Result) -> bool:
+    """Return whether the result is recent enough to hold every variable that moves a timing, and its processor."""
+    return "processor" in result.environment
+
+
+def defaults_of(result: Result) -> dict[str, object]:
+    """Return what the frameworks chose by themselves, and an upgrade may change."""
+    defaults: dict[str, object] = {}
+    for name, framework in result.environment["frameworks"].items():
+        if "onednn" in framework:
+            defaults[f"{name} oneDNN"] = "on" if framework["onednn"] else "off"
+        defaults |= {f"{name} {pool} threads": size for pool, size in framework.get("thread_pools", {}).items()}
+    return defaults
 
 
 def work_of(result: Result) -> dict[str, object]:
@@ -53,7 +104,14 @@ def work_of(result: Result) -> dict[str, object]:
 
 def differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
     """Return a phrase for each key whose values differ. A key that only one side has does not count."""
-    return [f"{key}: {old[key]} against {new[key]}" for key in old if key in new and old[key] != new[key]]
+    return [f"{key}: {_contrast(old[key], new[key])}" for key in old if key in new and old[key] != new[key]]
+
+
+def _contrast(old: object, new: object) -> str:
+    """Return "old against new". Of two instruction sets, it names only what they do not share."""
+    if isinstance(old, InstructionSet) and isinstance(new, InstructionSet):
+        old, new = (" ".join(sorted(only)) or "nothing more" for only in (old - new, new - old))
+    return f"{old} against {new}"
 
 
 class ScalingSeries(NamedTuple):
@@ -80,6 +138,12 @@ def _grouped_apart_from(setting: str, results: Sequence[Result]) -> list[dict[in
     for result in results:
         work = work_of(result)
         if setting in work:
-            shared = {**machine_of(result), **work, setting: None, "rounds": result.settings.get("rounds")}
+            shared = {
+                **machine_of(result),
+                **variables_of(result),
+                **work,
+                setting: None,
+                "rounds": result.settings.get("rounds"),
+            }
             groups[repr(shared)][result.workload[setting]] = result
     return list(groups.values())

@@ -27,6 +27,18 @@ class FrameworkDescription(TypedDict):
     """Why the framework cannot use a GPU, or None if it can."""
     tf32: NotRequired[bool]
     versions: dict[str, str]
+    onednn: NotRequired[bool]
+    thread_pools: NotRequired[dict[str, int]]
+
+
+class Processor(TypedDict):
+    """What tells two processors of one name apart. A field is None where the system does not say."""
+
+    vendor: str | None
+    family: int | None
+    model: int | None
+    instruction_set: list[str]
+    """Its vector extensions, by which frameworks choose their kernels."""
 
 
 class Environment(TypedDict):
@@ -35,10 +47,12 @@ class Environment(TypedDict):
     twinbench: str
     date: str
     cpu: str
+    processor: NotRequired[Processor | None]
+    """Missing from older results, and None where py-cpuinfo is not installed."""
     cores: int
     memory_bytes: int
     system: str
     python: str
     frameworks: dict[str, FrameworkDescription]
     variables: dict[str, str]
-    """The environment variables that were set, among those that change a framework's speed."""
+    """The environment variables that workers inherited, among those that change a framework's speed."""

@@ -212,7 +212,14 @@ class ComparisonDiff(TypedDict):
     title: str
     machine_differences: list[str]
     workload_differences: list[str]
+    variable_differences: list[str]
+    """Inherited variables that move a timing. Like the two lists above, any of these rules out a ratio."""
+    busy: list[str]
+    """The sides, `old` or `new`, that were measured while other programs used the cores. That rules one out too."""
     version_changes: list[str]
+    switch_changes: list[str]
+    """A framework's defaults that have changed, and other choices by the search."""
+    notes: list[str]
     few_rounds: bool
     """Whether an arm ran too few rounds for its noise to be known."""
     arms: list[ArmDiff]

@@ -66,6 +66,7 @@ def _charts(result: Result, steps: int | None) -> list[Chart]:
         spread = "95% intervals. They include the machine's drift, which cancels in a verdict's ratio"
     drawn = [
         Chart("Step time", f"The lines are {spread}.", charts.step_times(result)),
+        Chart("Time by layer", "The pale part of a bar is the backward pass.", charts.layer_times(result)),
         Chart("Memory", "The peak of the arm's own process, with its framework loaded.", charts.memory(result)),
         Chart(
             "Total time",

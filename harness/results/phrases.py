@@ -67,9 +67,13 @@ def setting_text(value: object) -> str:
     return str(value)
 
 
-def verdict_title(name: str) -> str:
-    """Return the heading for the verdict that a result keeps under `name`."""
-    return _VERDICT_TITLES.get(name, name)
+def verdict_paragraphs(result: Result) -> dict[str, str]:
+    """Return each verdict's summary by its heading. Verdicts that agree share one."""
+    stock, tuned = result.verdicts["stock"], result.verdicts["tuned"]
+    same_finding = (stock.status, stock.faster, stock.slower) == (tuned.status, tuned.faster, tuned.slower)
+    if same_finding or stock.summary == tuned.summary:
+        return {"Stock and tuned alike": tuned.summary}  # the tuned one has the wider interval
+    return {_VERDICT_TITLES.get(name, name): verdict.summary for name, verdict in result.verdicts.items()}
 
 
 def verdict_sentence(verdict: Verdict) -> str:
@@ -81,6 +85,11 @@ def verdict_sentence(verdict: Verdict) -> str:
         return "No verdict: it needs two measured arms of this kind."
     scope = " Only one framework's arms ran, so these are its best two." if verdict.one_framework else ""
     times = significant(ratio.median)
+    if verdict.other_cores is not None:
+        return (
+            f"Inconclusive: other programs used {verdict.other_cores:.1f} core(s) while the arms were timed, which "
+            f"slows some arms far more than others. Stop them, or lower --threads to the free cores, and run it again."
+        )
     if verdict.status == VerdictStatus.INCONCLUSIVE:
         return (
             f"Inconclusive: {verdict.faster} looked {times} times as fast as {verdict.slower}, "

@@ -52,6 +52,8 @@ def recommendation(result: Result, steps: int | None = None) -> str:
     arms = {arm.id: arm for arm in candidates(result)}
     if verdict.ratio is None or verdict.faster not in arms or verdict.slower not in arms:
         return verdict.summary.replace("No verdict", "No recommendation")
+    if verdict.other_cores is not None:
+        return "No recommendation: other programs were using the cores. Run it again on a quiet machine."
     if steps:
         advice = _advice_for_a_job(list(arms.values()), steps, verdict.status)
     else:

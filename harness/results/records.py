@@ -42,6 +42,10 @@ class Sample:
     peak_device_bytes: int | None
     forked: bool = False
     """True if the process was forked from one that had already imported its framework."""
+    other_cores: float | None = None
+    """How many of the arm's cores other programs kept busy during the turns, on average."""
+    busy: bool = False
+    """True if that was enough to decide a verdict."""
 
 
 @dataclass
@@ -69,6 +73,28 @@ class TimeToTarget:
     steps: int = 0
     validation_losses: list[float] = field(default_factory=list)
     reason: str | None = None
+
+
+@dataclass
+class LayerShare:
+    """One layer's forward and backward passes, as shares of a step."""
+
+    name: str
+    forward: float
+    backward: float
+
+
+@dataclass
+class Breakdown:
+    """Where an arm's step spends its time. All figures but the last are shares of a step, and they add up to 1."""
+
+    layers: list[LayerShare]
+    """In the order of their first calls. The loss, and ops that belong to no layer, have entries too."""
+    input_wait: float
+    optimiser: float
+    unexplained: float
+    traced_step_s: float
+    """How long a step took while it was being watched."""
 
 
 @dataclass
@@ -108,6 +134,13 @@ class ArmResult:
     notes: list[str] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
+    tuned_from: str | None = None
+    """In a row that the search has added: the id of the arm that it runs under other switches."""
+    switches: dict[str, str] = field(default_factory=dict)
+    """Those switches, with their values."""
+    script: list[str] = field(default_factory=list)
+    """The lines that set them in a user's own script."""
+    breakdown: Breakdown | None = None
 
     @property
     def framework(self) -> str:
@@ -153,6 +186,32 @@ class Verdict:
     samples: int = 0
     one_framework: bool = False
     summary: str = ""
+    other_cores: float | None = None
+    """Set only if the machine was too busy for a verdict: the most cores that other programs used in a round."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One short timing of an arm, by which the search chose. Only trials of one heat can be compared."""
+
+    heat: int
+    arm: str
+    switches: dict[str, str] | None
+    """None for the arm as it is, in the user's environment."""
+    step_s: float | None
+    reason: str | None = None
+    """Why it has no time."""
+
+
+@dataclass
+class Tuning:
+    """The search for each framework's best switches."""
+
+    trials: list[Trial] = field(default_factory=list)
+    seconds: float = 0.0
+    out_of_time: bool = False
+    rejected: list[ArmResult] = field(default_factory=list)
+    """The settings that won their trials, but then failed parity or could not start."""
 
 
 @dataclass
@@ -173,6 +232,13 @@ class Result:
     interrupted: bool = False
     command: str | None = None
     """The command line that runs this comparison again."""
+    tuning: Tuning | None = None
+    """None if no search was run."""
+
+    @property
+    def was_busy(self) -> bool:
+        """Whether other programs used the cores so much that its times cannot be trusted."""
+        return any(sample.busy for arm in self.arms for sample in arm.samples)
 
     @property
     def succeeded(self) -> bool:

@@ -5,15 +5,28 @@ from collections.abc import Sequence
 
 from harness.errors import InputError
 from harness.files import PathLike
-from harness.results.comparability import differences, machine_of, work_of
+from harness.results.comparability import (
+    defaults_of,
+    differences,
+    machine_of,
+    processor_of,
+    records_all_variables,
+    variable_differences,
+    work_of,
+)
 from harness.results.documents import ArmDiff, ComparisonDiff, DiffDocument, Ratio
 from harness.results.phrases import title
+from harness.results.recommendation import candidates
 from harness.results.records import FORMAT, ArmResult, Interval, Result
 from harness.results.statistics import MIN_SAMPLES
 from harness.results.statuses import REGRESSIONS, ArmChange, DiffStatus
 from harness.results.storage import load_results
+from harness.results.tuning_summary import switches_text
 from harness.results.views.diff import diff_page
 from harness.results.views.page import displayed
+
+_Pairs = dict[str, tuple[ArmResult | None, ArmResult | None]]
+"""The old and the new arm, by the id that the diff shows."""
 
 
 def diff(old: PathLike, new: PathLike, *, threshold: float = 0.1) -> DiffDocument:
@@ -54,10 +67,14 @@ def _counterpart(before: Result, new_results: Sequence[Result]) -> Result | None
     """Return the new result of the same work whose arms differ least, since cases may differ in their arms alone."""
 
     def unshared_arms(after: Result) -> int:
-        return len({arm.id for arm in before.arms} ^ {arm.id for arm in after.arms})
+        return len(_chosen_ids(before) ^ _chosen_ids(after)) + ((before.tuning is None) != (after.tuning is None))
 
     same_work = [after for after in new_results if not differences(work_of(before), work_of(after))]
     return min(same_work, key=unshared_arms, default=None)
+
+
+def _chosen_ids(result: Result) -> set[str]:
+    return {arm.id for arm in result.arms if not arm.tuned_from}
 
 
 def _overall_status(comparisons: Sequence[ComparisonDiff], lost_a_case: bool) -> DiffStatus:
@@ -71,22 +88,63 @@ def _overall_status(comparisons: Sequence[ComparisonDiff], lost_a_case: bool) ->
 
 
 def _comparison_diff(before: Result, after: Result, threshold: float) -> ComparisonDiff:
-    machine_differences = differences(machine_of(before), machine_of(after))
-    workload_differences = differences(work_of(before), work_of(after))
-    comparable = not machine_differences and not workload_differences
-    old_arms = {arm.id: arm for arm in before.arms}
-    new_arms = {arm.id: arm for arm in after.arms}
+    machine = differences(machine_of(before), machine_of(after))
+    workload = differences(work_of(before), work_of(after))
+    variables = variable_differences(before, after)
+    sides = {"old": before, "new": after}
+    busy = [side for side, result in sides.items() if result.was_busy]
+    comparable = not (machine or workload or variables or busy)
+    pairs = _paired_arms(before, after)
     return ComparisonDiff(
         title=title(after),
-        machine_differences=machine_differences,
-        workload_differences=workload_differences,
+        machine_differences=machine,
+        workload_differences=workload,
+        variable_differences=variables,
+        busy=busy,
         version_changes=differences(before.versions, after.versions),
+        switch_changes=differences(defaults_of(before), defaults_of(after)) + _changed_choices(pairs),
+        notes=[_unknowns_note(side, result) for side, result in sides.items() if not processor_of(result)],
         few_rounds=any(0 < len(arm.samples) < MIN_SAMPLES for arm in (*before.arms, *after.arms)),
-        arms=[
-            _arm_diff(arm_id, old_arms.get(arm_id), new_arms.get(arm_id), comparable, threshold)
-            for arm_id in old_arms | new_arms
-        ],
+        arms=[_arm_diff(arm_id, old, new, comparable, threshold) for arm_id, (old, new) in pairs.items()],
     )
+
+
+def _unknowns_note(side: str, result: Result) -> str:
+    unknown = "its processor's model" if records_all_variables(result) else "its processor's model, nor every variable"
+    return f"The {side} result does not record {unknown}, so a change may be the machine's."
+
+
+def _paired_arms(before: Result, after: Result) -> _Pairs:
+    """Pair the arms by their ids. If both results searched, pair what each search found best for a framework."""
+    both_searched = before.tuning is not None and after.tuning is not None
+    old_arms = {arm.id: arm for arm in before.arms if not (both_searched and arm.tuned_from)}
+    new_arms = {arm.id: arm for arm in after.arms if not (both_searched and arm.tuned_from)}
+    pairs = {arm_id: (old_arms.get(arm_id), new_arms.get(arm_id)) for arm_id in old_arms | new_arms}
+    if both_searched:
+        for framework, arm_id in {
+            arm.framework: arm.id for arm in (*before.arms, *after.arms) if arm.tuned_from
+        }.items():
+            pairs[arm_id] = (_found_best(before, framework), _found_best(after, framework))
+    return pairs
+
+
+def _found_best(result: Result, framework: str) -> ArmResult | None:
+    """Return the row that the search added for the framework or, if nothing beat it, the framework's fastest arm."""
+    if searched := [arm for arm in result.arms if arm.tuned_from and arm.framework == framework]:
+        return searched[0]
+    own = [arm for arm in candidates(result) if arm.framework == framework]
+    return min(own, key=lambda arm: arm.step_s.median if arm.step_s else math.inf, default=None)
+
+
+def _changed_choices(pairs: _Pairs) -> list[str]:
+    def choice(arm: ArmResult) -> str:
+        return f"{arm.tuned_from} with {switches_text(arm)}" if arm.tuned_from else f"{arm.id} as it is"
+
+    return [
+        f"the search chose {choice(old)} against {choice(new)}"
+        for old, new in pairs.values()
+        if old and new and choice(old) != choice(new)
+    ]
 
 
 def _arm_diff(arm_id: str, old: ArmResult | None, new: ArmResult | None, comparable: bool, threshold: float) -> ArmDiff:

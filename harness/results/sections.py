@@ -6,9 +6,19 @@ from dataclasses import dataclass
 
 from harness.machine import readable_bytes
 from harness.results import phrases
-from harness.results.comparability import gpu_names, machine_of, work_of
+from harness.results.comparability import (
+    defaults_of,
+    differences,
+    gpu_names,
+    machine_of,
+    processor_of,
+    variables_of,
+    work_of,
+)
+from harness.results.explanation import breakdown_table
 from harness.results.recommendation import recommendation
 from harness.results.records import Result
+from harness.results.tuning_summary import Finding, tuning_findings
 from harness.results.views.compare import arm_table, time_to_target_table
 from harness.results.views.page import Table
 from harness.workloads.registry import find_workload, workload_names
@@ -25,6 +35,8 @@ class Section:
     verdicts: dict[str, str]
     arms: Table
     notes: list[str]
+    tuning: list[Finding]
+    breakdown: Table | None
     time_to_target: Table | None
     parity: str
     errors: Table | None
@@ -41,7 +53,11 @@ def sections(results: Sequence[Result], steps: int | None) -> list[Section]:
 def machines_warning(results: Sequence[Result]) -> str | None:
     """Return a warning if the results come from different kinds of machine."""
     # One machine may have run some comparisons on its GPU and others without.
-    count = len({repr(machine_of(result) | {"gpu": None}) for result in results})
+    kinds: list[dict[str, object]] = []
+    for machine in (machine_of(result) | {"gpu": None} for result in results):
+        if all(differences(kind, machine) for kind in kinds):  # an older result says less about the same machine
+            kinds.append(machine)
+    count = len(kinds)
     if count <= 1:
         return None
     return f"These results come from {count} kinds of machine. Every ratio is from one comparison on one machine."
@@ -50,7 +66,7 @@ def machines_warning(results: Sequence[Result]) -> str | None:
 def titles(results: Sequence[Result]) -> list[str]:
     """Return a title for each result. Results that would share one get the facts that tell them apart added."""
     short_titles = [phrases.title(result) for result in results]
-    all_facts = [work_of(result) | machine_of(result) for result in results]
+    all_facts = [work_of(result) | machine_of(result) | variables_of(result) for result in results]
     facts_by_title: dict[str, list[dict[str, object]]] = {}
     for title, facts in zip(short_titles, all_facts, strict=True):
         facts_by_title.setdefault(title, []).append(facts)
@@ -69,12 +85,15 @@ def _section(result: Result, title: str, steps: int | None) -> Section:
     notes = [note for arm in result.arms for note in phrases.arm_notes(arm)]
     if result.interrupted:
         notes.append("It was stopped before its end.")
+    breakdown = breakdown_table(result)
     return Section(
         title=title,
         recommendation=recommendation(result, steps),
-        verdicts={phrases.verdict_title(name): verdict.summary for name, verdict in result.verdicts.items()},
+        verdicts=phrases.verdict_paragraphs(result),
         arms=_with_one_line_headers(arm_table(result)),
         notes=notes,
+        tuning=tuning_findings(result),
+        breakdown=_with_one_line_headers(breakdown) if breakdown else None,
         time_to_target=time_to_target_table(result) if "target_loss" in result.settings else None,
         parity=phrases.parity_sentence(result),
         errors=_error_table(result),
@@ -107,13 +126,17 @@ def _environment_facts(result: Result) -> dict[str, str]:
     versions = {"twinbench": environment.get("twinbench"), "Python": environment.get("python"), **result.versions}
     flags = [f"{arm.id}: {_pairs(arm.compiler_flags)}" for arm in result.arms if arm.compiler_flags]
     rounds = max(len(arm.samples) for arm in result.arms)
+    load = [sample.other_cores for arm in result.arms for sample in arm.samples if sample.other_cores is not None]
     facts = {
         "Machine": f"{environment['cpu']}, {environment['cores']} core(s), {memory}, {environment['system']}",
+        "Processor": _pairs(processor_of(result), separator=" "),
         "GPU": gpu_names(result),
         "Versions": _pairs(versions, separator=" "),
+        "Defaults": _pairs(defaults_of(result), separator=" "),
         "Compiler flags": "; ".join(flags),
         "Variables": _pairs(environment.get("variables", {})),
         "Measured": f"{environment.get('date')}, in {rounds} round(s)",
+        "Other programs": f"used up to {max(load):.2f} core(s) during the rounds" if load else None,
         "Data": ". ".join(sentence.rstrip(".") for sentence in phrases.data_sentences(result.data)),
         "Data's SHA-256": result.data["sha256"],
         "Settings": _pairs({key: value for key, value in result.workload.items() if key != "name"}),

@@ -9,7 +9,7 @@ class Role(StrEnum):
     STOCK = "stock"
     """Written the way that its framework documents."""
     TUNED = "tuned"
-    """Restructured or compiled, with only its framework's own ops and compiler."""
+    """Restructured, compiled or run under better switches, with only its framework's own ops and compiler."""
     CEILING = "ceiling"
     """A kernel of ours, which shows what the hardware can do. It takes part in no verdict."""
 
@@ -33,7 +33,7 @@ class VerdictStatus(StrEnum):
     FASTER = "faster"
     NO_DIFFERENCE = "no_difference"
     INCONCLUSIVE = "inconclusive"
-    """Too few rounds ran to prove a difference."""
+    """Too few rounds ran to prove a difference, or other programs used the cores."""
     PARITY_FAILED = "parity_failed"
     NOT_MEASURED = "not_measured"
 

@@ -9,6 +9,7 @@ from harness.files import spreadsheet_text
 from harness.results.recommendation import total_s
 from harness.results.records import ArmResult, Result
 from harness.results.sections import Section, machines_warning, sections, titles
+from harness.results.tuning_summary import switches_text
 from harness.results.views.page import Table
 from harness.results.views.terminal import printable
 
@@ -35,6 +36,14 @@ def _markdown_blocks(section: Section) -> Iterator[str]:
     yield _bullet_list(f"{name}: {summary}" for name, summary in section.verdicts.items())
     yield _markdown_table(section.arms)
     yield _bullet_list(section.notes)
+    if section.tuning:
+        yield "### The best switches"
+    for sentence, script in section.tuning:
+        yield _escaped(sentence)
+        yield "\n".join(f"    {printable(line)}" for line in script)
+    if section.breakdown:
+        yield "### Where the time goes"
+        yield _markdown_table(section.breakdown)
     if section.time_to_target:
         yield "### Time to the target loss, with start-up"
         yield _markdown_table(section.time_to_target)
@@ -109,6 +118,8 @@ def _csv_row(title: str, result: Result, arm: ArmResult, steps: int | None) -> d
         row["total_s"] = total_s(arm, steps) if arm.step_s and arm.startup_s else None
     row["parity_error"] = max(arm.parity.errors.values(), default=None) if arm.parity else None
     row["reason"] = arm.reason
+    row["switches"] = switches_text(arm) if arm.tuned_from else None
+    row["busy"] = any(sample.busy for sample in arm.samples)
     return row
 
 

@@ -10,6 +10,7 @@ import typing
 from enum import StrEnum
 from typing import Any
 
+from harness.results.descriptions import Processor
 from harness.results.records import Interval, Result, Sample
 from harness.results.statuses import ArmStatus
 
@@ -108,6 +109,12 @@ def _check_descriptions(result: Result) -> None:
     frameworks = list(result.environment["frameworks"].values())
     if not (_all_are(dict, frameworks) and _all_are(dict, [framework.get("versions") for framework in frameworks])):
         raise ValueError("a framework's versions are missing")
+    if not _all_are(dict, [framework.get("thread_pools", {}) for framework in frameworks]):
+        raise ValueError("a framework's thread pools have the wrong type")
+    if (processor := result.environment.get("processor")) is not None:
+        if not (isinstance(processor, dict) and Processor.__required_keys__ <= processor.keys()):
+            raise ValueError("the description of its processor is not whole")
+        _converted(processor["instruction_set"], list[str], "instruction_set")
 
 
 def _all_are(kind: type, values: list[Any]) -> bool:

@@ -38,6 +38,15 @@ def run_case(request: Request, progress: Progress = silent) -> Outcome:
         return Outcome({str(path.relative_to(folder)): path.read_bytes() for path in files})
 
 
+def run_case_on_cluster(request: Request) -> Outcome:
+    """Run a case without the allocator's variables. Dask sets one for its workers that halves torch's speed."""
+    allocator = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("MALLOC_")}
+    try:
+        return run_case(request)
+    finally:
+        os.environ.update(allocator)
+
+
 @contextmanager
 def _machine_lock(progress: Progress) -> Iterator[None]:
     """Wait until no other case of this user runs on this machine, since two at once would slow each other.

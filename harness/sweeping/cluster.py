@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from harness.errors import InputError, TwinbenchError, Unavailable
 from harness.progress import Progress
-from harness.sweeping.case_runner import Outcome, run_case
+from harness.sweeping.case_runner import Outcome, run_case_on_cluster
 from harness.sweeping.suite import Case
 
 ATTEMPTS = 3
@@ -122,7 +122,7 @@ class Dispatcher:
         """Start each waiting case that has a free worker. GPU cases choose first, since fewer workers can take them."""
         for case in sorted(waiting, key=lambda case: case.request.device != "cuda"):
             if worker := self._free_worker_for(case, workers):
-                future = self.client.submit(run_case, case.request, workers=[worker.address], pure=False)
+                future = self.client.submit(run_case_on_cluster, case.request, workers=[worker.address], pure=False)
                 self.running_by_host[worker.host] = _RunningCase(case, worker.address, future)
                 waiting.remove(case)
                 self.progress(f"{case.label} runs on {worker.address}", None)

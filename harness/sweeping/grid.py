@@ -31,6 +31,8 @@ _SINGLE_KEYS: dict[str, Any] = {
     "rounds": int,
     "quick": bool,
     "profile": bool,
+    "tune": bool,
+    "explain": bool,
     "max_epochs": int,
     "framework": str,
     "budget": _NUMBER,

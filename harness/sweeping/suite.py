@@ -34,7 +34,7 @@ def read_suite(path: Path, absolute_paths: bool = False) -> list[Case]:
     base = path.parent.absolute() if absolute_paths else path.parent
     cases_by_hash: dict[str, Case] = {}
     mistakes = []
-    for number, table in enumerate(_read_tables(path), 1):
+    for number, table in enumerate(read_tables(path), 1):
         try:
             grid = list(grid_of(table, base))
         except InputError as error:
@@ -53,7 +53,7 @@ def read_suite(path: Path, absolute_paths: bool = False) -> list[Case]:
     return list(cases_by_hash.values())
 
 
-def _read_tables(path: Path) -> list[CaseTable]:
+def read_tables(path: Path) -> list[CaseTable]:
     """Return each `[[case]]` with the keys at the top as its defaults, or those keys alone if there is none."""
     try:
         top = tomllib.loads(path.read_text("utf-8-sig"))

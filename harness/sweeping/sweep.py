@@ -106,7 +106,7 @@ def _prefixed(progress: Progress, prefix: str, sweep_share: float) -> Progress:
 
 def _stored_state(folder: Path, case: Case) -> _CaseState:
     result = _stored_result(folder, case)
-    return _CaseState(case, result, kept=result is not None and result.succeeded)
+    return _CaseState(case, result, kept=result is not None and result.succeeded and not result.was_busy)
 
 
 def _stored_result(folder: Path, case: Case) -> Result | None:

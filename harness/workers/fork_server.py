@@ -6,18 +6,18 @@ import os
 import signal
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
+from harness.workers import awake
 from harness.workers.fork_loop import Collect, Fork, Ping, Poll, Preload
 from harness.workers.messages import WorkerFailure
 from harness.workers.process import Process, Program, timed_out
 
-# Each holds several hundred megabytes. One command needs three at most.
+# Each holds several hundred megabytes. A comparison that searches needs about as many.
 _MOST_SERVERS = 8
 
 
@@ -28,6 +28,8 @@ class ForkServer:
         self._lock = threading.RLock()
         self.workers = 0
         self.closed = False
+        self._preloaded: set[str | None] = set()
+        self._has_garbage = False
 
     def is_alive(self) -> bool:
         """Return whether it can still fork. One that has died is closed, so its workers' statuses are not asked for."""
@@ -38,11 +40,16 @@ class ForkServer:
     def preload(self, uses: Sequence[str]) -> None:
         """Let it import what these uses need, without waiting for that."""
         with self._lock:
-            self._process.send(Preload(tuple(uses)))
+            if not {None, *uses} <= self._preloaded:  # None stands for what every use needs
+                self._process.send(Preload(tuple(uses)))
+                self._preloaded |= {None, *uses}
+                self._has_garbage = True
 
     def collect_garbage(self) -> None:
         with self._lock:
-            self._process.send(Collect())
+            if self._has_garbage:
+                self._process.send(Collect())
+                self._has_garbage = False
 
     def wait_until_idle(self, timeout: float | None, log: Path | None) -> None:
         self._ask(Ping(), timeout, log)
@@ -69,7 +76,7 @@ class ForkServer:
                 self._process.send(request)
                 if socket:
                     send_handle(self._process.connection, socket.fileno(), self._process.handle.pid)
-                return self._process.receive(time.monotonic() + (timeout or math.inf), log).reply
+                return self._process.receive(awake.now() + (timeout or math.inf), log).reply
             except BaseException as error:
                 # Its answer may still come, and would be taken for that of the next request.
                 self.close(log)

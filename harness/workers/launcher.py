@@ -13,19 +13,19 @@ from harness.errors import InputError, unknown_name
 from harness.frameworks import check_framework, import_root
 from harness.machine import usable_cores
 from harness.numerics import PARITY_TOLERANCES
+from harness.variables import CACHE_VARIABLES, THREAD_VARIABLES, unset_by_a_search
+from harness.workers.cores import cores_for
 from harness.workers.fork_server import ForkServer, server_for
 from harness.workers.messages import Setup, WorkerFailure
 from harness.workers.process import Process, Program
 from harness.workers.task import Reply, Task
 from harness.workers.worker import Listener, Worker
 from harness.workloads.registry import plugin_roots
+from harness.workloads.switches import Setting
 
 DEVICES = ("cpu", "cuda")
 LOG_FILE = "workers.log"
 OWN_PACKAGES = ("twinbench", "harness", "models_tf", "models_torch")
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-# torch keeps precompiled headers under TMPDIR, whatever its cache is set to.
-_CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "NUMBA_CACHE_DIR", "TMPDIR")
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Launcher:
     python: Mapping[str, str] = field(default_factory=dict)
     log: Path | None = None
     precision: str = "float32"
+    setting: Setting | None = None
+    """The switches that its workers have, in the place of the user's variables."""
+    hides_gpus: bool = True
+    """Whether a worker on the CPU sees no GPU. Keras's `fit` would compile with XLA for one that it does not use."""
 
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
@@ -62,6 +66,10 @@ class Launcher:
         return self.threads or usable_cores()
 
     @property
+    def cores(self) -> tuple[int, ...]:
+        return cores_for(self.thread_count)
+
+    @property
     def forks(self) -> bool:
         """Whether its workers can be forked. CUDA does not survive a fork, and an import may already start it."""
         return self.device == "cpu"
@@ -75,14 +83,14 @@ class Launcher:
         A `cold` worker is a new interpreter that imports its framework itself, as a user's script would. Any other
         is forked from a server that has imported it already.
         """
-        caches = _cache_variables(cache) if cache else {}
+        caches = _cache_variables(cache, self._environment()) if cache else {}
         server = None if cold else self._server(framework)
         if server:
             process = server.fork(self.timeout, self.log)
         else:
             with open(self.log or os.devnull, "ab") as output:
                 process = Process.spawn(self._program(framework), output)
-        setup = Setup(self.device, self.thread_count, self.precision, os.getcwd(), caches)
+        setup = Setup(self.device, self.thread_count, self.precision, os.getcwd(), caches, self.setting or Setting())
         return Worker(process, setup, self.log, self.timeout, is_forked=server is not None)
 
     def call(
@@ -108,21 +116,30 @@ class Launcher:
     def _server(self, framework: str | None) -> ForkServer | None:
         return server_for(self._program(framework)) if self.forks else None
 
+    def _environment(self) -> dict[str, str]:
+        environment = dict(os.environ)
+        if self.setting is not None:
+            for name in unset_by_a_search(self.device):
+                del environment[name]
+            environment |= self.setting.variables
+        if self.device == "cpu" and self.hides_gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = "-1"
+        environment["KERAS_BACKEND"] = "tensorflow"
+        return environment | dict.fromkeys(THREAD_VARIABLES, str(self.thread_count))
+
     def _program(self, framework: str | None) -> Program:
-        environment = {**os.environ, "KERAS_BACKEND": "tensorflow"}
-        environment |= dict.fromkeys(_THREAD_VARIABLES, str(self.thread_count))
         roots = plugin_roots() | dict.fromkeys(OWN_PACKAGES, str(import_root("harness")))
         return Program(
             python=os.path.expanduser(self.python.get(framework or "", sys.executable)),
             framework=framework or "",
-            threads=self.thread_count,
-            environment=tuple(sorted(environment.items())),
+            cores=self.cores,
+            environment=tuple(sorted(self._environment().items())),
             roots=tuple(roots.items()),
         )
 
 
-def _cache_variables(cache: Path) -> dict[str, str]:
+def _cache_variables(cache: Path, environment: Mapping[str, str]) -> dict[str, str]:
     cache.mkdir(exist_ok=True)
     xla_cache = cache / "xla"
-    xla_flags = os.environ.get("TF_XLA_FLAGS", "") + f' --tf_xla_persistent_cache_directory="{xla_cache}"'
-    return dict.fromkeys(_CACHE_VARIABLES, str(cache)) | {"TF_XLA_FLAGS": xla_flags.strip()}
+    xla_flags = environment.get("TF_XLA_FLAGS", "") + f' --tf_xla_persistent_cache_directory="{xla_cache}"'
+    return dict.fromkeys(CACHE_VARIABLES, str(cache)) | {"TF_XLA_FLAGS": xla_flags.strip()}

@@ -25,10 +25,10 @@ class _OwnPackages:
         return importlib.machinery.PathFinder.find_spec(name, [self.roots[name]])
 
 
-def _bind_to_cores(count: int) -> None:
-    """Keep this process to the first cores. Thread settings do not reach every pool; this binds all arms alike."""
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+def _bind_to_cores(cores: "list[int]") -> None:
+    """Keep this process to these cores. Thread settings do not reach every pool; this binds all arms alike."""
+    if cores:
+        os.sched_setaffinity(0, cores)
 
 
 def main() -> None:
@@ -37,7 +37,7 @@ def main() -> None:
     if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
         del sys.path[0]
     sys.meta_path.insert(0, _OwnPackages(request["roots"]))
-    bind = functools.partial(_bind_to_cores, request["threads"])
+    bind = functools.partial(_bind_to_cores, request["cores"])
     if not request["forks"]:  # a server binds only its forks, so that two servers can import on two cores
         bind()
     try:

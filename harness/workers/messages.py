@@ -9,6 +9,7 @@ from typing import Any
 
 from harness.errors import InputError, TwinbenchError
 from harness.workloads.contract import FrameworkInfo
+from harness.workloads.switches import Setting
 
 _FRAMEWORK_PACKAGES = ("torch", "tensorflow", "keras", "models_tf", "models_torch")
 
@@ -24,6 +25,7 @@ class Setup:
     """The working folder."""
     environment: dict[str, str]
     """The variables that this worker alone has: where its compilers keep their caches."""
+    setting: Setting
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Any, Protocol
 
+from harness.workers import awake
 from harness.workers.messages import Cause, Failure, WorkerFailure, decode, send
 
-_POLL_S = 1.0
 _DYING_S = 5.0
 
 
@@ -24,7 +24,8 @@ class Program:
 
     python: str
     framework: str
-    threads: int
+    cores: tuple[int, ...]
+    """Those that its workers are bound to."""
     environment: tuple[tuple[str, str], ...]
     roots: tuple[tuple[str, str], ...]
     """Our own packages and those of plug-ins, each with the folder that holds it."""
@@ -49,7 +50,11 @@ class Process:
     def spawn(cls, program: Program, output: IO[bytes], forks: bool = False) -> "Process":
         """Start a new interpreter: a worker, or with `forks` a fork server."""
         ours, theirs = Pipe()
-        request = {"framework": program.framework, "threads": program.threads, "roots": dict(program.roots)}
+        request: dict[str, object] = {
+            "framework": program.framework,
+            "cores": program.cores,
+            "roots": dict(program.roots),
+        }
         request |= {"forks": forks, "socket": theirs.fileno()}
         try:
             # In a group of its own, Ctrl-C reaches the parent alone, compiler processes end with the worker, and the
@@ -75,9 +80,12 @@ class Process:
             send(self.connection, message)
 
     def receive(self, deadline: float = math.inf, log: Path | None = None) -> Any:
-        """Return the next message. Raise `WorkerFailure` if it is one or the process has died, or `TimeoutError`."""
-        while not self.connection.poll(max(0.0, min(_POLL_S, deadline - time.monotonic()))):
-            if time.monotonic() >= deadline:
+        """Return the next message. Raise `WorkerFailure` if it is one or the process has died.
+
+        Raise `TimeoutError` at the `deadline`, which is a time of `awake.now`.
+        """
+        while not awake.wait_briefly(self.connection, deadline):
+            if awake.now() >= deadline:
                 raise TimeoutError
             # Its children may hold the socket open after it has died.
             if self.handle.poll() is not None and not self.connection.poll():

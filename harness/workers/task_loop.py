@@ -62,7 +62,7 @@ def _start(framework: str, setup: Setup) -> Started:
     tempfile.tempdir = None  # so that TMPDIR is read again
     started = time.perf_counter()
     backend = import_backend(framework)
-    found = backend.start(setup.device, setup.threads, setup.precision) if backend else None
+    found = backend.start(setup.device, setup.threads, setup.precision, setup.setting) if backend else None
     return Started(found, time.perf_counter() - started)
 
 

@@ -2,11 +2,11 @@
 
 import math
 import signal
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
+from harness.workers import awake
 from harness.workers.messages import Answer, Setup, Started
 from harness.workers.process import Process, timed_out
 from harness.workers.task import Reply, Task
@@ -72,7 +72,7 @@ class Worker:
             self.started = event
 
     def _next_event(self, deadline: float) -> Any:
-        now = time.monotonic()
+        now = awake.now()
         own_deadline = now + self._timeout - self._waited_s
         try:
             if min(deadline, own_deadline) <= now:
@@ -83,4 +83,4 @@ class Worker:
                 raise timed_out(self._timeout) from None
             raise
         finally:
-            self._waited_s += time.monotonic() - now
+            self._waited_s += awake.now() - now

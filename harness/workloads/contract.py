@@ -17,6 +17,7 @@ from harness.machine import available_memory_bytes, readable_bytes
 from harness.workloads.description import Tensors, TrainableWorkload
 from harness.workloads.job import Job
 from harness.workloads.settings import PIPELINES
+from harness.workloads.switches import Setting
 
 AfterStep = Callable[[Any], bool]
 """Takes a step's loss, or a pipeline's batch, still on its device. Returns whether to go on."""
@@ -55,6 +56,9 @@ class FrameworkInfo:
     """Why `--device cuda` would not work, if it would not."""
     tf32: bool
     versions: dict[str, str]
+    onednn: bool
+    thread_pools: dict[str, int]
+    """The size of each, by its name."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,10 @@ class Twin:
     trace: Callable[[Any], Trace] | None = None
     """For such a model: follows one input through its layers."""
     export: ExportOptions = ExportOptions()
+    modules: Callable[[], list[tuple[Any, str]]] | None = None
+    """For a user's model: its torch modules or the Keras operations made of them, each with the module's name."""
+    supports_xla: bool = True
+    """False if its loss has an op that XLA cannot compile. Keras's `fit` would otherwise choose XLA on a GPU."""
 
 
 class Runner(Protocol):
@@ -156,8 +164,8 @@ class Backend(Protocol):
     def preload(self, uses: Collection[str]) -> None:
         """Import what these modes, or `CONVERTING`, would import later. It must run no op: the process will fork."""
 
-    def start(self, device: str, threads: int, precision: str) -> FrameworkInfo:
-        """Set the device, threads and precision, and describe what was found. Raises `Unavailable`."""
+    def start(self, device: str, threads: int, precision: str, setting: Setting) -> FrameworkInfo:
+        """Set the device, threads, precision and switches, and describe what was found. Raises `Unavailable`."""
 
     def check_mode(self, mode: str) -> None:
         """Raise `Unavailable` if this machine lacks something that the mode needs."""
@@ -174,6 +182,9 @@ class Backend(Protocol):
     def synchronise(self) -> None: ...
 
     def to_numpy(self, tensor: Any) -> np.ndarray: ...
+
+    def reset_peak_device_bytes(self, runner: Runner) -> None:
+        """Forget what this runner's set-up and first step held on the device, such as a compiler's trial buffers."""
 
     def peak_device_bytes(self) -> int | None: ...
 

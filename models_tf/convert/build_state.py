@@ -4,7 +4,10 @@ import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import keras
+
 from harness.graph.ir import Graph, Node, Ref
+from models_tf.compat import origin_of
 from models_tf.convert.variables import Variables
 
 
@@ -32,6 +35,18 @@ class BuildState:
     batch_norm: type
     """The class of layer for a batch norm."""
     problems: list[Problem] = field(default_factory=list)
+    modules: dict[int, tuple[keras.Operation, str]] = field(default_factory=dict)
+    """By its id: each Keras operation, with the name of the torch module that it was made for."""
+
+    def note_module(self, result: keras.KerasTensor, module: str) -> None:
+        """Give this module the operations behind the result that no earlier module has."""
+        waiting = [result]
+        while waiting:
+            x = waiting.pop()
+            origin = origin_of(x)
+            if x is result or id(origin.operation) not in self.modules:  # a layer may be called again
+                self.modules.setdefault(id(origin.operation), (origin.operation, module))
+                waiting += origin.input_tensors
 
     @functools.cached_property
     def used_results(self) -> set[Ref]:

@@ -110,4 +110,7 @@ def twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) ->
     def trace(inputs: list[tf.Tensor]) -> Trace:
         return layer_map.as_arrays(GeneratedModel(graph, built).traced(*whole.arranged(inputs)))
 
-    return Twin(whole, loss, model_input=workload.model_input, slots=lambda: slots, trace=trace)
+    def modules() -> list[tuple[keras.Operation, str]]:
+        return list(built.builder.state.modules.values())
+
+    return Twin(whole, loss, model_input=workload.model_input, slots=lambda: slots, trace=trace, modules=modules)

@@ -69,6 +69,9 @@ class Builder:
                 self.state.problems.append(Problem(node, reason))
                 results = [self.add_input(spec) for spec in node.outputs]
             self.values |= {Ref(node.name, at): result for at, result in enumerate(results)}
+            for result in results:
+                if isinstance(result, Tensor):
+                    self.state.note_module(result.keras, node.module)
 
     def _load(self, node: Node) -> list[Any]:
         """Return the result of a node whose value the graph stores: a constant, a parameter or a view of one."""

@@ -14,6 +14,8 @@ from harness.errors import Unavailable
 from harness.workloads.contract import CONVERTING, FrameworkInfo, Runner, Trainer
 from harness.workloads.description import Tensors, TrainableWorkload
 from harness.workloads.job import Job
+from harness.workloads.switches import Setting
+from models_tf import compat
 from models_tf.runtime.feeder import PipelineRunner
 from models_tf.runtime.keras_fit import FitTrainer
 from models_tf.runtime.predictor import Predictor
@@ -27,7 +29,7 @@ def preload(uses: Collection[str]) -> None:
         importlib.import_module("models_tf.convert.generated_model")
 
 
-def start(device: str, threads: int, precision: str = "float32") -> FrameworkInfo:
+def start(device: str, threads: int, precision: str = "float32", setting: Setting | None = None) -> FrameworkInfo:
     global _on_gpu
     gpus = tf.config.list_physical_devices("GPU")
     if device == "cuda" and not gpus:
@@ -36,6 +38,8 @@ def start(device: str, threads: int, precision: str = "float32") -> FrameworkInf
     tf.config.threading.set_intra_op_parallelism_threads(threads)
     tf.config.threading.set_inter_op_parallelism_threads(threads)
     use_precision(precision)
+    if setting:
+        setting.apply("tf")
     tf.config.set_visible_devices(gpus[:1] if _on_gpu else [], "GPU")
     if _on_gpu:
         tf.config.experimental.set_memory_growth(gpus[0], True)
@@ -48,6 +52,11 @@ def start(device: str, threads: int, precision: str = "float32") -> FrameworkInf
         no_cuda=None if gpus else _no_cuda(),
         tf32=tf.config.experimental.tensor_float_32_execution_enabled(),
         versions={"tensorflow": tf.__version__, "keras": keras.__version__, "numpy": np.__version__},
+        onednn=compat.is_onednn_enabled(),
+        thread_pools={
+            "intra_op": tf.config.threading.get_intra_op_parallelism_threads(),
+            "inter_op": tf.config.threading.get_inter_op_parallelism_threads(),
+        },
     )
 
 
@@ -93,6 +102,11 @@ def synchronise() -> None:
 
 def to_numpy(tensor: Any) -> np.ndarray:
     return np.asarray(tensor.numpy())
+
+
+def reset_peak_device_bytes(runner: Runner) -> None:
+    if _on_gpu:
+        tf.config.experimental.reset_memory_stats("GPU:0")
 
 
 def peak_device_bytes() -> int | None:

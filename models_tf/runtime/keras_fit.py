@@ -51,7 +51,7 @@ class FitTrainer(LoopTrainer):
         self.input_wait_s = None
         self.traces = 0
         self.objective = _Objective(self.twin, self.feeder)
-        self.objective.compile(self.optimiser)
+        self.objective.compile(self.optimiser, jit_compile="auto" if self.twin.supports_xla else False)
         stock_step = self.objective.train_step
 
         def counted_step(data: Any) -> Any:
@@ -80,4 +80,5 @@ class FitTrainer(LoopTrainer):
 
     def notes(self) -> list[str]:
         compiler = "XLA" if self.objective.jit_compile else "a graph without XLA"
-        return [f"Keras chose {compiler}. fit fetches batches inside its graph, so its input wait cannot be seen."]
+        choice = f"Keras chose {compiler}" if self.twin.supports_xla else "XLA is off, as it cannot compile this loss"
+        return [f"{choice}. fit fetches batches inside its graph, so its input wait cannot be seen."]

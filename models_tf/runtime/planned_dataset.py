@@ -1,6 +1,6 @@
 """A plan as a `tf.data.Dataset` of example numbers, from which every pipeline fetches its batches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -9,6 +9,8 @@ from harness.data.plan import Plan
 
 PREFETCHED = 4
 _GATHERED_BYTES = 2**22
+# No function here branches on a tensor, so autograph would only add to the start-up.
+_as_written = tf.autograph.experimental.do_not_convert
 
 Element = dict[str, tf.Tensor]
 """An element of a dataset. A planned one has `epoch`, `step`, its examples' `indices`, and their first `rows`."""
@@ -26,20 +28,22 @@ def planned_blocks(
     Only these numbers come from Python. The data itself is touched by TensorFlow alone.
     """
 
-    def blocks() -> Iterator[dict[str, np.ndarray]]:
-        for epoch, first_step, indices in plan.blocks(first_epoch, epochs):
-            steps = first_step + np.arange(len(indices))
-            yield {
-                "epoch": np.full_like(steps, epoch),
-                "step": steps,
-                "indices": indices,
-                "rows": first_rows(indices),
-            }
+    def numbers_of(number: np.ndarray) -> list[np.ndarray]:
+        epoch, first_step, indices = plan.block(int(number))
+        steps = first_step + np.arange(len(indices))
+        columns = (np.full_like(steps, epoch), steps, indices, first_rows(indices))
+        return [column.astype(np.int64, copy=False) for column in columns]
 
-    per_batch = tf.TensorSpec([None], tf.int64)
-    per_example = tf.TensorSpec([None, static_batch_size(plan)], tf.int64)
-    signature = {"epoch": per_batch, "step": per_batch, "indices": per_example, "rows": per_example}
-    return tf.data.Dataset.from_generator(blocks, output_signature=signature).prefetch(1)
+    def block(number: tf.Tensor) -> Element:
+        per_example = [None, static_batch_size(plan)]
+        shapes = {"epoch": [None], "step": [None], "indices": per_example, "rows": per_example}
+        columns = tf.numpy_function(numbers_of, [number], [tf.int64] * len(shapes))
+        return {name: tf.ensure_shape(column, shapes[name]) for name, column in zip(shapes, columns, strict=True)}
+
+    # Not `from_generator`: that changes malloc's thresholds for the whole process, which slows every large op.
+    first = first_epoch * plan.epoch_blocks
+    end = tf.int64.max if epochs is None else first + epochs * plan.epoch_blocks
+    return tf.data.Dataset.range(first, end).map(_as_written(block)).prefetch(1)
 
 
 def group_size(plan: Plan, example_bytes: int) -> int:
@@ -50,13 +54,10 @@ def group_size(plan: Plan, example_bytes: int) -> int:
 def fetched_in_groups(blocks: tf.data.Dataset, size: int, fetch: Callable[[Element], Element]) -> tf.data.Dataset:
     """Return the batches that `fetch` makes of up to `size` planned ones at a time."""
 
-    # None of these branches on a tensor, so autograph would only add to the start-up.
-    as_written = tf.autograph.experimental.do_not_convert
-
     def groups_of(block: Element) -> tf.data.Dataset:
         def group(start: tf.Tensor) -> Element:
             return {name: column[start : start + size] for name, column in block.items()}
 
-        return tf.data.Dataset.range(0, tf.size(block["step"], tf.int64), size).map(as_written(group))
+        return tf.data.Dataset.range(0, tf.size(block["step"], tf.int64), size).map(_as_written(group))
 
-    return blocks.flat_map(as_written(groups_of)).map(as_written(fetch)).prefetch(1).unbatch()
+    return blocks.flat_map(_as_written(groups_of)).map(_as_written(fetch)).prefetch(1).unbatch()

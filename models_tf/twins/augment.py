@@ -82,7 +82,9 @@ class Augmenter:
             points += strength["noise"] * tf.reshape(normal, [-1, frames, spec.groups, spec.axes])
         if "time-mask" in strength:
             length = _random_integer(draw(slots.MASK_LENGTH), int(strength["time-mask"] * frames) + 1)
-            since_start = tf.range(frames)[:, None, None] - _random_integer(draw(slots.MASK_START), frames - length + 1)
+            since_start = tf.range(frames, dtype=tf.int64)[:, None, None] - _random_integer(
+                draw(slots.MASK_START), frames - length + 1
+            )
             points = tf.where((since_start >= 0) & (since_start < length), spec.blank, points)
         if "channel-dropout" in strength:
             dropped = uniform[:, None, slots.DROPOUT :, None] < strength["channel-dropout"]
@@ -102,8 +104,11 @@ class Augmenter:
 
 
 def _random_integer(draw: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
-    """Turn uniform draws in [0, 1) into whole numbers below `count`."""
-    return tf.cast(draw * tf.cast(count, tf.float32), tf.int32)
+    """Turn uniform draws in [0, 1) into whole numbers below `count`.
+
+    Indices are int64 throughout: TensorFlow keeps int32 tensors on the host, and would copy them to and from a GPU.
+    """
+    return tf.cast(draw * tf.cast(count, tf.float32), tf.int64)
 
 
 def _rotated(points: tf.Tensor, angle: tf.Tensor) -> tf.Tensor:
@@ -120,7 +125,7 @@ def _resampled(points: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
     Past the end, the last frame is held. Beside an undetected point, the nearer frame is taken.
     """
     frames = points.shape[1]
-    positions = tf.minimum(tf.range(frames) * rate[:, None], (frames - 1) * RATE_UNIT)
+    positions = tf.minimum(tf.range(frames, dtype=tf.int64) * rate[:, None], (frames - 1) * RATE_UNIT)
     before = tf.gather(points, positions // RATE_UNIT, batch_dims=1)
     after = tf.gather(points, (positions + RATE_UNIT - 1) // RATE_UNIT, batch_dims=1)
     share = tf.cast(positions % RATE_UNIT, tf.float32)[..., None, None] / RATE_UNIT

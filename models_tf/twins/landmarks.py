@@ -23,7 +23,7 @@ def twin(settings: LandmarksSettings, mode: str) -> Twin:
     batch_norm = layers.BatchNormalization if mode == "export" else UnbiasedBatchNormalization
     model = sign_recogniser(**settings.model_arguments(), batch_norm=batch_norm)
     if settings.loss == "ctc":
-        return Twin(model, partial(losses.ctc, native=mode != "xla"))
+        return Twin(model, partial(losses.ctc, native=mode != "xla"), supports_xla=mode == "xla")
     return Twin(model, losses.cross_entropy)
 
 

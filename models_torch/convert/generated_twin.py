@@ -87,7 +87,8 @@ def twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) ->
         }
 
     whole = _BatchModel(program, workload.inputs, first_only=settings.loss == "cross-entropy").train()
-    return Twin(whole, loss, model_input=workload.model_input, slots=slots, trace=whole.trace)
+    modules = [(module, name) for name, module in model.named_modules()]
+    return Twin(whole, loss, model_input=workload.model_input, slots=slots, trace=whole.trace, modules=lambda: modules)
 
 
 def _allow_dropout(model: nn.Module, allowed: bool) -> None:

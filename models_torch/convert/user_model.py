@@ -20,6 +20,7 @@ from harness.workloads.contract import LayerCall, Trace
 from harness.workloads.signatures import Signature, Tensors
 from models_torch import compat, layer_map
 from models_torch.convert.checkpoint_loader import load_weights
+from models_torch.convert.without_gpu import gpu_requests_ignored
 
 
 class UserModel(nn.Module):
@@ -141,7 +142,8 @@ def load_user_model(factory: Factory, weights: WeightsFile | None = None) -> Use
     torch.manual_seed(0)
     np.random.seed(0)
     random.seed(0)
-    program = UserModel(factory, factory.call())
+    with gpu_requests_ignored():
+        program = UserModel(factory, factory.call())
     with factory.blamed("Running the model on its example"):
         program.run(program.example)  # this also gives lazy layers their shapes
     if weights:

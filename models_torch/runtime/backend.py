@@ -17,13 +17,14 @@ from harness.errors import Unavailable
 from harness.workloads.contract import CONVERTING, FrameworkInfo, Runner, Trainer
 from harness.workloads.description import Tensors, TrainableWorkload
 from harness.workloads.job import Job
+from harness.workloads.switches import Setting
 from models_torch import compat
 from models_torch.runtime.cuda_graph import GraphTrainer
 from models_torch.runtime.feeder import PipelineRunner
 from models_torch.runtime.predictor import Predictor
 from models_torch.runtime.trainer import LoopTrainer
 
-_device, _mixed = torch.device("cpu"), False
+_device, _mixed, _setting = torch.device("cpu"), False, Setting()
 
 
 def preload(uses: Collection[str]) -> None:
@@ -34,8 +35,8 @@ def preload(uses: Collection[str]) -> None:
         importlib.import_module("models_torch.convert.to_graph")
 
 
-def start(device: str, threads: int, precision: str = "float32") -> FrameworkInfo:
-    global _device
+def start(device: str, threads: int, precision: str = "float32", setting: Setting | None = None) -> FrameworkInfo:
+    global _device, _setting
     if device == "cuda" and not torch.cuda.is_available():
         raise Unavailable(_no_cuda())
     _device = torch.zeros((), device=device).device
@@ -45,12 +46,16 @@ def start(device: str, threads: int, precision: str = "float32") -> FrameworkInf
     torch.backends.cudnn.benchmark = True  # TensorFlow picks its convolution algorithms by trial too
     if _device.type == "cpu":
         torch.set_flush_denormal(True)  # as TensorFlow does
+    _setting = setting or Setting()
+    _setting.apply("torch")
     return FrameworkInfo(
         device=_device.type,
         device_name=torch.cuda.get_device_name(_device) if _device.type == "cuda" else None,
         no_cuda=None if torch.cuda.is_available() else _no_cuda(),
         tf32=torch.backends.cuda.matmul.allow_tf32,
         versions={"torch": str(torch.__version__), "numpy": np.__version__},
+        onednn=torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled),
+        thread_pools={"intra_op": torch.get_num_threads(), "inter_op": torch.get_num_interop_threads()},
     )
 
 
@@ -72,12 +77,12 @@ def _no_cuda() -> str:
 def check_mode(mode: str) -> None:
     if mode == "cudagraph" and _device.type != "cuda":
         raise Unavailable("A CUDA graph needs a GPU. Pass --device cuda.")
-    if mode == "fused":
-        package = "triton" if _device.type == "cuda" else "numba"
-        if not importlib.util.find_spec(package):
-            raise Unavailable(f"The fused kernel needs {package} on {_device.type}. Run 'pip install {package}'.")
+    if mode == "fused" and _device.type == "cpu" and not importlib.util.find_spec("numba"):
+        raise Unavailable("The fused kernel needs numba on cpu. Run 'pip install numba'.")
     if mode == "compile":
         _check_compiler()
+    if mode in ("compile", "fused") and _device.type == "cuda":
+        _check_triton()
 
 
 def _check_compiler() -> None:
@@ -87,14 +92,29 @@ def _check_compiler() -> None:
             f"torch.compile needs a C++ compiler, and '{compiler}' was not found. "
             "Install one (apt install g++), or set CXX to its path."
         )
+    _check_python_headers("torch.compile")
+
+
+def _check_triton() -> None:
+    """Triton builds a launcher in C for each kernel."""
+    if not importlib.util.find_spec("triton"):
+        raise Unavailable("This arm needs Triton on a GPU. Run 'pip install triton'.")
+    compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    if not any(map(shutil.which, compilers)):
+        raise Unavailable(
+            f"Triton needs a C compiler, and '{compilers[0]}' was not found. "
+            "Install one (apt install gcc), or set CC to its path."
+        )
+    _check_python_headers("Triton")
+
+
+def _check_python_headers(user: str) -> None:
     if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        raise Unavailable("torch.compile needs Python's headers. Install them (apt install python3-dev).")
-    if _device.type == "cuda" and not importlib.util.find_spec("triton"):
-        raise Unavailable("torch.compile needs Triton on a GPU. Run 'pip install triton'.")
+        raise Unavailable(f"{user} needs Python's headers. Install them (apt install python3-dev).")
 
 
 def trainer(job: Job, mode: str) -> Trainer:
-    return (GraphTrainer if mode == "cudagraph" else LoopTrainer)(job, mode, _device, _mixed)
+    return (GraphTrainer if mode == "cudagraph" else LoopTrainer)(job, mode, _device, _mixed, _setting.optimiser)
 
 
 def pipeline(job: Job, mode: str) -> Runner:
@@ -119,6 +139,12 @@ def synchronise() -> None:
 
 def to_numpy(tensor: Any) -> np.ndarray:
     return np.asarray(tensor.detach().cpu().numpy())
+
+
+def reset_peak_device_bytes(runner: Runner) -> None:
+    # A replayed graph allocates nothing, so its memory shows only as it is captured. `capture` resets the peak itself.
+    if _device.type == "cuda" and not isinstance(runner, GraphTrainer):
+        torch.cuda.reset_peak_memory_stats(_device)
 
 
 def peak_device_bytes() -> int | None:

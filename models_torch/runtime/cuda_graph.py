@@ -1,6 +1,6 @@
 """Training with the whole step in a CUDA graph, on data that stays on the device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ def capture(step: Callable[[], Tensor], undo: Callable[[], None]) -> Callable[[]
             step()
     torch.cuda.current_stream().wait_stream(side)
     undo()
+    torch.cuda.reset_peak_memory_stats()  # cuDNN has tried its algorithms, some with large workspaces
     with torch.cuda.graph(graph):
         loss = step()
 
@@ -66,12 +67,19 @@ def _to_device(array: np.ndarray, device: torch.device) -> Tensor:
 class GraphTrainer(LoopTrainer):
     """A graph reads and writes fixed addresses, so there is one for each batch size, with its own input."""
 
-    def __init__(self, job: Job, mode: str, device: torch.device, mixed: bool = False) -> None:
+    def __init__(
+        self,
+        job: Job,
+        mode: str,
+        device: torch.device,
+        mixed: bool = False,
+        optimiser_options: Mapping[str, Any] | None = None,
+    ) -> None:
         if getattr(job.settings, "loss", None) == "ctc":
             raise Unavailable("torch's CTC loss reads its lengths on the host, which a CUDA graph cannot capture.")
         if job.settings.pipeline not in ("gather", "batched"):
             raise Unavailable("This arm gathers its batches on the device. Leave out the setting 'pipeline'.")
-        super().__init__(job, mode, device, mixed)
+        super().__init__(job, mode, device, mixed, optimiser_options)
         self.plan = job.plan
         self.columns = _columns(job, device)
         self.captures = 0

@@ -1,7 +1,7 @@
 """Training a twin with a plain loop, eagerly or through torch.compile."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from harness.workloads.description import Tensors
 from harness.workloads.job import Job
 from models_torch import compat, layer_map
 from models_torch.runtime.feeder import Feeder
+from models_torch.runtime.recurrent_bfloat16 import keep_recurrent_layers_in_bfloat16
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -21,7 +22,14 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 class LoopTrainer:
     """Takes training steps in a Python loop. With `mixed`, the forward pass computes in bfloat16."""
 
-    def __init__(self, job: Job, mode: str, device: torch.device, mixed: bool = False) -> None:
+    def __init__(
+        self,
+        job: Job,
+        mode: str,
+        device: torch.device,
+        mixed: bool = False,
+        optimiser_options: Mapping[str, Any] | None = None,
+    ) -> None:
         settings = job.settings
         torch.manual_seed(settings.seed)
         self.mode = mode
@@ -29,16 +37,19 @@ class LoopTrainer:
         self.mixed = mixed
         self.twin = job.model.twin("torch", settings, mode)
         self.model: nn.Module = self.twin.model.to(device)
+        if mixed and device.type == "cuda":
+            keep_recurrent_layers_in_bfloat16(self.model)
         self.feeder = Feeder(job, settings.pipeline, device, compiled=mode == "compile")
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         # XLA fuses Adam's update, so the tuned arms take torch's fused one.
+        options = optimiser_options or {"fused": mode != "eager" or None}
         self.optimiser = torch.optim.Adam(
             self.parameters,
             settings.learning_rate,
             (settings.beta1, settings.beta2),
             settings.epsilon,
-            fused=mode != "eager" or None,
             capturable=mode == "cudagraph" and device.type == "cuda",
+            **options,
         )
         self.slots = self.twin.slots() if self.twin.slots else layer_map.slots(self.model)
         self.input_wait_s: float | None = 0.0

@@ -1,7 +1,10 @@
 """Each private API that twinbench uses still does what `models_tf.compat` says."""
 
 import numpy as np
+import pytest
 
+from harness.comparing.mode_check import CheckModes
+from harness.workers.launcher import Launcher
 from tests.frameworks import inside
 
 
@@ -193,3 +196,26 @@ def test_only_the_named_ops_become_int8(framework):
 
     counts = [tensor_types(ops).count(np.int8) for ops in ([], ["FULLY_CONNECTED"], ["FULLY_CONNECTED", "TANH"])]
     assert 0 == counts[0] < counts[1] < counts[2]
+
+
+@pytest.mark.parametrize("value", ["0", "1"])
+def test_onednn_follows_its_variable(value, monkeypatch):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", value)
+    with Launcher().start("tf") as worker:
+        worker.call(CheckModes([]))
+    assert worker.started.framework.onednn == (value == "1")
+
+
+@inside("tf")
+def test_host_events_hold_a_call_its_stretches_and_its_ops(framework, tmp_path):
+    import tensorflow as tf
+
+    from models_tf import compat
+
+    product = tf.function(lambda x: tf.matmul(x, x, name="product"))
+    with tf.profiler.experimental.Profile(str(tmp_path)):
+        product(tf.ones([200, 200]))
+    events = [event for thread in compat.host_events(next(tmp_path.rglob("*.pb")).read_bytes()) for event in thread]
+    (op,) = [event for event in events if event.is_op and event.name == "product"]
+    around = [each for each in events if each.name == compat.EXECUTOR_EVENT and each.start <= op.start < each.end]
+    assert around[0].run_id in {each.run_id for each in events if each.name == compat.FUNCTION_EVENT} - {None}

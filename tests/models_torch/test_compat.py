@@ -286,3 +286,14 @@ def test_precompiled_headers_follow_the_temporary_folder(framework, tmp_path):
         moved = [codecache._HEADER_DIR, codecache._HEADER_LOCK_DIR]
     compat.follow_temporary_folder()
     assert all(folder.startswith(str(tmp_path)) for folder in moved)
+
+
+@inside("torch")
+def test_autograd_numbers_its_nodes_in_order(framework):
+    import torch
+
+    from models_torch import compat
+
+    first = compat.next_node_number()
+    y = torch.ones(1, requires_grad=True).sin()
+    assert (compat.node_number(y.grad_fn), compat.node_number(y.cos().grad_fn)) == (first, first + 1)

@@ -21,7 +21,7 @@ from harness.results.views.report import report_page
 from harness.results.views.sweep import sweep_page
 from harness.results.views.train import training_page
 
-SWEEP = Path(__file__).parents[2] / "results/cpu"
+SWEEP = Path(__file__).parents[1] / "fixtures/sweep-1"
 REFERENCE = next(SWEEP.glob("frae-reference-*")) / "result.json"
 MARKUP = "<script>[bold]a[/]</td>&amp;"
 TEXT = f"{MARKUP}\x1b[2J"
@@ -77,6 +77,7 @@ def training(**changes):
     return {
         "status": "finished",
         "arm": "torch:eager",
+        "device": "cpu",
         "workload": {"name": "frae"},
         "data": {"source": [TEXT], "notes": [TEXT]},
         "parameters": 10,

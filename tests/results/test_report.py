@@ -21,7 +21,7 @@ from tests.documents import assert_within
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 STORED = FIXTURES / "result-1.json"
-REFERENCE = next((Path(__file__).parents[2] / "results/cpu").glob("frae-reference-*")) / "result.json"
+REFERENCE = next(FIXTURES.glob("sweep-1/frae-reference-*")) / "result.json"
 
 
 def variant(name, change=lambda document: None, source=REFERENCE):

@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 
 import harness
 from harness.sweeping.case_runner import Outcome
-from harness.sweeping.suite import read_suite
+from harness.sweeping.suite import read_suite, read_tables
 
 PUBLISHED = Path(__file__).parents[2] / "results"
 SUITE = """
@@ -74,8 +74,20 @@ def test_the_published_suites_are_valid():
 
 
 def test_the_folder_names_of_a_stored_sweep_stay_the_same():
-    stored = json.loads((PUBLISHED / "cpu/sweep.json").read_text())["cases"]
-    assert [case.folder for case in read_suite(PUBLISHED / "cpu.toml")] == [case["folder"] for case in stored]
+    released = Path(__file__).parents[1] / "fixtures/sweep-1"
+    stored = json.loads((released / "sweep.json").read_text())["cases"]
+    assert [case.folder for case in read_suite(released / "suite.toml")] == [case["folder"] for case in stored]
+
+
+def test_keras_fit_is_in_both_published_suites():
+    for path in PUBLISHED.glob("*.toml"):
+        assert any("tf:fit" in table.get("arms", []) for table in read_tables(path))
+
+
+def test_a_suite_searches_only_when_asked_and_its_commands_say_so():
+    plain, tuned = read_suite(suite("workload = 'frae'\n[[case]]\n[[case]]\ntune = true"))
+    assert (plain.request.tune, plain.request.command()) == (False, "twinbench compare frae --no-tune")
+    assert (tuned.request.tune, tuned.request.command()) == (True, "twinbench compare frae")
 
 
 @pytest.fixture
@@ -184,6 +196,9 @@ def test_a_cluster_runs_one_case_at_a_time_survives_a_lost_worker_and_gives_gpu_
         cases = sweep(wait=0)
         assert [case["status"] for case in cases] == ["ok", "ok", "failed"]
         assert "no worker with a GPU" in cases[2]["reason"]
+        assert all(client.run(os.getenv, "MALLOC_TRIM_THRESHOLD_").values())  # Dask sets it, and gets it back
+        variables = json.loads(Path("out", cases[0]["folder"], "result.json").read_text())["environment"]["variables"]
+        assert "MALLOC_TRIM_THRESHOLD_" not in variables
         assert len(placed) == 3 and placed[0] not in placed[1:] and max(busy) <= 1
         cluster.worker_spec["gpu"] = {
             **cluster.new_spec,

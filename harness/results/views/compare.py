@@ -4,6 +4,7 @@ import math
 
 from harness.data.descriptions import DataDescription
 from harness.machine import readable_bytes
+from harness.results.explanation import breakdown_table
 from harness.results.phrases import (
     arm_notes,
     data_sentences,
@@ -12,12 +13,13 @@ from harness.results.phrases import (
     significant,
     time_unit,
     title,
-    verdict_title,
+    verdict_paragraphs,
 )
 from harness.results.recommendation import recommendation
 from harness.results.records import ArmResult, Result, TimeToTarget
 from harness.results.statuses import ArmStatus
-from harness.results.views.page import Page, Table
+from harness.results.tuning_summary import tuning_findings
+from harness.results.views.page import Code, Line, Page, Table
 
 
 def comparison_page(result: Result, steps: int | None = None) -> Page:
@@ -31,16 +33,37 @@ def comparison_page(result: Result, steps: int | None = None) -> Page:
     for arm in result.arms:
         for note in arm_notes(arm):
             page.line(note, "yellow" if arm.reason else "")
-    for name, verdict in result.verdicts.items():
+    _add_breakdown(page, result)
+    _add_search(page, result)
+    for heading, summary in verdict_paragraphs(result).items():
         page.line()
-        page.line(verdict_title(name), "bold")
-        page.line(verdict.summary)
+        page.line(heading, "bold")
+        page.line(summary)
     if steps:
         page.line()
         page.line(recommendation(result, steps), "bold")
     if "target_loss" in result.settings:
         _add_times_to_target(page, result)
     return page
+
+
+def _add_breakdown(page: Page, result: Result) -> None:
+    if table := breakdown_table(result):
+        page.line()
+        page.line("Where the time goes", "bold")
+        page.blocks.append(table)
+
+
+def _add_search(page: Page, result: Result) -> None:
+    if findings := tuning_findings(result):
+        page.line()
+        page.line("The best switches", "bold")
+    for sentence, script in findings:
+        page.line(sentence)
+        if script:
+            page.blocks += [Line(""), Code(script), Line("")]
+    if page.blocks[-1] == Line(""):
+        page.blocks.pop()
 
 
 def print_comparison(result: Result, steps: int | None = None) -> None:

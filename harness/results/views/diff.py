@@ -16,7 +16,9 @@ def diff_page(document: DiffDocument) -> Page:
     limit = f"{100 * document['threshold']:g}% and the noise"
     if document["status"] == DiffStatus.NOT_COMPARABLE:
         page.line(
-            "These cannot be compared. Measure both on one kind of machine, with the same work and arms.", "bold red"
+            "These cannot be compared. Measure both on one kind of machine while it is quiet, with the same work, arms "
+            "and variables.",
+            "bold red",
         )
     elif document["status"] == DiffStatus.REGRESSED:
         arms = [arm for comparison in document["comparisons"] for arm in comparison["arms"]]
@@ -29,16 +31,26 @@ def diff_page(document: DiffDocument) -> Page:
 
 def _add_comparison(page: Page, comparison: ComparisonDiff) -> None:
     page.line(comparison["title"], "bold")
-    obstacles = {"machines": comparison["machine_differences"], "workloads": comparison["workload_differences"]}
+    obstacles = {
+        "machines": comparison["machine_differences"],
+        "workloads": comparison["workload_differences"],
+        "inherited variables": comparison["variable_differences"],
+    }
     for what, differences in obstacles.items():
         if differences:
             page.line(f"The {what} differ, so no ratio is formed: {'; '.join(differences)}.", "yellow")
+    for side in comparison["busy"]:
+        page.line(f"Other programs used the cores while the {side} one was timed, so no ratio is formed.", "yellow")
+    if comparison["switch_changes"]:
+        page.line(f"Switches: {'; '.join(comparison['switch_changes'])}.")
     if comparison["version_changes"]:
         page.line(f"Versions: {'; '.join(comparison['version_changes'])}.")
     page.table(["arm", "change", "old step", "new step", "new over old"], map(_row, comparison["arms"]), left=2)
     for arm in comparison["arms"]:
         if arm["status"] == ArmChange.BROKEN:
             page.line(f"{arm['id']} no longer runs: {arm['reason']}", "red")
+    for note in comparison["notes"]:
+        page.line(note, "yellow")
     if comparison["few_rounds"]:
         page.line("With fewer than 5 rounds the noise is poorly known. Measure without --quick for a gate.", "yellow")
     page.line()

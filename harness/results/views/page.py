@@ -18,6 +18,13 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Code:
+    """Lines to copy, which are never wrapped."""
+
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -29,7 +36,7 @@ class Table:
 
 @dataclass
 class Page:
-    blocks: list[Line | Table] = field(default_factory=list)
+    blocks: list[Line | Code | Table] = field(default_factory=list)
 
     def line(self, text: str = "", style: str = "") -> None:
         self.blocks.append(Line(text, style))
@@ -43,18 +50,26 @@ class Page:
         for block in self.blocks:
             if isinstance(block, Table):
                 print_table(block.headers, block.rows, block.left, block.prose)
+            elif isinstance(block, Code):
+                print(*map(printable, block.lines), sep="\n")
             else:
                 say(block.text, block.style)
 
     def html(self) -> str:
         """Return the page as HTML, in which a user's text stays text."""
-        parts = [_table_html(block) if isinstance(block, Table) else _line_html(block) for block in self.blocks]
+        parts = map(_block_html, self.blocks)
         # These classes keep a notebook from reading text between dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 def _escaped(text: object) -> str:
     return html.escape(printable(text))
+
+
+def _block_html(block: Line | Code | Table) -> str:
+    if isinstance(block, Code):
+        return "<pre>" + "\n".join(map(_escaped, block.lines)) + "</pre>"
+    return _table_html(block) if isinstance(block, Table) else _line_html(block)
 
 
 def _line_html(line: Line) -> str:

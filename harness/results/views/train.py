@@ -23,6 +23,8 @@ def training_page(report: TrainDocument, with_failure: bool = True) -> Page:
         add_codec_table(page, codec)
         loss = loss_text(codec["loss_unquantised"])
         page.line(f"Without the codebook the loss was {loss}, after epoch {codec['after_epoch']}.")
+    if report["device"] == "cuda":
+        page.line("Some GPU kernels are not deterministic, so a repeated or resumed run will differ slightly.")
     page.line()
     files = [[name, path or "not drawn, as matplotlib is missing"] for name, path in report["files"].items()]
     page.table(["file", "path"], files, left=2)
