@@ -14,6 +14,7 @@ from harness.variables import unset_by_a_search
 from harness.workers import awake
 
 _SHARE_OF_THE_BUDGET = 1 / 3
+_LONG_COMPILE_S = 20
 
 
 def tune(
@@ -45,7 +46,7 @@ def tune(
 
 
 def _tuned_run(winner: Entrant) -> ArmRun:
-    """Return a run of its own for the winner, with an empty cache, so that its start-up is measured like any other."""
+    """Return a run of its own for the winner. It has a cold start like any other, unless that would take long."""
     run, setting = winner.run, winner.setting
     assert setting is not None
     launcher = dataclasses.replace(run.launcher, setting=setting)
@@ -60,4 +61,7 @@ def _tuned_run(winner: Entrant) -> ArmRun:
         switches=setting.values,
         script=setting.script(arm.framework, launcher.device, launcher.thread_count, unset),
     )
-    return ArmRun(arm, run.job, launcher, run.weights, run.other_cache("tuned"), row)
+    if run.own_starts[0].start_up.first_step_s < _LONG_COMPILE_S:
+        return ArmRun(arm, run.job, launcher, run.weights, run.other_cache("tuned"), row)
+    row.notes.append(f"Its import, set-up and first step are those of {run.arm.id}, which took long to compile.")
+    return ArmRun(arm, run.job, launcher, run.weights, winner.cache, row, own_starts=run.own_starts[:1])

@@ -226,8 +226,9 @@ class _Observer:
     def observe(self, job: Job) -> Observation:
         run = self.run
         # Parity on the timed job itself doubles as the cold start. Another job, such as one without dropout, cannot.
-        is_cold_start = job == run.job and self.precision == run.launcher.precision and not run.own_starts
-        cache = run.cache if is_cold_start else run.other_cache("parity")
+        is_timed_job = job == run.job and self.precision == run.launcher.precision
+        is_cold_start = is_timed_job and not run.own_starts
+        cache = run.cache if is_timed_job else run.other_cache("parity")
         with self._launcher.start(run.arm.framework, cache, cold=is_cold_start) as worker:
             observation, start_up = worker.call(Observe(job, run.arm.mode, run.weights))
         run.framework_info = info = worker.started.framework

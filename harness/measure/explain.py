@@ -22,7 +22,7 @@ from harness.workloads.layer_times import OPTIMISER, WATCHING, LayerWatch, Part,
 EXPLAINED_ARMS = ("tf:graph", "torch:eager")
 _WARM_UP_STEPS = 3
 _WATCHED_S = 1.5
-_FEWEST_STEPS, _MOST_STEPS = 3, 60
+_FEWEST_STEPS, _MOST_STEPS = 3, 20
 
 
 def check_explainable(job: Job, arms: Sequence[Arm], device: str) -> None:

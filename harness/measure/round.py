@@ -105,8 +105,9 @@ class Round:
 
     def _take_turns(self, workers: dict[ArmRun, Worker], waiting: dict[ArmRun, AwaitingTurn]) -> _Turns:
         slowest_step_s = max(each.step_s for each in waiting.values())
-        turn = Turn(min(max(BLOCK_S, slowest_step_s / 2), _LONGEST_TURN_S))
-        meter = LoadMeter(next(iter(workers)).launcher.cores, [each.process.handle.pid for each in workers.values()])
+        turn_s = min(max(BLOCK_S, slowest_step_s / 2), _LONGEST_TURN_S)
+        cores = next(iter(workers)).launcher.cores
+        meter = LoadMeter(cores, [each.process.handle.pid for each in workers.values()])
         turns = _Turns()
         passes = 0
         started = awake.now()
@@ -117,7 +118,9 @@ class Round:
             if len(turns.kept) >= MIN_TURNS and awake.now() - started >= wanted_s:
                 break
             suspended_s = awake.suspended_s()
-            waiting = self._give_each(workers, turn)
+            # The cores of a virtual machine change speed one by one, and a thread tends to stay on its core. So all
+            # arms start a pass on the same one.
+            waiting = self._give_each(workers, Turn(turn_s, cores[passes % len(cores)] if cores else None))
             if awake.suspended_s() == suspended_s:
                 turns.kept.append(passes)
                 meter.count()

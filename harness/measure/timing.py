@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import math
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,8 @@ class AwaitingTurn:
 class Turn:
     seconds: float
     """How long the arm may run. With 0 it ends, and replies."""
+    core: int | None = None
+    """Where its main thread starts the turn."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class TimeArm(ArmTask, Task[Timing]):
         def next_turn(step_s: float) -> float:
             context.emit(AwaitingTurn(step_s, stopwatch.is_inside_a_burst()))
             turn: Turn = context.receive()
+            if turn.core is not None:
+                _move_to(turn.core)
             return turn.seconds
 
         def wait_to_warm_up() -> None:
@@ -94,6 +99,13 @@ class TimeArm(ArmTask, Task[Timing]):
             notes=runner.notes(),
             compiler_flags=runner.compiler_flags(),
         )
+
+
+def _move_to(core: int) -> None:
+    """Move this thread to the core, and leave it free to move on."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [core])
+    os.sched_setaffinity(0, allowed)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from harness.measure.arm_run import ArmRun, import_frameworks
 from harness.measure.round import Round, starts_by_compiling
@@ -35,6 +36,12 @@ class Entrant:
     @property
     def values(self) -> dict[str, str]:
         return self.setting.values if self.setting else {}
+
+    @property
+    def cache(self) -> Path:
+        """The compilers' cache of its trials: its arm's, unless a choice needs one of its own."""
+        own = "-".join(choice.value for choice in self.choices if choice.own_cache)
+        return self.run.other_cache(own) if own else self.run.cache
 
     def with_choice(self, choice: Choice) -> "Entrant":
         return Entrant(self.run, Setting(self.choices).with_choice(choice))
@@ -75,12 +82,11 @@ class TrialRunner:
 def _trial_run(entrant: Entrant) -> ArmRun:
     """Return a copy of the arm's run whose samples go nowhere. The arm has had its cold start, and this needs none."""
     run = entrant.run
-    own_cache = "-".join(choice.value for choice in entrant.choices if choice.own_cache)
     start_up = run.own_starts[0].start_up
     return dataclasses.replace(
         run,
         launcher=dataclasses.replace(run.launcher, setting=entrant.setting),
-        cache=run.other_cache(own_cache) if own_cache else run.cache,
+        cache=entrant.cache,
         row=ArmResult(run.arm.id, run.arm.name, run.row.role),
         own_starts=list(run.own_starts),
         warm_first_steps=[],

@@ -21,11 +21,12 @@ def steadied_medians(turns: Sequence[Sequence[float]]) -> list[float]:
     """Return each arm's median step time, after taking out the change of speed that all arms shared in each turn.
 
     `turns` has a row for each arm and a column for each turn. Where a machine flips between two speeds, plain medians
-    could land on different ones.
+    could land on different ones. So each arm is set against each other one, by the median of their turns' ratios.
     """
     logs = np.log(turns)
-    shared = logs.mean(axis=0)
-    return [math.exp(median) for median in np.median(logs - shared + np.median(shared), axis=1)]
+    against_each_other = np.median(logs[:, None] - logs[None], axis=2)
+    level = np.median(logs.mean(axis=0))
+    return [math.exp(level + offset) for offset in against_each_other.mean(axis=1)]
 
 
 def paired_ratios(slower: ArmResult, faster: ArmResult) -> list[float]:
