@@ -1,7 +1,8 @@
 """How long does a user wait? Time the default comparison and one port, as whole commands.
 
 The comparison is set against the sum of its arms' cold starts (import, set-up and first step), which no harness can
-avoid. With --before, another checkout of twinbench runs the same commands in turn, with this interpreter.
+avoid; the rows that its search adds do not count. With --before, another checkout of twinbench runs the same commands
+in turn, with this interpreter.
 """
 
 import argparse
@@ -49,9 +50,14 @@ def main() -> None:
     figures: dict[str, Any] = {}
     for name, checkout in checkouts.items():
         compare_s, result = run_command(checkout, ["compare"])
-        cold_s = sum(arm["import_s"] + arm["setup_s"] + arm["first_step_s"] for arm in result["arms"])
+        cold_s = sum(
+            arm["import_s"] + arm["setup_s"] + arm["first_step_s"]
+            for arm in result["arms"]
+            if not arm.get("tuned_from")
+        )
         figures.setdefault("environment", result["environment"])
         figures[name] = {"port_s": port_s[name], "compare_s": compare_s, "cold_starts_s": cold_s}
+        figures[name]["search_s"] = (result.get("tuning") or {}).get("seconds")
         print(f"{name}: the port takes {statistics.median(port_s[name]):.1f} s.", end=" ")
         print(f"The comparison takes {compare_s:.0f} s, {compare_s / cold_s:.2f} times its cold starts.", flush=True)
     if options.before:

@@ -39,7 +39,7 @@ def needs_more_steps(waits: Sequence[float], elapsed_s: float) -> bool:
 def step_times(turns: Sequence[TimedTurn], waits: Sequence[float]) -> list[float]:
     """Return the mean time of a step in each turn, with an even share of the long waits in the place of its own."""
     steps, seconds = long_waits(waits)
-    if len(steps) < 2:
+    if not _keep_coming(steps, len(waits)):
         return [turn.seconds / turn.steps for turn in turns]
     each_step_s = seconds[1:].sum() / (steps[-1] - steps[0])
     times = []
@@ -47,3 +47,11 @@ def step_times(turns: Sequence[TimedTurn], waits: Sequence[float]) -> list[float
         is_inside = (turn.first_step <= steps) & (steps < turn.first_step + turn.steps)
         times.append(float((turn.seconds - seconds[is_inside].sum()) / turn.steps + each_step_s))
     return times
+
+
+def _keep_coming(steps: np.ndarray, step_count: int) -> bool:
+    """Return whether long waits come all through the steps. A few close together are a start, or a hiccup."""
+    if len(steps) < 2:
+        return False
+    without_any = max(steps[0], step_count - steps[-1])
+    return bool(without_any <= 2 * np.diff(steps).max())

@@ -14,7 +14,7 @@ import pytest
 
 import harness
 from harness import machine
-from harness.measure import load
+from harness.measure import bursts, load
 from harness.measure.round import Round
 from harness.measure.stopwatch import Stopwatch
 from harness.measure.timing import AwaitingTurn, Turn
@@ -139,6 +139,13 @@ def test_a_pipeline_that_delivers_in_bursts_is_timed_over_whole_ones(period, wai
     assert timed_with_bursts(period, wait_s, step_s, sees_its_waits) == pytest.approx(
         step_s + wait_s / period, rel=0.03
     )
+
+
+@pytest.mark.parametrize("slow_steps", [(0, 1), (500, 503, 504), (700,)])
+def test_a_few_long_waits_close_together_are_not_bursts(slow_steps):
+    waits = [0.3 if step in slow_steps else 0.001 for step in range(1000)]
+    turns = [bursts.TimedTurn(first, 100, sum(waits[first : first + 100])) for first in range(0, 1000, 100)]
+    assert np.median(bursts.step_times(turns, waits)) == pytest.approx(0.001)
 
 
 def test_a_round_goes_on_while_an_arm_is_inside_a_burst(monkeypatch):
