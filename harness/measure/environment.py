@@ -15,7 +15,7 @@ from harness.workers.launcher import Launcher
 from harness.workloads.contract import FrameworkInfo
 
 # A processor's other flags change with its microcode and its hypervisor, and choose no kernel.
-_VECTOR_FLAGS = ("sse", "ssse", "avx", "amx", "fma", "f16c", "neon", "asimd", "sve", "sme", "bf16", "i8mm", "vsx")
+_VECTOR_FLAGS = ("sse", "ssse", "avx", "amx", "fma", "f16c", "neon", "asimd", "sve", "bf16", "i8mm", "vsx")
 _HIDDEN_GPUS = "GPUs are hidden from a worker on the CPU. 'twinbench info' says whether there is one."
 
 

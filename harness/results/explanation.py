@@ -6,9 +6,10 @@ from typing import NamedTuple
 from harness.results.phrases import duration
 from harness.results.records import ArmResult, Result
 from harness.results.views.page import Table
+from harness.workloads import layer_times
 
 INPUT_WAIT = "(input wait)"
-OPTIMISER = "(optimiser)"
+OPTIMISER = layer_times.OPTIMISER.layer
 UNEXPLAINED = "(unexplained)"
 MOST_ROWS = 25
 _MOST_NAMED = 4

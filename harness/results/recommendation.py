@@ -117,8 +117,11 @@ def _advice_for_a_job(arms: list[ArmResult], steps: int, status: VerdictStatus) 
 
 
 def _starting_sooner(result: Result, other: ArmResult) -> list[ArmResult]:
-    """Return the candidates that finish their first step before `other` does."""
-    return [arm for arm in candidates(result) if total_s(arm, 1) < total_s(other, 1)]
+    """Return the candidates that finish their first step before `other` does.
+
+    The arm that it was tuned from is left out: their starts differ by little but noise.
+    """
+    return [arm for arm in candidates(result) if total_s(arm, 1) < total_s(other, 1) and arm.id != other.tuned_from]
 
 
 def _lowest_ratio(slower: ArmResult, faster: ArmResult) -> float:

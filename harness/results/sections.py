@@ -132,7 +132,7 @@ def _environment_facts(result: Result) -> dict[str, str]:
         "Processor": _pairs(processor_of(result), separator=" "),
         "GPU": gpu_names(result),
         "Versions": _pairs(versions, separator=" "),
-        "Defaults": _pairs(defaults_of(result), separator=" "),
+        "Switches": _pairs(defaults_of(result), separator=" "),
         "Compiler flags": "; ".join(flags),
         "Variables": _pairs(environment.get("variables", {})),
         "Measured": f"{environment.get('date')}, in {rounds} round(s)",

@@ -76,14 +76,27 @@ class Setting:
         return lines
 
 
+# Both frameworks allocate through glibc. It reads its MALLOC_ variables before a script's first line has run, so a
+# script has to call mallopt.
+_KEEP_MEMORY = Choice(
+    "allocator",
+    "keep-memory",
+    lines=[
+        "ctypes.CDLL(None).mallopt(-1, 2**30)  # M_TRIM_THRESHOLD",
+        "ctypes.CDLL(None).mallopt(-2, 2**26)  # M_TOP_PAD",
+        "ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD",
+    ],
+)
+
+
 def offered_choices(framework: str, device: str, threads: int) -> list[Choice]:
-    """Return each value that is worth trying for each of a framework's switches, the most promising first."""
+    """Return each value that is worth trying for each of a framework's switches."""
     choices = []
     for switch, table in _table(framework)["switch"].items():
         if table.get("device", device) == device:
             shared = {key: table[key] for key in ("modes", "own_cache") if key in table}
             choices += [Choice(switch, value, **shared, **fields) for value, fields in _values(table, threads)]
-    return choices
+    return [*choices, _KEEP_MEMORY] if device == "cpu" else choices
 
 
 def _values(table: dict[str, Any], threads: int) -> Iterator[tuple[str, dict[str, Any]]]:

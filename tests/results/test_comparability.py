@@ -39,7 +39,7 @@ def test_a_result_records_the_processor_and_every_variable_that_moves_a_timing(m
     environment = describe_environment({}, Launcher())
     assert [name for name in moving + idle if name in environment["variables"]] == moving
     assert {"sse2", "asimd"} & set(environment["processor"]["instruction_set"])
-    assert "hypervisor" not in environment["processor"]["instruction_set"]
+    assert not {"hypervisor", "smep"} & set(environment["processor"]["instruction_set"])
 
 
 @pytest.mark.parametrize(
