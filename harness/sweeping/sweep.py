@@ -106,7 +106,10 @@ def _prefixed(progress: Progress, prefix: str, sweep_share: float) -> Progress:
 
 def _stored_state(folder: Path, case: Case) -> _CaseState:
     result = _stored_result(folder, case)
-    return _CaseState(case, result, kept=result is not None and result.succeeded and not result.was_busy)
+    if result is None:
+        return _CaseState(case)
+    lost_a_verdict_to_load = any(verdict.other_cores is not None for verdict in result.verdicts.values())
+    return _CaseState(case, result, kept=result.succeeded and not lost_a_verdict_to_load)
 
 
 def _stored_result(folder: Path, case: Case) -> Result | None:

@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -21,6 +22,7 @@ from harness.measure.timing import AwaitingTurn, Turn
 from harness.progress import silent
 from harness.results.recommendation import recommendation
 from harness.workers import awake
+from harness.workers.launcher import Launcher
 from harness.workers.worker import Worker
 
 ARMS = {"arms": "torch:gather,torch:per-item", "settings": {"sequences": 2}}
@@ -75,6 +77,28 @@ def test_a_busy_machine_gets_no_verdict_and_no_ratio_in_a_diff(monkeypatch, shor
     assert "No recommendation" in recommendation(result, 100)
     document = harness.diff("out", "out")
     assert (document["status"], document["comparisons"][0]["busy"]) == ("not_comparable", ["old", "new"])
+
+
+def test_a_sweep_runs_a_case_again_that_lost_its_verdict_to_a_busy_machine(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # for a machine lock of its own
+    Path("suite.toml").write_text(f"workload = 'windows'\narms = '{ARMS['arms']}'\nquick = true\nset.sequences = 2")
+    loads = itertools.chain([99.0], itertools.repeat(0.0))
+    monkeypatch.setattr(load.LoadMeter, "other_cores", lambda meter: next(loads))
+    assert [harness.sweep("suite.toml", out="out")["cases"][0]["kept"] for _ in range(3)] == [False, False, True]
+
+
+def test_all_arms_start_a_pass_on_the_same_core(monkeypatch, short_rounds):
+    send, cores = Worker.send, []
+
+    def noting(worker, message):
+        if isinstance(message, Turn) and message.seconds:
+            cores.append(message.core)
+        send(worker, message)
+
+    monkeypatch.setattr(Worker, "send", noting)
+    harness.compare("windows", **ARMS, quick=True)
+    in_turn = itertools.islice(itertools.cycle(Launcher().cores), max(3, len(cores) // 2))
+    assert cores[::2] == cores[1::2] == list(in_turn)
 
 
 def test_a_round_that_was_disturbed_is_run_again(monkeypatch, short_rounds):
@@ -150,6 +174,7 @@ def test_a_few_long_waits_close_together_are_not_bursts(slow_steps):
 
 def test_a_round_goes_on_while_an_arm_is_inside_a_burst(monkeypatch):
     run = mock.MagicMock()
+    run.launcher.cores = (0, 1)
     asks = iter([True] * 20 + [False])
     monkeypatch.setattr(Round, "_give_each", lambda *_: {run: AwaitingTurn(0.001, next(asks))})
     monkeypatch.setattr(awake, "now", itertools.count(0, 0.1).__next__)
