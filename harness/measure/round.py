@@ -28,6 +28,8 @@ _LONGEST_TURN_S = 0.5
 _MOSTLY_COMPILING = 20  # a first step as long as this many steps
 # A round may last this many times as long for an arm that has not yet been through whole bursts.
 _LONGEST_FOR_BURSTS = 8
+# And this many times as long to reach `wanted_turns`.
+_LONGEST_FOR_TURNS = 2
 
 
 def starts_by_compiling(first_step_s: float, step_s: float) -> bool:
@@ -71,6 +73,8 @@ class Round:
     deadline: float
     shuffler: random.Random
     progress: Progress
+    wanted_turns: int = MIN_TURNS
+    """Slow steps give few turns in `seconds`, and so a noisy median."""
 
     def run(self, runs: Sequence[ArmRun]) -> None:
         """Add a sample to each arm that does not fail. Raise `TimeoutError` at the deadline."""
@@ -113,8 +117,11 @@ class Round:
         started = awake.now()
         planned_s = self.seconds * len(workers)
         while workers:
-            inside_a_burst = any(each.inside_a_burst for each in waiting.values())
-            wanted_s = planned_s * (_LONGEST_FOR_BURSTS if inside_a_burst else 1)
+            wanted_s = planned_s
+            if any(each.inside_a_burst for each in waiting.values()):
+                wanted_s *= _LONGEST_FOR_BURSTS
+            elif len(turns.kept) < self.wanted_turns:
+                wanted_s *= _LONGEST_FOR_TURNS
             if len(turns.kept) >= MIN_TURNS and awake.now() - started >= wanted_s:
                 break
             suspended_s = awake.suspended_s()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from harness.errors import InputError
 from harness.measure.arm_run import ArmRun
-from harness.measure.round import Round
+from harness.measure.round import MIN_TURNS, Round
 from harness.progress import Progress
 from harness.results.statistics import MIN_SAMPLES
 from harness.workers import awake
@@ -16,6 +16,7 @@ SAMPLE_S = 1.5
 SHORTEST_SAMPLE_S = 0.3
 # So often, in all, a round is run again because other programs used the cores.
 _REPEATS = 2
+_WANTED_TURNS = 26
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Schedule:
         shuffler = random.Random(seed)
         deadline = awake.now() + (self.budget or math.inf) - spent_s
         overhead_s = 0.0
-        repeats = _REPEATS if self.rounds >= MIN_SAMPLES and self.budget is None else 0
+        is_thorough = self.rounds >= MIN_SAMPLES and self.budget is None
+        repeats, turns = (_REPEATS, _WANTED_TURNS) if is_thorough else (0, MIN_TURNS)
         number = 0
         while number < self.rounds:
             order = [run for run in runs if run.running]
@@ -52,7 +54,8 @@ class Schedule:
             spare = each_round - overhead_s if number else each_round / 10
             seconds = min(self.sample_s, max(SHORTEST_SAMPLE_S, 0.9 * spare / len(order)))
             try:
-                Round(number, self.rounds, seconds, deadline if number else math.inf, shuffler, progress).run(order)
+                own_deadline = deadline if number else math.inf
+                Round(number, self.rounds, seconds, own_deadline, shuffler, progress, turns).run(order)
             except TimeoutError:
                 return
             overhead_s = awake.now() - started - seconds * len(order)

@@ -17,6 +17,7 @@ from harness.workers.task import Context, Task
 from harness.workloads.epochs import Epoch, run_epochs
 
 _PROFILED_S, _PROFILED_STEPS = 0.2, 10
+_SETTLING_S = 0.005
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,10 @@ def _move_to(core: int) -> None:
     """Move this thread to the core, and leave it free to move on."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [core])
+    # One of OpenMP's threads may be spinning there. The kernel moves it away once it sees both busy.
+    until = time.perf_counter() + _SETTLING_S
+    while time.perf_counter() < until:
+        pass
     os.sched_setaffinity(0, allowed)
 
 
