@@ -71,6 +71,8 @@ class ArmRun:
     may_share_start: bool = False
     """Whether it may start beside other arms even before its first step on a warm cache has been timed."""
     _first_step_s: float = 0.0
+    _starts_before_sample: tuple[int, int] = (0, 0)
+    """How long `own_starts` and `warm_first_steps` were before the last sample."""
 
     @property
     def running(self) -> bool:
@@ -116,6 +118,7 @@ class ArmRun:
 
     def add_sample(self, figures: RoundFigures, timing: Timing, worker: Worker) -> None:
         """Add a process's sample. Start-up figures that it could not measure are those of the last one that could."""
+        self._starts_before_sample = (len(self.own_starts), len(self.warm_first_steps))
         if figures.started_alone:
             self._first_step_s = timing.start_up.first_step_s
         if figures.started_alone and self.own_starts:
@@ -146,6 +149,15 @@ class ArmRun:
             busy=figures.busy,
         )
         self.row.samples.append(sample)
+
+    def discard_last_sample(self) -> None:
+        """Forget the last sample, and the start of its process. If that was the cold start, the next one is."""
+        self.row.samples.pop()
+        own_starts, warm_first_steps = self._starts_before_sample
+        del self.own_starts[own_starts:]
+        del self.warm_first_steps[warm_first_steps:]
+        if not self.own_starts:
+            shutil.rmtree(self.cache)
 
     def profile(self, folder: Path) -> None:
         """Save a trace into the folder. It takes a process of its own, since a profiler slows what it watches."""

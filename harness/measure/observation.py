@@ -62,9 +62,7 @@ class Observe(ArmTask, Task[tuple[Observation, StartUp]]):
 
     def run(self, context: Context) -> tuple[Observation, StartUp]:
         context.backend.check_mode(self.mode)
-        started = time.perf_counter()
-        runner = self.runner(context)
-        losses, start_up = _first_steps(context.backend, runner, self.job, time.perf_counter() - started)
+        runner, losses, start_up = _start(self, context, PARITY_STEPS)
         if not self.job.trains:
             return _observe_batches(context.backend, runner), start_up
         return _observe_training(cast(Trainer, runner), self.job, load_file(self.weights), losses), start_up
@@ -75,9 +73,8 @@ class StartArm(ArmTask, Task[StartUp]):
     """Take the arm's first two steps, and nothing else."""
 
     def run(self, context: Context) -> StartUp:
-        started = time.perf_counter()
-        runner = self.runner(context)
-        return _first_steps(context.backend, runner, self.job, time.perf_counter() - started, steps=2)[1]
+        _, _, start_up = _start(self, context, steps=2)
+        return start_up
 
 
 @dataclass(frozen=True)
@@ -98,22 +95,25 @@ def shared_gradients(job: Job, step: int) -> Tensors:
     }
 
 
-def _first_steps(
-    backend: Backend, runner: Runner, job: Job, setup_s: float, steps: int = PARITY_STEPS
-) -> tuple[list[float], StartUp]:
+def _start(task: ArmTask, context: Context, steps: int) -> tuple[Runner, list[float], StartUp]:
+    """Set the arm up and take its first steps. Return its runner, its losses, and what the start cost."""
+    backend = context.backend
     losses: list[float] = []
     step_ends: list[float] = []
 
     def after_step(result: Any) -> bool:
         backend.synchronise()
         step_ends.append(time.perf_counter())
-        if job.trains:
+        if task.job.trains:
             losses.append(float(backend.to_numpy(result)))
         return len(step_ends) < steps
 
     started = time.perf_counter()
+    runner = task.runner(context)
+    set_up = time.perf_counter()
     runner.run(after_step)
-    return losses, StartUp(setup_s, step_ends[0] - started, peak_host_bytes(), step_ends[-1] - step_ends[-2])
+    start_up = StartUp(set_up - started, step_ends[0] - set_up, peak_host_bytes(), step_ends[-1] - step_ends[-2])
+    return runner, losses, start_up
 
 
 def _observe_training(trainer: Trainer, job: Job, first_weights: Tensors, losses: list[float]) -> Observation:

@@ -59,10 +59,10 @@ class Schedule:
             except TimeoutError:
                 return
             overhead_s = awake.now() - started - seconds * len(order)
-            sampled = [run.row.samples for run in order if run.running]
-            if repeats and any(samples[-1].busy for samples in sampled):
+            sampled = [run for run in order if run.running]
+            if repeats and any(run.row.samples[-1].busy for run in sampled):
                 repeats -= 1
-                for samples in sampled:
-                    samples.pop()
+                for run in sampled:
+                    run.discard_last_sample()
             else:
                 number += 1

@@ -15,19 +15,13 @@ from harness.results.records import ArmResult, Trial, Tuning
 from harness.workloads.switches import Choice, Setting
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Entrant:
     """An arm under one setting."""
 
     run: ArmRun
     setting: Setting | None
     """None is the arm as it is, in the user's environment."""
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Entrant) and (self.run, self.setting) == (other.run, other.setting)
-
-    def __hash__(self) -> int:
-        return hash((self.run, *self.values.items()))
 
     @property
     def choices(self) -> tuple[Choice, ...]:

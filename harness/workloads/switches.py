@@ -3,6 +3,7 @@
 A choice is written as the Python that a user would put into their own script, and a worker runs that very text.
 """
 
+import functools
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,17 +14,17 @@ from harness.frameworks import import_root
 
 @dataclass(frozen=True)
 class Choice:
-    """One value of one switch."""
+    """One value of one switch. Those two names identify it."""
 
     switch: str
     value: str
-    variables: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Environment variables that the framework reads as it is imported."""
-    lines: Sequence[str] = ()
+    lines: Sequence[str] = field(default=(), compare=False)
     """Python to run after the import, and before the first op."""
-    optimiser: Mapping[str, Any] = field(default_factory=dict)
+    optimiser: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """Keyword arguments for the optimiser."""
-    modes: Sequence[str] = ()
+    modes: Sequence[str] = field(default=(), compare=False)
     """The only modes that it affects. Without any, it affects the whole process."""
     own_cache: bool = False
     """Whether it changes the compiled code, but not the key under which the compiler caches that."""
@@ -112,5 +113,6 @@ def _plain_imports(lines: Sequence[str]) -> list[str]:
     return [f"import {module}" for module in ("ctypes", "os") if any(line.startswith(f"{module}.") for line in lines)]
 
 
+@functools.cache
 def _table(framework: str) -> dict[str, Any]:
     return tomllib.loads((import_root("harness") / f"models_{framework}/runtime/switches.toml").read_text())

@@ -83,6 +83,16 @@ def test_a_winner_is_a_further_row_that_passes_parity_and_is_timed_afresh(twinbe
                 assert "bad.json" in str(error)
 
 
+def test_a_winner_whose_arm_compiles_for_long_shares_its_start_and_says_so(twinbench, monkeypatch):
+    let_win(monkeypatch, intra_op_threads="1")
+    monkeypatch.setattr(tuning, "_LONG_COMPILE_S", 0)
+    plain, tuned = twinbench(f"{TINY} --threads 2 --quick --json").json["arms"]
+    assert tuned["parity"]["passed"] and tuned["step_s"] != plain["step_s"]
+    for figure in ("import_s", "setup_s", "first_step_s"):
+        assert tuned[figure] == plain[figure] > 0
+    assert "first step are those of torch:eager" in tuned["notes"][0]
+
+
 def wrong_on_one_thread(patch, framework, task):
     torch = sys.modules["torch"]
     if torch.get_num_threads() == 1:

@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -16,6 +17,7 @@ import pytest
 import harness
 from harness import machine
 from harness.measure import bursts, load
+from harness.measure.arm_run import ArmRun
 from harness.measure.round import Round
 from harness.measure.stopwatch import Stopwatch
 from harness.measure.timing import AwaitingTurn, Turn
@@ -107,6 +109,32 @@ def test_a_round_that_was_disturbed_is_run_again(monkeypatch, short_rounds):
     result = harness.compare("windows", **ARMS)
     assert result.verdicts["tuned"].confidence == 0.95 and not result.was_busy
     assert [sample.round for sample in result.arms[0].samples] == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("has_cold_start", [True, False])
+def test_the_start_of_a_disturbed_round_is_not_the_rows(monkeypatch, short_rounds, has_cold_start):
+    loads = itertools.chain([99.0], itertools.repeat(0.0))
+    monkeypatch.setattr(load.LoadMeter, "other_cores", lambda meter: next(loads))
+    start_timing, add_sample, caches = ArmRun.start_timing, ArmRun.add_sample, []
+
+    def start(run):
+        if not caches and not has_cold_start:  # as when parity has run on another job
+            run.own_starts.clear()
+        caches.append((run.cache / "compiled").exists())
+        return start_timing(run)
+
+    def add(run, figures, timing, worker):
+        (run.cache / "compiled").touch()
+        if figures.busy:
+            timing = replace(timing, start_up=replace(timing.start_up, first_step_s=1e6))
+        add_sample(run, figures, timing, worker)
+
+    monkeypatch.setattr(ArmRun, "start_timing", start)
+    monkeypatch.setattr(ArmRun, "add_sample", add)
+    (arm,) = harness.compare("windows", arms="torch:gather", settings=ARMS["settings"]).arms
+    assert arm.first_step_s < 1e3 and arm.warm_first_step_s < 1e3 and len(arm.samples) == 5
+    assert caches == [False, has_cold_start, True, True, True, True]
+    assert arm.samples[0].forked is has_cold_start
 
 
 def test_a_wait_that_overslept_does_not_count_as_time(monkeypatch):

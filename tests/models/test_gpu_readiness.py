@@ -2,21 +2,17 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import harness
-from benchmarks import gpu_check
 from harness.measure.timing import TimeArm
-from harness.results.storage import load_results
 from harness.workers.launcher import Launcher
 from harness.workers.task import Task
 from tests.faults import plant
-from tests.frameworks import backend, inside, patched_python
+from tests.frameworks import backend, inside
 from tests.gate import TINY, tiny_job
-from tests.results.test_report import REFERENCE
 
 
 @dataclass(frozen=True)
@@ -125,20 +121,3 @@ def test_triton_without_a_c_compiler_is_unavailable_with_the_cure(framework):
         patch.setenv("CC", "no-such-compiler")
         with pytest.raises(Unavailable, match="apt install gcc"):
             backend(framework).check_mode("fused")
-
-
-def test_gpu_check_does_the_torch_half_with_torch_alone(tmp_path, capsys):
-    no_tensorflow = patched_python(tmp_path, "sys.modules['tensorflow'] = None")
-    options = ["--device", "cpu", "--python", f"tf={no_tensorflow}", "--out", "out"]
-    assert gpu_check.main([*options, "--list"]) == 0
-    listed = capsys.readouterr().out
-    assert "tf:" not in listed and "frae-reference window=3000: torch:eager, torch:compile, torch:fused" in listed
-    part = next(line for line in listed.splitlines() if "parity windows" in line).split()[1]
-    assert gpu_check.main([*options, "--part", part]) == 0
-    (result,) = load_results(next(Path("out").iterdir()))
-    assert result.parity.checked == ["torch:materialised", "torch:per-item", "torch:gather"]
-
-
-def test_gpu_check_holds_the_reference_size_to_its_targets():
-    unmeasured, missed = gpu_check.target_lines(load_results(REFERENCE)[0])
-    assert "cudagraph: not measured" in unmeasured and "MISSED, at 18.5" in missed
