@@ -14,7 +14,7 @@ from harness.variables import unset_by_a_search
 from harness.workers import awake
 
 _SHARE_OF_THE_BUDGET = 1 / 3
-_LONG_COMPILE_S = 20
+_LONG_COMPILE_S = 3
 
 
 def tune(
@@ -63,5 +63,5 @@ def _tuned_run(winner: Entrant) -> ArmRun:
     )
     if run.own_starts[0].start_up.first_step_s < _LONG_COMPILE_S:
         return ArmRun(arm, run.job, launcher, run.weights, run.other_cache("tuned"), row)
-    row.notes.append(f"Its import, set-up and first step are those of {run.arm.id}, which took long to compile.")
+    row.notes.append(f"Its import, set-up and first step are those of {run.arm.id}, to save compiling it once more.")
     return ArmRun(arm, run.job, launcher, run.weights, winner.cache, row, own_starts=run.own_starts[:1])

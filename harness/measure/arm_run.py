@@ -6,7 +6,6 @@ come from that one. All others are forked, which saves their imports.
 
 import contextlib
 import dataclasses
-import math
 import re
 import shutil
 import statistics
@@ -23,7 +22,6 @@ from harness.measure.timing import ProfileArm, TimeArm, Timing
 from harness.results.records import ArmResult, Interval, Sample
 from harness.results.statistics import interval
 from harness.results.statuses import ArmStatus
-from harness.workers import awake
 from harness.workers.launcher import Launcher
 from harness.workers.messages import Cause, WorkerFailure
 from harness.workers.worker import Worker
@@ -70,6 +68,8 @@ class ArmRun:
     warm_first_steps: list[float] = field(default_factory=list)
     may_share_start: bool = False
     """Whether it may start beside other arms even before its first step on a warm cache has been timed."""
+    compiles_anew: bool = False
+    """Whether its next start will find nothing of use in its cache."""
     _first_step_s: float = 0.0
     _starts_before_sample: tuple[int, int] = (0, 0)
     """How long `own_starts` and `warm_first_steps` were before the last sample."""
@@ -210,18 +210,21 @@ class ArmRun:
             row.notes.append("Its loss stopped being finite while it was timed, which can change its speed.")
 
 
-def import_frameworks(runs: Sequence[ArmRun], deadline: float = math.inf) -> None:
-    """Start the arms' fork servers, side by side, and wait for them. Raise `TimeoutError` past the deadline.
-
-    This also brings the libraries into the disk's cache.
-    """
+def begin_imports(runs: Sequence[ArmRun]) -> None:
+    """Start the arms' fork servers, side by side. An arm's first worker waits for its server."""
     running = [run for run in runs if run.running]
-    if awake.now() >= deadline:
-        raise TimeoutError
     for run in running:
         run.launcher.preload(run.arm.framework, [run.arm.mode])
     for run in running:
-        run.launcher.finish_preloading(run.arm.framework)
+        run.launcher.end_preloading(run.arm.framework)
+
+
+def import_frameworks(runs: Sequence[ArmRun]) -> None:
+    """Start the arms' fork servers, and wait for them. This also brings the libraries into the disk's cache."""
+    begin_imports(runs)
+    for run in runs:
+        if run.running:
+            run.launcher.wait_for_imports(run.arm.framework)
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,10 @@ def _may_share_start(run: ArmRun) -> bool:
     return run.may_share_start
 
 
+def _has_own_variables(run: ArmRun) -> bool:
+    return bool(run.launcher.setting and run.launcher.setting.variables)
+
+
 def _fit_together(runs: Sequence[ArmRun]) -> bool:
     """Return whether all arms can be alive at once.
 
@@ -85,9 +89,8 @@ class Round:
     def sample(self, group: Sequence[ArmRun]) -> None:
         with contextlib.ExitStack() as stack:
             compiling = [run for run in group if _may_share_start(run)]
-            together = [[run] for run in group if run not in compiling]
-            if compiling:
-                together.append(compiling)
+            together = [compiling] if compiling else []
+            together += [[run] for run in group if run not in compiling]
             workers: dict[ArmRun, Worker] = {}
             for runs in together:
                 self._report(f"starting {', '.join(run.arm.id for run in runs)}", len(workers) / (len(group) + 1))
@@ -138,11 +141,28 @@ class Round:
         return turns
 
     def _start(self, runs: Sequence[ArmRun], stack: contextlib.ExitStack) -> dict[ArmRun, Worker]:
-        """Start these arms side by side. Return the workers of those that took their first step, paused."""
+        """Start these arms side by side. Return the workers of those that took their first step, paused.
+
+        An arm that compiles anew takes the longest. It gets a core to itself, and the others queue for the rest.
+        """
+        slow = [run for run in runs if run.compiles_anew]
+        # Those with variables of their own may still be importing their framework.
+        quick = sorted((run for run in runs if run not in slow), key=_has_own_variables)
+        at_once = max(1, runs[0].launcher.thread_count - len(slow)) if slow else len(quick)
+        slow_workers = self._launch(slow, stack)
+        workers = {}
+        for first in range(0, len(quick), at_once):
+            workers |= self._await_first_steps(self._launch(quick[first : first + at_once], stack))
+        return workers | self._await_first_steps(slow_workers)
+
+    def _launch(self, runs: Sequence[ArmRun], stack: contextlib.ExitStack) -> dict[ArmRun, Worker]:
         workers = {}
         for run in runs:
             with run.failure_as_row():
                 workers[run] = stack.enter_context(run.start_timing())
+        return workers
+
+    def _await_first_steps(self, workers: dict[ArmRun, Worker]) -> dict[ArmRun, Worker]:
         for run, worker in workers.items():
             with run.failure_as_row():
                 worker.receive(self.deadline)

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.measure.arm_run import ArmRun, import_frameworks
+from harness.measure.arm_run import ArmRun, begin_imports
 from harness.measure.round import Round, starts_by_compiling
 from harness.progress import Progress
 from harness.results.records import ArmResult, Trial, Tuning
+from harness.workers import awake
 from harness.workloads.switches import Choice, Setting
 
 
@@ -54,6 +55,7 @@ class TrialRunner:
     deadline: float = math.inf
     record: Tuning = field(default_factory=Tuning)
     _heats: "itertools.count[int]" = field(default_factory=itertools.count)
+    _compiled: set[tuple[ArmRun, Choice]] = field(default_factory=set)
 
     def time(self, entrants: Sequence[Entrant], seconds: float) -> dict[Entrant, float]:
         """Return the step time of each entrant that runs. Raise `TimeoutError` at the deadline."""
@@ -63,8 +65,14 @@ class TrialRunner:
             self.progress(f"Searching for the best switches: heat {heat + 1} of 3, {len(entrants)} trials", share)
 
         progress("", heat / 3)
+        if awake.now() >= self.deadline:
+            raise TimeoutError
         runs = {entrant: _trial_run(entrant) for entrant in entrants}
-        import_frameworks(list(runs.values()), self.deadline)
+        for entrant, run in runs.items():
+            needed = {(entrant.run, choice) for choice in entrant.choices if choice.recompiles}
+            run.compiles_anew = not needed <= self._compiled
+            self._compiled |= needed
+        begin_imports(list(runs.values()))
         Round(heat, 3, seconds, self.deadline, random.Random(self.seed), progress).run(list(runs.values()))
         times = {entrant: run.row.samples[0].step_s for entrant, run in runs.items() if run.row.samples}
         for entrant, run in runs.items():

@@ -106,11 +106,16 @@ class Launcher:
             if server := self._server(framework):
                 server.preload(uses)
 
-    def finish_preloading(self, framework: str) -> None:
-        """Wait until its imports are done, so that a timing has the cores to itself."""
+    def end_preloading(self, framework: str) -> None:
+        """Let it clear up after its imports, so that no timed worker has to."""
         with contextlib.suppress(WorkerFailure):
             if server := self._server(framework):
                 server.collect_garbage()
+
+    def wait_for_imports(self, framework: str) -> None:
+        """Wait until its imports are done, so that a timing has the cores to itself."""
+        with contextlib.suppress(WorkerFailure):
+            if server := self._server(framework):
                 server.wait_until_idle(self.timeout, self.log)
 
     def _server(self, framework: str | None) -> ForkServer | None:

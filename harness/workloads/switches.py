@@ -28,6 +28,8 @@ class Choice:
     """The only modes that it affects. Without any, it affects the whole process."""
     own_cache: bool = False
     """Whether it changes the compiled code, but not the key under which the compiler caches that."""
+    recompiles: bool = False
+    """Whether an arm that compiles has to do all of that again for it."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def offered_choices(framework: str, device: str, threads: int) -> list[Choice]:
     choices = []
     for switch, table in _table(framework)["switch"].items():
         if table.get("device", device) == device:
-            shared = {key: table[key] for key in ("modes", "own_cache") if key in table}
+            shared = {key: table[key] for key in ("modes", "own_cache", "recompiles") if key in table}
             choices += [Choice(switch, value, **shared, **fields) for value, fields in _values(table, threads)]
     return [*choices, _KEEP_MEMORY] if device == "cpu" else choices
 

@@ -120,7 +120,7 @@ def limited_for_tf_alone(method):
 
 def test_the_other_arms_finish_when_one_hangs(twinbench, tmp_path, monkeypatch):
     # The limit holds for TensorFlow alone, so that a slow machine cannot make the other arm miss it.
-    for method in ("start", "finish_preloading"):
+    for method in ("start", "wait_for_imports"):
         monkeypatch.setattr(Launcher, method, limited_for_tf_alone(getattr(Launcher, method)))
     python = patched_python(tmp_path, "signal.pause()")
     ran = twinbench(f"{TINY} --arms tf:graph,torch:eager --quick --timeout 1 --json --python", f"tf={python}")
