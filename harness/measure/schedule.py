@@ -16,7 +16,7 @@ SAMPLE_S = 1.5
 SHORTEST_SAMPLE_S = 0.3
 # So often, in all, a round is run again because other programs used the cores.
 _REPEATS = 2
-_WANTED_TURNS = 26
+_WANTED_TURNS = 20
 
 
 @dataclass(frozen=True)

@@ -134,11 +134,12 @@ class ReadState(Task):
     ("framework", "values", "state"),
     [
         ("tf", {"onednn": "on", "intra_op_threads": "1", "allocator": "keep-memory"}, [True, 1, 2]),
-        ("torch", {"onednn": "off", "intra_op_threads": "1", "openmp_waiting": "active"}, [False, 1, "active", 0.0]),
+        ("torch", {"onednn": "off", "intra_op_threads": "1", "openmp_waiting": "passive"}, [False, 1, "passive", 0.0]),
     ],
 )
 def test_the_printed_lines_give_a_script_what_the_worker_had(monkeypatch, framework, values, state):
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+    monkeypatch.setenv("OMP_WAIT_POLICY", "active")
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "SSE41")
     setting = setting_of(framework, **values)
     assert Launcher(threads=2, setting=setting).call(framework, ReadState()) == (state, None)
