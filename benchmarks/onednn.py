@@ -1,6 +1,6 @@
-"""Does the tuned verdict hold whatever the environment says? Run the default comparison with oneDNN off, and on.
+"""Does the tuned verdict hold whatever the environment says? Run each comparison with oneDNN off, and on.
 
-Each result goes to OUT/WORKLOAD-0.json or OUT/WORKLOAD-1.json, and one that is there already is kept.
+Each result goes to OUT/CASE-0.json or OUT/CASE-1.json, and one that is there already is kept.
 """
 
 import argparse
@@ -8,18 +8,28 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import harness
 from harness.results.records import Result
 from harness.results.storage import RESULT_FILE, load_result
 
+# The arguments of `compare`. A case that names its arms has no search.
+CASES: dict[str, dict[str, Any]] = {
+    "frae": {"workload": "frae"},
+    "landmarks": {"workload": "landmarks"},
+    "lstm-ae": {"workload": "lstm-ae"},
+    "siamese": {"workload": "siamese"},
+    "ctc": {"workload": "landmarks", "settings": {"loss": "ctc", "sequences": 320}, "arms": "tf:graph,torch:eager"},
+}
 
-def measured(workload: str, onednn: str, out: Path) -> Result:
-    file = out / f"{workload}-{onednn}.json"
+
+def measured(case: str, onednn: str, out: Path) -> Result:
+    file = out / f"{case}-{onednn}.json"
     if not file.exists():
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = onednn
         with tempfile.TemporaryDirectory() as folder:
-            if harness.compare(workload, out=folder).interrupted:
+            if harness.compare(**CASES[case], out=folder).interrupted:
                 raise SystemExit("Stopped.")
             shutil.copyfile(Path(folder, RESULT_FILE), file)
     return load_result(file)
@@ -35,15 +45,15 @@ def lead_of_torch(result: Result, verdict_name: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", default=["frae", "landmarks"])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--out", type=Path, default=Path("runs/onednn"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    for workload in options.workloads:
-        results = [measured(workload, onednn, options.out) for onednn in "01"]
+    for case in options.cases:
+        results = [measured(case, onednn, options.out) for onednn in "01"]
         for name in ("stock", "tuned"):
             off, on = (lead_of_torch(result, name) for result in results)
-            print(f"{workload}, {name}: TensorFlow's step over torch's is {off:.2f} with oneDNN off, ", end="")
+            print(f"{case}, {name}: TensorFlow's step over torch's is {off:.2f} with oneDNN off, ", end="")
             print(f"and {on:.2f} with it on. They differ {max(off / on, on / off):.2f} times.", flush=True)
 
 
