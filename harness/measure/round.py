@@ -150,7 +150,7 @@ class Round:
         quick = sorted((run for run in runs if run not in slow), key=_has_own_variables)
         at_once = max(1, runs[0].launcher.thread_count - len(slow)) if slow else len(quick)
         slow_workers = self._launch(slow, stack)
-        workers = {}
+        workers: dict[ArmRun, Worker] = {}
         for first in range(0, len(quick), at_once):
             workers |= self._await_first_steps(self._launch(quick[first : first + at_once], stack))
         return workers | self._await_first_steps(slow_workers)
