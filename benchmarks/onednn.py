@@ -51,7 +51,8 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     for case in options.cases:
         results = [measured(case, onednn, options.out) for onednn in "01"]
-        for name in ("stock", "tuned"):
+        verdict_names = ("stock", "tuned") if results[0].tuning else ("stock",)
+        for name in verdict_names:
             off, on = (lead_of_torch(result, name) for result in results)
             print(f"{case}, {name}: TensorFlow's step over torch's is {off:.2f} with oneDNN off, ", end="")
             print(f"and {on:.2f} with it on. They differ {max(off / on, on / off):.2f} times.", flush=True)
