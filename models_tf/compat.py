@@ -93,12 +93,13 @@ class OperationKind(Enum):
     ARGMAX = "Argmax"
     ARGMIN = "Argmin"
     ARGSORT = "Argsort"
-    MULTIPLY = "Multiply"
+    BINCOUNT = "Bincount"
+    EXPM1 = "Expm1"
+    LOG1P = "Log1p"
     NONZERO = "Nonzero"
     ONES_LIKE = "OnesLike"
     SCATTER_UPDATE = "ScatterUpdate"
     SUM = "Sum"
-    ZEROS_LIKE = "ZerosLike"
 
 
 def operation_kind(operation: keras.Operation) -> OperationKind | None:
@@ -262,6 +263,13 @@ def convert_with_int8_ops(converter: tf.lite.TFLiteConverter, int8_ops: Collecti
     converter._experimental_calibrate_only = True
     float_ops = [name for name in vars(BuiltinOperator) if name.isupper() and name not in int8_ops]
     return bytes(mlir_quantize(converter.convert(), denylisted_ops=float_ops))
+
+
+def tflite_schema() -> Any:
+    """Return the module with the classes of the objects that `parse_tflite` gives. TensorFlow does not export it."""
+    from tensorflow.lite.python import schema_py_generated
+
+    return schema_py_generated
 
 
 def parse_tflite(model: bytes) -> Any:

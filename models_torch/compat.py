@@ -27,6 +27,7 @@ Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
 # have registered for torch.export.
 
 tree_flatten_with_path = _pytree.tree_flatten_with_path
+tree_leaves = _pytree.tree_leaves
 tree_unflatten = _pytree.tree_unflatten
 
 
@@ -242,20 +243,24 @@ def size_expression(size: torch.SymInt) -> Any:
     return size.node.expr
 
 
-def size_assumptions(size: torch.SymInt) -> set[Any]:
-    """Return all conditions on sizes that the trace which made this size has assumed."""
+def size_assumptions(size: torch.SymInt) -> Iterator[tuple[Any, FrameSummary | None]]:
+    """Yield each condition on sizes that the trace of this size has assumed so far, with the line that asked."""
     engine = size.node.shape_env
-    assumed = list(engine.guards)
+    for guard in engine.guards:
+        frame = guard.sloc.framework_loc
+        yield guard.expr, frame if isinstance(frame, FrameSummary) else None
     for assertions in engine.deferred_runtime_asserts.values():
-        assumed += assertions
-    return {engine.replace(assumption.expr) for assumption in assumed}
+        yield from ((assertion.expr, None) for assertion in assertions)
 
 
-def example_sizes(size: torch.SymInt) -> dict[str, int]:
-    """Return, by name, the value in the example inputs of each symbol of the trace which made this size."""
-    engine = size.node.shape_env
-    values = getattr(engine, "backed_var_to_val", None) or engine.var_to_val  # the latter is its name in older torch
-    return {str(symbol): int(value) for symbol, value in values.items()}
+def branch_count(size: torch.SymInt) -> int:
+    """Return how many of `size_assumptions` were asked as questions. Those come first."""
+    return len(size.node.shape_env.guards)
+
+
+def example_size(size: int | torch.SymInt) -> int | None:
+    """Return a size's value in the example inputs, or None if it depends on the data. `int` would fix the size."""
+    return size if isinstance(size, int) else size.node.hint
 
 
 def python_source(expression: Any) -> str:

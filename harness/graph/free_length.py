@@ -40,15 +40,12 @@ def extrapolate(short: Graph, long: Graph, length: int | InputAxis) -> Graph:
     others = [node for node in graph.nodes if node.op != "input"]
     graph.nodes = [*graph.inputs, *extrapolator.sizes.values(), *others]
     graph.tensors = short.tensors
-    if isinstance(length, tuple):
-        name, axis = length
-        limits = next(node for node in graph.inputs if node.name == name).args["limits"]
-        limits[axis][0] = _least_length(graph, extrapolator.sizes)
     return graph
 
 
-def _least_length(graph: Graph, sizes: dict[str, Node]) -> int:
-    """Return the shortest length at which every loop takes a step."""
+def least_length(graph: Graph) -> int:
+    """Return the shortest length at which every loop of an extrapolated graph takes a step."""
+    sizes = {node.name: node for node in graph.nodes}
     least = []
     for node in graph.nodes:
         count = node.args.get("count")

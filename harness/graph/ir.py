@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from harness.graph.guards import Guard, Term
 from harness.workloads.description import Tensors
 
 Dim = int | str
@@ -91,6 +92,7 @@ class Graph:
     outputs: dict[str, Ref]
     tensors: Tensors = field(default_factory=dict)
     """By node: the values of parameters and constants. For a view of a parameter, where in it each element lies."""
+    guards: list[Guard] = field(default_factory=list)
 
     @property
     def inputs(self) -> list[Node]:
@@ -150,7 +152,7 @@ def map_refs(value: Any, change: Callable[[Ref], Any]) -> Any:
     return value
 
 
-_CLASSES = {kind.__name__: kind for kind in (Ref, Spec, Node, Graph)}
+_CLASSES = {kind.__name__: kind for kind in (Ref, Spec, Node, Graph, Guard, Term)}
 
 
 def _encode(value: Any) -> dict[str, Any]:
@@ -165,4 +167,6 @@ def _decode(fields: dict[str, Any]) -> Any:
     kind = _CLASSES[fields.pop("@")]
     if kind is Spec:
         fields["shape"] = tuple(fields["shape"])
+    if kind is Term:
+        fields["operands"] = tuple(fields["operands"])
     return kind(**fields)

@@ -12,7 +12,7 @@ from harness.data.windows import Batch, Windows
 from harness.errors import InputError
 from harness.frameworks import framework_module, other_framework
 from harness.model.architecture import architecture_name, not_ours
-from harness.model.cases import standardised_pair
+from harness.model.cases import Difficulty, standardised_pair
 from harness.model.checkpoint import Checkpoint, load_checkpoint
 from harness.model.layer_trace import OUTPUT
 from harness.model.ported_file import is_ported_file, read_ported_file
@@ -139,6 +139,7 @@ class BuiltinSource(ModelSource):
             scaling={"x": scaling, "output": scaling} if scaling else {},
             samples={"a batch of random examples": {"x": raw[1:]}},
             refused=refused,
+            difficulties=[Difficulty.HARD],
             signatures=signatures,
             extra_outputs=[name for each in signatures for name in each.outputs if name not in ("output", NEXT_STATE)],
         )

@@ -1,22 +1,30 @@
-"""Cases: test inputs with the outputs that the source gives for them, and judging a file's outputs by those."""
+"""Cases: test inputs with the outputs that the source gives for them, and the guards that may keep some out."""
 
 import dataclasses
-import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 import numpy as np
 
 from harness.data.scaling import Scaling
-from harness.errors import listed
-from harness.numerics import PORT_TOLERANCE, QUANTISED_LIMIT, largest_value, relative_error, rms_error
+from harness.graph.guards import Guard
+from harness.numerics import largest_value
 from harness.workloads.signatures import Tensors
 
 EXAMPLE = "the example"
 REPEATED = "the example again"
 
-Outputs = dict[str, Tensors]
-"""By the title of their case."""
+
+class Difficulty(Enum):
+    ORDINARY = auto()
+    """Like the example."""
+    HARD = auto()
+    """Unlike the example, but such as real data holds: zeros, padding, ties, other lengths."""
+    LARGE = auto()
+    NOT_FINITE = auto()
+    EXTREME = auto()
+    """So large or small that float32 overflows on the way, which no two implementations do alike."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +37,13 @@ class Case:
     """Whether its inputs are the user's data."""
     left_out: np.ndarray | None = None
     """A mask, over the leading axes of each output, of what is not judged."""
+    difficulty: Difficulty = Difficulty.ORDINARY
+    rounding: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For a hard case, by output: how far rounding alone moves each value. It is measured only when it matters."""
 
-
-@dataclass(frozen=True)
-class Judgement:
-    error: float
-    problem: str | None = None
+    @property
+    def is_hard(self) -> bool:
+        return self.difficulty is not Difficulty.ORDINARY
 
 
 @dataclass(frozen=True)
@@ -44,67 +53,70 @@ class CaseSet:
     tolerance: float
     scaling: Mapping[str, Scaling] = field(default_factory=dict)
     """Outputs that have one are judged in standardised units, so that a large channel cannot hide the others."""
+    guards: Sequence[Guard] = ()
+    """Those inside the files."""
+    possible_guards: Sequence[Guard] = ()
+    """Those that go into the files if a case that they refuse fails."""
+    refusable: Collection[Difficulty] = ()
+    """The kinds of case on which a file may raise an error although none of `guards` refuses it."""
 
     @property
     def example(self) -> Case:
         return self.cases[EXAMPLE]
 
     def with_cases(self, cases: dict[str, Case]) -> "CaseSet":
-        return dataclasses.replace(self, cases=cases)
+        """Return the set with these cases instead. The repeated example stays the last."""
+        last = {title: case for title, case in cases.items() if title == REPEATED}
+        others = {title: case for title, case in cases.items() if title != REPEATED}
+        return dataclasses.replace(self, cases=others | last)
 
     def within(self, free: Collection[str]) -> "CaseSet":
         """Return the cases that a file with these free axes must take."""
         return self.with_cases({title: case for title, case in self.cases.items() if set(case.changed) <= set(free)})
 
-    def scale(self, name: str) -> float:
-        """Return an output's largest value in any case. Each has its own, so that a large one cannot hide the rest."""
-        return max(largest_value(self._standardised(name, case.outputs[name])) for case in self.cases.values()) or 1.0
+    def for_a_file_without_guards(self, optional_axes: Collection[str] = ()) -> "CaseSet":
+        """Return the cases for a file into which we cannot put guards.
 
-    def judge(self, found: Outputs) -> Judgement:
-        """Return the largest error of these outputs, and the first that is too large."""
-        scales = {name: self.scale(name) for name in found[EXAMPLE]}
-        worst, problem = 0.0, None
-        for title, case in self.cases.items():
-            for name, scale in scales.items():
-                output, expected = found[title][name], case.outputs[name]
-                if output.shape != expected.shape:
-                    wrong = f"On {title}, {name} has the shape {output.shape}, not {expected.shape}."
-                    return Judgement(math.inf, wrong + _cure(case))
-                if name in self.scaling:
-                    output, expected = standardised_pair(output, expected, self.scaling[name])
-                error = relative_error(output, expected, case.left_out, scale)
-                worst = max(worst, error)
-                if problem is None and error > self.tolerance:
-                    size = f"by {error:.2g} (the limit is {self.tolerance:g})"
-                    problem = f"On {title}, {name} differs from the source {size}.{_cure(case)}"
-        return Judgement(worst, problem)
-
-    def judge_quantised(self, found: Outputs) -> Judgement:
-        """Return the worst output's root mean square error.
-
-        It is measured on the user's data if there is any, since int8 rightly saturates outside its calibration.
+        It may refuse hard cases in ways of its own, and other sizes of the optional axes count as hard.
         """
-        measured = [title for title, case in self.cases.items() if case.is_users] or list(self.cases)
-        worst = 0.0
-        for name in found[EXAMPLE]:
-            if not all(_is_sound(found[title][name], case.outputs[name]) for title, case in self.cases.items()):
-                return Judgement(math.inf, "Once quantised, its outputs have the wrong shape or are not finite.")
-            if relative_error(found[REPEATED][name], found[EXAMPLE][name]) > PORT_TOLERANCE:
-                return Judgement(math.inf, "Once quantised, it gives other outputs for the same input on a later call.")
-            if self.example.outputs[name].dtype.kind == "f":
-                ours = self._joined(name, [found[title] for title in measured])
-                theirs = self._joined(name, [self.cases[title].outputs for title in measured])
-                worst = max(worst, rms_error(ours, theirs))
-        if worst > QUANTISED_LIMIT:
-            problem = f"Quantising changes its output by {worst:.0%}. Choose a gentler --quantize, or none."
-            return Judgement(worst, problem)
-        return Judgement(worst)
+        kept = {}
+        for title, case in self.cases.items():
+            if case.difficulty is not Difficulty.EXTREME:
+                is_optional = any(axis in optional_axes for axis in case.changed)
+                kept[title] = dataclasses.replace(case, difficulty=Difficulty.HARD) if is_optional else case
+        refusable = set(Difficulty) - {Difficulty.ORDINARY}
+        return dataclasses.replace(self, cases=kept, guards=(), possible_guards=(), refusable=refusable)
 
-    def _standardised(self, name: str, values: np.ndarray) -> np.ndarray:
+    def with_guards(self, added: Iterable[Guard]) -> "CaseSet":
+        guards = list(dict.fromkeys([*self.guards, *added]))
+        possible = [guard for guard in self.possible_guards if guard not in guards]
+        return dataclasses.replace(self, guards=guards, possible_guards=possible)
+
+    def may_refuse(self, case: Case) -> bool:
+        """Return whether a file may raise an error on the case."""
+        return case.difficulty in self.refusable or any(guard.refuses(case.inputs) for guard in self.guards)
+
+    def guards_against(self, failed: Collection[str]) -> list[Guard]:
+        """Return possible guards that refuse all these cases and few others, or none if some case has no such guard."""
+        chosen: list[Guard] = []
+        passed = [case for title, case in self.cases.items() if title not in failed]
+        for title in failed:
+            inputs = self.cases[title].inputs
+            if any(guard.refuses(inputs) for guard in chosen):
+                continue
+            fitting = [guard for guard in self.possible_guards if guard.refuses(inputs)]
+            if not fitting:
+                return []
+            chosen.append(min(fitting, key=lambda guard: sum(guard.refuses(case.inputs) for case in passed)))
+        return chosen
+
+    def scale(self, name: str) -> float:
+        """Return an output's largest value in an ordinary case. Each has its own, so that none can hide the rest."""
+        ordinary = [case for case in self.cases.values() if not case.is_hard]
+        return max(largest_value(self.standardised(name, case.outputs[name])) for case in ordinary) or 1.0
+
+    def standardised(self, name: str, values: np.ndarray) -> np.ndarray:
         return self.scaling[name].apply(values.astype(np.float64)) if name in self.scaling else values
-
-    def _joined(self, name: str, outputs: list[Tensors]) -> np.ndarray:
-        return np.concatenate([self._standardised(name, each[name]).ravel() for each in outputs])
 
 
 def standardised_pair(found: np.ndarray, expected: np.ndarray, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
@@ -112,14 +124,3 @@ def standardised_pair(found: np.ndarray, expected: np.ndarray, scaling: Scaling)
     rounding = 2 * np.spacing(np.abs(expected))
     nearer = found + np.clip(expected - found.astype(np.float64), -rounding, rounding)
     return scaling.apply(nearer), scaling.apply(expected.astype(np.float64))
-
-
-def _is_sound(found: np.ndarray, expected: np.ndarray) -> bool:
-    return found.shape == expected.shape and bool(np.isfinite(found[np.isfinite(expected)]).all())
-
-
-def _cure(case: Case) -> str:
-    """Return advice for a failure at another size. The example's own sizes come first, so those have passed."""
-    if not case.changed:
-        return ""
-    return f" If the model branches on the size of {listed(case.changed)}, remove the branch, or do not free that axis."

@@ -93,7 +93,7 @@ class Factory(ABC):
 
     def running(self) -> str | None:
         """Return the user's line that is running now, if any is."""
-        for frame, number in traceback.walk_stack(None):
+        for frame, number in traceback.walk_stack(inspect.currentframe()):
             if self.owns(frame.f_code.co_filename):
                 return self.line(frame.f_code.co_filename, number)
         return None

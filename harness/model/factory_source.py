@@ -1,5 +1,6 @@
 """A user's own model as a source. Its twin in the other framework is generated from its captured graph."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from harness.data.file_source import Source
 from harness.errors import InputError
 from harness.files import PathLike
 from harness.frameworks import framework_module
+from harness.graph.guards import Guard
 from harness.graph.ir import Graph
 from harness.model.axes import chosen_axes, find_axes
 from harness.model.factory import Factory
@@ -37,6 +39,8 @@ class UserModel(Protocol):
     notes: list[str]
 
     def run(self, inputs: Tensors) -> Tensors: ...
+
+    def rounding_otherwise(self, seed: int) -> Run: ...
 
     def parameter_sizes(self) -> list[int]: ...
 
@@ -101,6 +105,14 @@ class FactorySource(ModelSource):
         supported = workspace.call("tf", ListOps())
         return workspace.call("torch", CaptureGraph(self, supported, interface.free, cautious, workspace.folder))
 
+    @property
+    def takes_guards(self) -> bool:
+        return True
+
+    def set_guards(self, workspace: Workspace, guards: Sequence[Guard]) -> None:
+        workspace.end_worker("tf")  # it may hold the model without them
+        dataclasses.replace(Graph.load(workspace.folder), guards=list(guards)).save(workspace.folder)
+
     def check_convertible(self, advice: str) -> None:
         if self.framework != "torch":
             raise InputError(f"{self} is a TensorFlow model, and this takes a torch model. {advice}")
@@ -117,6 +129,9 @@ class FactorySource(ModelSource):
 
     def original(self, context: Context) -> Run:
         return self.user_model(context).run
+
+    def rounding_otherwise(self, context: Context, seed: int) -> Run:
+        return self.user_model(context).rounding_otherwise(seed)
 
     def load(self, context: Context, folder: Path) -> Model:
         if context.framework == self.framework:

@@ -15,6 +15,9 @@ Sizes = dict[str, list[int]]
 """By axis."""
 
 FIRST_RANDOM = "random input 1"
+JITTER = 2**-22
+"""A few of float32's last bits, as a share of a value."""
+_LARGEST_EXACT = 2**12
 _SEED = 6
 
 
@@ -30,6 +33,20 @@ def resized(inputs: Tensors, axes: Axes, sizes: Mapping[str, int]) -> Tensors:
         for name, axis in axes[axis_name]:
             inputs[name] = np.take(inputs[name], np.arange(size) % inputs[name].shape[axis], axis)
     return inputs
+
+
+def changed_axes(inputs: Tensors, example: Tensors, axes: Axes) -> tuple[str, ...]:
+    """Return the axes along which the inputs have another size than the example."""
+    return tuple(axis for axis, places in axes.items() if size_of(inputs, places) != size_of(example, places))
+
+
+def jittered(x: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Return `x` with other last bits, as if it had been rounded otherwise. Whole numbers are exact, and stay."""
+    if x.dtype.kind != "f":
+        return x
+    is_exact = (x == np.round(x)) & (np.abs(x) < _LARGEST_EXACT)
+    with np.errstate(over="ignore"):
+        return np.array(np.where(is_exact, x, x * generator.uniform(1 - JITTER, 1 + JITTER, x.shape)), x.dtype)
 
 
 def attempt(run: Run, inputs: Tensors) -> Tensors | None:

@@ -5,7 +5,7 @@ where it came from. `builtin_source.py` and `factory_source.py` implement it.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,7 +15,9 @@ import numpy as np
 from harness.data.file_source import Source
 from harness.data.scaling import Scaling
 from harness.data.windows import Batch
-from harness.model.inputs import Axes, Sizes
+from harness.graph.guards import Assumption, Guard
+from harness.model.cases import Difficulty
+from harness.model.inputs import Axes
 from harness.model.layer_matching import Inspected
 from harness.model.workspace import Workspace
 from harness.results.port_report import PortReport
@@ -73,6 +75,8 @@ class Interface:
     """Those besides the whole model."""
     extra_outputs: Sequence[str] = ()
     """What only those signatures give."""
+    difficulties: Collection[Difficulty] = tuple(Difficulty)
+    """The kinds of hard value that the model is meant to take, or can be guarded against."""
     notes: Sequence[str] = ()
 
 
@@ -85,10 +89,9 @@ class Conversion:
     is_guess: bool = False
     """Whether a loop was rolled or an axis freed unasked, either of which may be wrong."""
     loops: int = 0
-    doubtful_sizes: Sizes = field(default_factory=dict)
-    """Sizes at which the files must also be verified."""
-    least_sizes: Mapping[tuple[str, int], int] = field(default_factory=dict)
-    """By input and axis: the size below which the files do not hold."""
+    assumptions: Sequence[Assumption] = ()
+    size_constants: Sequence[int] = ()
+    """The numbers that meet a free size in the graph."""
     notes: Sequence[str] = ()
 
 
@@ -154,9 +157,21 @@ class ModelSource(ABC):
     def convert(self, workspace: Workspace, interface: Interface, cautious: bool) -> Conversion:
         """Make `load` work in both frameworks. If `cautious`, guess nothing."""
 
+    @property
+    def takes_guards(self) -> bool:
+        return False
+
+    def set_guards(self, workspace: Workspace, guards: Sequence[Guard]) -> None:
+        """Put these guards into the twin that `convert` has made, if the source `takes_guards`."""
+        raise NotImplementedError
+
     @abstractmethod
     def original(self, context: Context) -> Run:
         """Return the model whose outputs every file must match."""
+
+    def rounding_otherwise(self, context: Context, seed: int) -> Run:
+        """Return the original with other last bits in what it computes, as far as its framework allows that."""
+        return self.original(context)
 
     @abstractmethod
     def load(self, context: Context, folder: Path) -> Model:

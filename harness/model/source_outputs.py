@@ -9,8 +9,8 @@ import numpy as np
 
 from harness.errors import InputError, TwinbenchError
 from harness.model.cases import EXAMPLE, REPEATED, Case, CaseSet
-from harness.model.inputs import attempt, inputs_at, size_of, varied_inputs
-from harness.model.source import Conversion, Interface, ModelSource, UserData
+from harness.model.inputs import attempt, changed_axes, varied_inputs
+from harness.model.source import Interface, ModelSource, UserData
 from harness.model.user_data import verified_inputs
 from harness.model.workspace import Workspace
 from harness.workers.task import Context, Task
@@ -81,24 +81,6 @@ def make_cases(source: ModelSource, interface: Interface, data: UserData | None,
     return _with_undecided_left_out(source, case_set)
 
 
-def fit_to_conversion(
-    case_set: CaseSet, conversion: Conversion, source: ModelSource, interface: Interface, workspace: Workspace
-) -> tuple[CaseSet, list[str]]:
-    """Add cases at the sizes that the conversion doubts, and drop those below its limits. Return notes on those too."""
-    cases, notes = dict(case_set.cases), []
-    doubted = dict(inputs_at(conversion.doubtful_sizes, interface.example, interface.axes, interface.scaling))
-    if doubted:
-        added = _run(source, interface, {EXAMPLE: interface.example, **doubted}, (), workspace)
-        cases |= {title: case for title, case in added.items() if title not in cases}
-        cases[REPEATED] = cases.pop(REPEATED)  # it stays the last
-    for (name, axis), least in conversion.least_sizes.items():
-        kept = {title: case for title, case in cases.items() if case.inputs[name].shape[axis] >= least}
-        if len(kept) < len(cases):
-            notes.append(f"The files need at least {least} entries along axis {axis} of {name}.")
-        cases = kept
-    return case_set.with_cases(cases), notes
-
-
 def _run(
     source: ModelSource, interface: Interface, inputs: dict[str, Tensors], users: Collection[str], workspace: Workspace
 ) -> dict[str, Case]:
@@ -109,12 +91,8 @@ def _run(
     for title, found in outputs.items():
         if found.keys() != example.keys() or (_is_finite(example) and not _is_finite(found)):
             continue
-        changed = [
-            axis
-            for axis, places in interface.axes.items()
-            if size_of(inputs[title], places) != size_of(interface.example, places)
-        ]
-        cases[title] = Case(inputs[title], found, tuple(changed), is_users=title in users)
+        changed = changed_axes(inputs[title], interface.example, interface.axes)
+        cases[title] = Case(inputs[title], found, changed, is_users=title in users)
     return cases
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from harness.errors import listed
 from harness.model.axis_orders import Adapter, AxisMove, OutputLayout, moved_inputs
 from harness.model.cases import Case, CaseSet
+from harness.model.judging import judge
 from harness.model.layer_matching import Inspected, Layer
 from harness.model.layer_trace import first_wrong_layer, layer_error
 from harness.workloads.contract import LayerCall
@@ -62,7 +63,7 @@ def transfer_weights(
         problem: str | None = "It gives another number of outputs."
         if adapter:
             run = adapter.around(target.run, target.example)
-            problem = cases.judge({title: run(case.inputs) for title, case in cases.cases.items()}).problem
+            problem = judge(cases, {title: run(case.inputs) for title, case in cases.cases.items()}).problem
         matches = [LayerMatch(a.name, b.name, a.kind, mover.output_error(a, b)) for a, b in mover.pairs]
         reordered = [b.name for a, b in mover.pairs if a.name in mover.orders]
         if problem is None:

@@ -1,16 +1,22 @@
 """Where a port's model goes: into files (`export.py`), or into a hand-written model (`hand_written.py`)."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from harness.errors import TwinbenchError
+from harness.graph.guards import Guard
 from harness.model.cases import CaseSet
+from harness.model.hard_cases import with_hard_cases
 from harness.model.inputs import Axes
-from harness.model.source import Interface, ModelSource, UserData
+from harness.model.source import Conversion, Interface, ModelSource, UserData
 from harness.model.weight_transfer import LayerMatch
 from harness.model.workspace import Workspace
 from harness.porting.targets import Target
+from harness.results.port_report import GuardRow
 from harness.workers.task import Context
 from harness.workloads.signatures import Run
 
@@ -46,6 +52,16 @@ class WrittenFile:
     find_wrong_layer: Callable[[], str | None] | None = None
     quantise: Callable[[], Path] | None = None
     """Writes its quantised form, and returns where."""
+    add_shape_checks: Callable[[], None] | None = None
+    """Changes the file so that it refuses other sizes of its fixed axes."""
+    holds_guards: bool = False
+    tried_axes: Collection[str] = ()
+    """Axes that it need not take at other sizes, but along which any answer that it gives must be right."""
+
+    def own(self, cases: CaseSet) -> CaseSet:
+        """Return the cases that this file is held to."""
+        cases = cases.within([*self.free, *self.tried_axes])
+        return cases if self.holds_guards else cases.for_a_file_without_guards(self.tried_axes)
 
 
 @dataclass(frozen=True)
@@ -61,6 +77,10 @@ class Written:
     notes: Sequence[str] = ()
     is_guess: bool = False
     """Whether a cautious attempt would write other files."""
+    with_guards: Callable[[Sequence[Guard]], "Written"] | None = None
+    """Writes the files again, with these guards besides."""
+    inner_guards: Sequence[GuardRow] = ()
+    """Those on values that the model computes. `cases` has those on its inputs."""
     loops: int = 0
     onnx_exporter: str | None = None
     matches: Sequence[LayerMatch] = ()
@@ -84,3 +104,13 @@ class Destination(Protocol):
         """Begin to import the frameworks that it will need."""
 
     def write(self, original: Original, workspace: Workspace, cautious: bool) -> Written: ...
+
+
+def cases_for_another_model(original: Original, axes: Axes, workspace: Workspace) -> CaseSet:
+    """Return all cases for a model that we have not generated. The source's graph, if it has one, guides the sizes."""
+    source, interface = original.source, original.interface
+    conversion = Conversion(axes)
+    if axes and source.framework == "torch":
+        with contextlib.suppress(TwinbenchError):  # a model is often written by hand because it cannot be captured
+            conversion = source.convert(workspace, dataclasses.replace(interface, free=axes), cautious=False)
+    return with_hard_cases(original.cases, source, interface, dataclasses.replace(conversion, free=axes), workspace)

@@ -1,19 +1,30 @@
 """Writing a model as Keras, TFLite, ONNX and torch files, and tracing a wrong one to its first wrong layer."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import InputError, TwinbenchError
+from harness.errors import InputError, TwinbenchError, listed
+from harness.model.cases import CaseSet, Difficulty
+from harness.model.hard_cases import with_first_guards, with_hard_cases
 from harness.model.inputs import Axes
 from harness.model.layer_trace import comparable_calls, first_wrong_layer
-from harness.model.source import ModelSource
-from harness.model.source_outputs import TraceModel, fit_to_conversion
+from harness.model.source import Conversion, ModelSource
+from harness.model.source_outputs import TraceModel
 from harness.model.user_data import cut_pieces
 from harness.model.workspace import Workspace
 from harness.porting.destination import Original, Written, WrittenFile
-from harness.porting.export_tasks import FormatReader, RunTraced, WriteFile, WriteQuantised, WriteTraced
+from harness.porting.export_tasks import (
+    AddShapeChecks,
+    FormatReader,
+    ListGuards,
+    RunTraced,
+    WriteFile,
+    WriteQuantised,
+    WriteTraced,
+)
 from harness.porting.targets import LAYER_FILE, Format, Target, whole_model
 from harness.workers.messages import WorkerFailure
 from harness.workers.task import Reply, Task
@@ -43,17 +54,34 @@ class Export:
     def write(self, original: Original, workspace: Workspace, cautious: bool) -> Written:
         source, interface = original.source, original.interface
         conversion = source.convert(workspace, interface, cautious)
-        cases, limit_notes = fit_to_conversion(original.cases, conversion, source, interface, workspace)
+        cases = with_hard_cases(original.cases, source, interface, conversion, workspace)
+        if source.takes_guards:
+            cases = with_first_guards(cases, interface, conversion)
+        return self._write(original, conversion, cases, workspace)
+
+    def _write(self, original: Original, conversion: Conversion, cases: CaseSet, workspace: Workspace) -> Written:
+        source, interface = original.source, original.interface
+        if cases.guards:
+            source.set_guards(workspace, cases.guards)
         exporter = _Exporter(original, workspace, self.onnx_exporter or interface.onnx_exporter, self.quantisation)
         files = []
         for each in self.formats:
             # Only a framework's own file gets the axes that were freed unasked: a converted one is faster without.
             files += exporter.write_format(each, conversion.free if each.framework else interface.free)
+        inner_guards = []
+        if any(file.holds_guards for file in files):
+            inner_guards = workspace.call("tf", ListGuards(source, workspace.folder))
+        else:
+            cases = dataclasses.replace(cases, guards=(), possible_guards=())
+        if inner_guards:
+            cases = dataclasses.replace(cases, refusable=set(Difficulty) - {Difficulty.ORDINARY, Difficulty.HARD})
         layer_file = workspace.folder / LAYER_FILE
         companions = [layer_file] if Format.KERAS in self.formats and layer_file.exists() else []
-        notes = [*conversion.notes, *limit_notes]
+        notes = list(conversion.notes)
         if conversion.loops:
             notes.append(f"{conversion.loops} Python loop(s) stayed a loop.")
+        if cases.guards and (unguarded := [file.path.name for file in files if not file.holds_guards]):
+            notes.append(f"torch has written {listed(unguarded)}, without guards.")
         if companions:
             notes.append(f"Import {LAYER_FILE} before you load model.keras.")
         return Written(
@@ -63,6 +91,8 @@ class Export:
             companions=companions,
             notes=notes,
             is_guess=conversion.is_guess,
+            with_guards=lambda more: self._write(original, conversion, cases.with_guards(more), workspace),
+            inner_guards=inner_guards,
             loops=conversion.loops,
             onnx_exporter=exporter.onnx_exporter if Format.ONNX in self.formats else None,
         )
@@ -83,13 +113,25 @@ class _Exporter:
             signatures += interface.signatures
         # All files of a format come from one model, so one search serves them all.
         find_wrong_layer = functools.cache(functools.partial(self._first_wrong_layer, file_format))
+        holds_guards = self.original.source.takes_guards and file_format.writer(self.onnx_exporter) == "tf"
         files = []
         for target in (Target(signature, file_format) for signature in signatures):
             path = self.workspace.folder / target.name
             seconds = self._write(f"Writing {target.name}", target, WriteFile(*self._model, target, path))
             quantise = functools.partial(self._quantise, target) if self.quantisation and target.quantisable else None
-            reader = FormatReader(*self._model, target)
-            files.append(WrittenFile(path, target, reader, free, seconds, find_wrong_layer, quantise))
+            check_shapes = functools.partial(self.workspace.call, "tf", AddShapeChecks(path))
+            file = WrittenFile(
+                path=path,
+                target=target,
+                reader=FormatReader(*self._model, target),
+                free=free,
+                convert_s=seconds,
+                find_wrong_layer=find_wrong_layer,
+                quantise=quantise,
+                add_shape_checks=check_shapes if file_format is Format.TFLITE else None,
+                holds_guards=holds_guards,
+            )
+            files.append(file)
         return files
 
     @property

@@ -10,6 +10,7 @@ from harness.frameworks import framework_module
 from harness.model.source import ModelSource
 from harness.porting.runtimes import open_onnx, open_tflite
 from harness.porting.targets import Format, Target
+from harness.results.port_report import GuardRow
 from harness.workers.task import Context, Task
 from harness.workloads.contract import LayerCall, Trace
 from harness.workloads.signatures import Run, Tensors
@@ -26,6 +27,9 @@ class Exporter(Protocol):
         self, model: Any, target: Target, path: Path, quantisation: str, calibration: Sequence[Tensors]
     ) -> None:
         """Write a quantised TFLite file. Only TensorFlow has this."""
+
+    def add_shape_checks(self, path: Path) -> None:
+        """Make a TFLite file refuse other sizes of its fixed axes. Only TensorFlow has this."""
 
     def write_traced(self, model: Any, file_format: Format, inputs: Tensors, path: Path) -> Trace:
         """Write a file for these inputs with an output for each layer, and return `tap_outputs`' trace of names."""
@@ -69,6 +73,15 @@ class WriteFile(_ExportTask, Task[float]):
 
 
 @dataclass(frozen=True)
+class ListGuards(_ExportTask, Task[list[GuardRow]]):
+    """List the guards that a generated twin has on values that it computes."""
+
+    def run(self, context: Context) -> list[GuardRow]:
+        _, model = self._exporter_and_model(context)
+        return list(model.inner_guards)
+
+
+@dataclass(frozen=True)
 class WriteQuantised(_ExportTask, Task[None]):
     target: Target
     path: Path
@@ -78,6 +91,14 @@ class WriteQuantised(_ExportTask, Task[None]):
     def run(self, context: Context) -> None:
         exporter, model = self._exporter_and_model(context)
         exporter.write_quantised(model, self.target, self.path, self.quantisation, self.calibration)
+
+
+@dataclass(frozen=True)
+class AddShapeChecks(Task[None]):
+    path: Path
+
+    def run(self, context: Context) -> None:
+        framework_module(context.framework, "convert.export").add_shape_checks(self.path)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from harness.model.source import ModelSource
 from harness.model.weight_transfer import Transfer, layers_with_weights, transfer_weights
 from harness.model.workspace import Workspace
 from harness.numerics import port_tolerance
-from harness.porting.destination import Original, Written, WrittenFile
+from harness.porting.destination import Original, Written, WrittenFile, cases_for_another_model
 from harness.porting.targets import Format, Target, whole_model
 from harness.workers.task import Context, Task
 from harness.workloads.signatures import Run, Tensors
@@ -58,7 +58,8 @@ class HandWritten:
         if not layers:
             raise InputError(f"The model of {source} has no weights to move.")
         parameters, tensors = sum(layer.parameters for layer in layers), sum(len(layer.shapes) for layer in layers)
-        cases = dataclasses.replace(cases, tolerance=port_tolerance(parameters, tensors))
+        tolerance = port_tolerance(parameters, tensors)
+        cases = dataclasses.replace(cases, tolerance=tolerance)
         workspace.progress("Matching the layers", None)
         filled = workspace.launcher.call(framework, FillModel(self.target, layers, probe, cases, workspace.folder))
         transfer = filled.transfer
@@ -70,7 +71,9 @@ class HandWritten:
         if filled.files and transfer.adapter:
             target = Target(whole_model(probe.inputs, list(probe.outputs), {}), _FORMATS[framework])
             reader = FilledReader(self.target, transfer.adapter)
-            files = [WrittenFile(workspace.folder / name, target, reader, free={}) for name in filled.files]
+            axes = original.interface.axes
+            files = [WrittenFile(workspace.folder / name, target, reader, {}, tried_axes=axes) for name in filled.files]
+            cases = dataclasses.replace(cases_for_another_model(original, axes, workspace), tolerance=tolerance)
             notes.append(f"Load it with {_LOADING[framework]}.")
         wrong_layer = transfer.difference.target.name if transfer.difference else None
         return Written(

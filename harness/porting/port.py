@@ -19,7 +19,7 @@ from harness.porting.export import Export
 from harness.porting.hand_written import HandWritten
 from harness.porting.report import port_report
 from harness.porting.targets import QUANTISATIONS, Format, choose_formats
-from harness.porting.verification import quantise, verify
+from harness.porting.verification import Verdict, quantise, verify
 from harness.progress import Progress, silent
 from harness.results.port_report import FileRow, PortReport
 from harness.results.views.page import displayed
@@ -90,14 +90,11 @@ def _port(
     original = Original(source, interface, make_cases(source, interface, data, workspace), data)
 
     written, rows = _write_and_verify(original, destination, workspace, cautious=False)
-    if written.is_guess and not _all_passed(rows):
+    is_right_in_float32 = all(row["passed"] or row["quantised"] for row in rows)
+    if written.is_guess and not is_right_in_float32:
         workspace.progress("Trying again, more slowly, with no loop rolled and no axis freed unasked", None)
         with contextlib.suppress(TwinbenchError):  # then the first attempt is the better explanation
             written, rows = _write_and_verify(original, destination, workspace, cautious=True)
-    if destination.quantisation and _all_passed(rows):
-        for file, row in zip(written.files, rows, strict=True):
-            if file.quantise:
-                quantise(file, row, destination.quantisation, written.cases, original, workspace)
 
     report = port_report(original, written, rows, destination.into, folder)
     if report["passed"]:
@@ -110,12 +107,31 @@ def _port(
 def _write_and_verify(
     original: Original, destination: Destination, workspace: Workspace, cautious: bool
 ) -> tuple[Written, list[FileRow]]:
+    """Write and verify the files, and do so again for as long as guards can keep out the inputs that they fail on."""
     written = destination.write(original, workspace, cautious)
-    return written, [verify(file, written.cases, original, workspace) for file in written.files]
+    while True:
+        verdicts = _verify_and_quantise(written, destination.quantisation, original, workspace)
+        failed = dict.fromkeys(title for verdict in verdicts for title in verdict.failed)
+        guards = written.cases.guards_against(failed)
+        if not (guards and written.with_guards):
+            break
+        workspace.progress("Writing the files again, with guards", None)
+        written = written.with_guards(guards)
+    rows = [verdict.row for verdict in verdicts]
+    for file, row in zip(written.files, rows, strict=True):
+        if not row["passed"] and not row["quantised"] and file.find_wrong_layer:
+            row["first_wrong_layer"] = file.find_wrong_layer()
+    return written, rows
 
 
-def _all_passed(rows: Sequence[FileRow]) -> bool:
-    return all(row["passed"] for row in rows)
+def _verify_and_quantise(written: Written, mode: str | None, original: Original, workspace: Workspace) -> list[Verdict]:
+    verdicts = [verify(file, written.cases, original, workspace) for file in written.files]
+    if mode is None or any(verdict.failed for verdict in verdicts):
+        return verdicts
+    return [
+        quantise(file, verdict, mode, written.cases, original, workspace) if file.quantise else verdict
+        for file, verdict in zip(written.files, verdicts, strict=True)
+    ]
 
 
 def _check_options(formats: Sequence[Format] | None, quantize: str | None, onnx_exporter: str | None) -> None:

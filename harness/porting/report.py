@@ -1,11 +1,13 @@
 """Putting a port's findings into its report, with the few lines of Python that run its TFLite file."""
 
+import keyword
 from pathlib import Path
 
+from harness.graph.guards import Guard
 from harness.porting.delivery import other_models
 from harness.porting.destination import Original, Written
 from harness.porting.targets import Format, Target
-from harness.results.port_report import FileRow, LayerRow, PortReport, TensorRow, Verification
+from harness.results.port_report import FileRow, GuardRow, LayerRow, PortReport, TensorRow, Verification
 from harness.results.records import FORMAT
 from harness.workloads.signatures import STATE, Tensors
 
@@ -47,6 +49,7 @@ def port_report(
         loops=written.loops,
         onnx_exporter=written.onnx_exporter,
         notes=[*interface.notes, *written.notes],
+        guards=[*map(_guard_row, written.cases.guards), *written.inner_guards],
         verification=_verification(original, written),
         layers=[LayerRow(source=a, target=b, kind=kind, error=error) for a, b, kind, error in written.matches],
         files=rows,
@@ -57,6 +60,10 @@ def port_report(
     )
     original.source.add_to_report(report)
     return report
+
+
+def _guard_row(guard: Guard) -> GuardRow:
+    return GuardRow(condition=str(guard.condition), reason=guard.reason)
 
 
 def _tensor_rows(tensors: Tensors) -> dict[str, TensorRow]:
@@ -83,6 +90,10 @@ def _snippet(targets: list[Target], example: Tensors, folder: Path) -> str | Non
     if signature.streams:
         body = _STREAM.format(channels=example[signature.streams].shape[-1], state=signature.inputs[STATE].shape[1])
     else:
-        inputs = ", ".join(f"{name}=np.zeros({x.shape}, np.{x.dtype})" for name, x in example.items())
+        inputs = ", ".join(_keyword_argument(name, f"np.zeros({x.shape}, np.{x.dtype})") for name, x in example.items())
         body = _WHOLE.format(inputs=inputs, output=signature.outputs[0])
     return _OPENING.format(path=str(folder / target.name)) + body
+
+
+def _keyword_argument(name: str, value: str) -> str:
+    return f"{name}={value}" if name.isidentifier() and not keyword.iskeyword(name) else f"**{{{name!r}: {value}}}"

@@ -60,6 +60,13 @@ class LayerRow(TypedDict):
     error: float | None
 
 
+class GuardRow(TypedDict):
+    """When the files raise an error instead of answering, and why."""
+
+    condition: str
+    reason: str
+
+
 class TensorRow(TypedDict):
     shape: tuple[int | None, ...]
     dtype: str
@@ -95,6 +102,7 @@ class PortReport(TypedDict):
     loops: int
     onnx_exporter: str | None
     notes: list[str]
+    guards: list[GuardRow]
     verification: Verification
     layers: list[LayerRow]
     files: list[FileRow]

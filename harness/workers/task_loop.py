@@ -8,6 +8,7 @@ import tempfile
 import threading
 import time
 import traceback
+from importlib.machinery import PathFinder
 from multiprocessing.connection import Connection
 from typing import Any, cast
 
@@ -69,7 +70,8 @@ def _start(framework: str, setup: Setup) -> Started:
 def import_backend(framework: str) -> Backend | None:
     """Import the framework, if one is named, and make the other one impossible to import."""
     others = [package for name, package in PACKAGES.items() if name != framework]
-    for package in (*others, *_OPTIONAL_LIBRARIES):
+    sys.meta_path[:] = [_finder_without(others) if finder is PathFinder else finder for finder in sys.meta_path]
+    for package in _OPTIONAL_LIBRARIES:
         sys.modules.setdefault(package, cast(Any, None))
     if not framework:
         return None
@@ -81,6 +83,17 @@ def import_backend(framework: str) -> Backend | None:
             f"{package} cannot be imported by {sys.executable} ({first_line(error)}). "
             f"Run 'pip install {package}', or name an interpreter that has it with --python {framework}=PATH."
         ) from error
+
+
+def _finder_without(packages: list[str]) -> Any:
+    """Return Python's finder of modules, blind to these. A None in `sys.modules` would make einops import them."""
+
+    class Finder(PathFinder):
+        @classmethod
+        def find_spec(cls, fullname: str, path: Any = None, target: Any = None) -> Any:
+            return None if fullname in packages else super().find_spec(fullname, path, target)
+
+    return Finder
 
 
 def allow_optional_libraries() -> None:

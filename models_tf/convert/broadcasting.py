@@ -49,13 +49,17 @@ def _in_order(array: np.ndarray, order: Order) -> Any:
 
 
 def widest_kind(values: Sequence[Any]) -> str:
-    """Return float32 if any value is a float, and else int32."""
-    return "float32" if "float32" in map(_kind, values) else "int32"
+    """Return the first of float32, int64 and int32 that any value needs."""
+    kinds = [needed_kind(value) for value in values]
+    return next((kind for kind in ("float32", "int64") if kind in kinds), "int32")
 
 
-def _kind(value: Any) -> str:
+def needed_kind(value: Any) -> str:
+    """Return the kind of a tensor or a weight, or the smallest that holds a constant."""
     if isinstance(value, Tensor):
         return value.kind
     if isinstance(value, Weight):
         return "float32"
-    return kind_of(np.asarray(value).dtype)
+    array = np.asarray(value)
+    fits_int32 = array.dtype == np.int64 and np.array_equal(array, array.astype(np.int32))
+    return "int32" if fits_int32 else kind_of(array.dtype)

@@ -12,6 +12,7 @@ from harness.errors import InputError
 from harness.graph.ir import Graph
 from models_tf.convert.build_state import BuildState, Problem
 from models_tf.convert.functional import functional
+from models_tf.convert.guards import guarded, is_refused
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.tensor import Tensor
 from models_tf.convert.variables import Binding, TiedParameter, Variables
@@ -81,8 +82,11 @@ def _build(state: BuildState, name: str) -> Built:
     for title, ref in graph.outputs.items():
         if ref not in builder.values:
             raise InputError(f"The output {title} has no Keras form. Leave it out.")
-        x = builder.tensor_of(ref).to_keras()
-        outputs.append(x if x.dtype == specs[ref].dtype else ops.cast(x, specs[ref].dtype))
+        outputs.append(builder.tensor_of(ref).to_keras())
+    inputs = {node.name: builder.values[node.ref] for node in graph.inputs}
+    outputs = guarded(outputs, [*builder.refusals, *(is_refused(guard, inputs) for guard in graph.guards)])
+    dtypes = [specs[ref].dtype for ref in graph.outputs.values()]
+    outputs = [x if x.dtype == dtype else ops.cast(x, dtype) for x, dtype in zip(outputs, dtypes, strict=True)]
     model = functional(builder.inputs, outputs, state.variables.name(name), list(graph.outputs))
     used = set(map(id, model.weights))
     bindings = {key: binding for key, binding in state.variables.bindings.items() if id(binding.slot.variable) in used}

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import keras
 
 from harness.graph.ir import Graph, Node, Ref
+from harness.graph.nan_paths import nodes_before_nan_tests
+from harness.results.port_report import GuardRow
 from models_tf.compat import origin_of
 from models_tf.convert.variables import Variables
 
@@ -35,6 +37,7 @@ class BuildState:
     batch_norm: type
     """The class of layer for a batch norm."""
     problems: list[Problem] = field(default_factory=list)
+    inner_guards: list[GuardRow] = field(default_factory=list)
     modules: dict[int, tuple[keras.Operation, str]] = field(default_factory=dict)
     """By its id: each Keras operation, with the name of the torch module that it was made for."""
 
@@ -47,6 +50,10 @@ class BuildState:
             if x is result or id(origin.operation) not in self.modules:  # a layer may be called again
                 self.modules.setdefault(id(origin.operation), (origin.operation, module))
                 waiting += origin.input_tensors
+
+    @functools.cached_property
+    def nan_keepers(self) -> set[str]:
+        return nodes_before_nan_tests(self.graph)
 
     @functools.cached_property
     def used_results(self) -> set[Ref]:

@@ -1,16 +1,8 @@
-"""An `arange` up to a size that is known only when the model runs, which a functional model otherwise lacks.
+"""Sizes and ranges that are known only when the model runs, which a functional model has no ops for."""
 
-It is the running sum of a line of ones. That line is made from the tensors whose axes the size was computed from.
-"""
-
-import math
-from typing import Any
-
-import numpy as np
-from keras import KerasTensor, layers, ops
+from keras import KerasTensor, ops
 
 from models_tf.compat import OperationKind, operation_kind, origin_of
-from models_tf.convert.tensor import Unsupported
 
 
 def element_count(x: KerasTensor) -> KerasTensor:
@@ -25,54 +17,18 @@ def zero_from(x: KerasTensor) -> KerasTensor:
 
 
 def count_to(size: KerasTensor) -> KerasTensor:
-    """Return the numbers from 0 up to `size`, a scalar that is computed from the lengths of axes."""
-    ones = _enough_ones(size)
-    if isinstance(ones, int):
-        ones = ops.cast(size, "int32") * 0 + np.ones(ones, np.int32)
-    numbers = ops.cumsum(ones, 0) - 1
-    if _made_by(size) is OperationKind.SUM:  # the length of an axis, for which there are exactly enough
-        return numbers
-    return ops.cast(ops.nonzero(ops.less(numbers, size))[0], "int32")
+    """Return the numbers from 0 up to a scalar, as the running sum of a line of ones."""
+    ones = _counted_ones(size)
+    if ones is None:  # bincount is the one op whose result's length is the value of its operand, plus 1
+        largest = ops.reshape(ops.maximum(ops.cast(size, "int32"), 0), [1])
+        ones = ops.ones_like(ops.bincount(largest))[(slice(1, None),)]
+    return ops.cumsum(ones, 0) - 1
 
 
-def _made_by(x: KerasTensor) -> OperationKind | None:
-    return operation_kind(origin_of(x).operation)
-
-
-def _enough_ones(size: Any) -> Any:
-    """Return a line of at least `size` ones, or only their number if no free axis decides it."""
-    if isinstance(size, str):  # the type of a cast
-        return 0
-    if not isinstance(size, KerasTensor):
-        return math.ceil(abs(float(size)))
+def _counted_ones(size: KerasTensor) -> KerasTensor | None:
+    """Return the ones that `element_count` has summed, if the size is from that."""
     origin = origin_of(size)
-    if _made_by(size) is OperationKind.SUM:
-        summed = origin.arguments[0]
-        if _made_by(summed) is OperationKind.ONES_LIKE:  # from element_count
-            return ops.reshape(summed, [-1])
-        if _made_by(summed) is OperationKind.ZEROS_LIKE:  # from zero_from
-            return 0
-    if isinstance(origin.operation, layers.InputLayer) or size.shape:
-        raise Unsupported("a size that depends on the data")
-    parts = [_enough_ones(operand) for operand in origin.arguments]
-    lines = [part for part in parts if not isinstance(part, int)]
-    numbers = [part for part in parts if isinstance(part, int)]
-    # Only a product can be larger than the sum of its operands.
-    if _made_by(size) is OperationKind.MULTIPLY:
-        return _ones_for_product(lines, numbers)
-    return _ones_for_sum(lines, numbers)
-
-
-def _ones_for_product(lines: list[KerasTensor], numbers: list[int]) -> Any:
-    if not lines:
-        return math.prod(numbers)
-    if len(lines) == 2:
-        return ops.reshape(ops.expand_dims(lines[0], 1) * lines[1], [-1])
-    return ops.tile(lines[0], [max(1, numbers[0])])
-
-
-def _ones_for_sum(lines: list[KerasTensor], numbers: list[int]) -> Any:
-    if not lines:
-        return sum(numbers)
-    line = ops.concatenate(lines) if len(lines) > 1 else lines[0]
-    return ops.pad(line, [[0, sum(numbers)]], constant_values=1) if sum(numbers) else line
+    if operation_kind(origin.operation) is not OperationKind.SUM:
+        return None
+    summed = origin.arguments[0]
+    return ops.reshape(summed, [-1]) if operation_kind(origin_of(summed).operation) is OperationKind.ONES_LIKE else None

@@ -16,6 +16,7 @@ from harness.workloads.signatures import Signature, Tensors
 from models_tf.convert import tflite
 from models_tf.convert.exportable import Exportable, Function, run_on_arrays
 from models_tf.convert.tflite_calls import builtin_calls
+from models_tf.convert.tflite_edits import with_shape_checks
 
 _OPSET = 18
 _CALIBRATED_FRAMES = 2000
@@ -40,6 +41,10 @@ def write_quantised(
     examples = functools.partial(_calibration_calls, function, target.signature, calibration)
     with builtin_calls(model.model):
         path.write_bytes(tflite.convert(function, _tensor_specs(target.signature), quantisation, examples))
+
+
+def add_shape_checks(path: Path) -> None:
+    path.write_bytes(with_shape_checks(path.read_bytes()))
 
 
 def write_traced(model: Exportable, file_format: Format, inputs: Tensors, path: Path) -> Trace:

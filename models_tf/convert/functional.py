@@ -4,22 +4,32 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
-from keras import layers, ops
+from keras import layers
 
 from models_tf.compat import origin_of
 from models_tf.convert.dynamic_range import zero_from
+from models_tf.convert.guards import depending_on
 
 
-def ancestors(outputs: Sequence[Any]) -> set[int]:
-    """Return the ids of these Keras tensors, and of all that they are computed from."""
-    seen = set()
+def ancestors(outputs: Sequence[Any]) -> dict[int, Any]:
+    """Return these Keras tensors, and all that they are computed from, by their ids."""
+    seen = {}
     waiting = list(outputs)
     while waiting:
         x = waiting.pop()
         if id(x) not in seen:
-            seen.add(id(x))
+            seen[id(x)] = x
             waiting += origin_of(x).input_tensors
     return seen
+
+
+def _make_way_for_layers(outputs: Sequence[Any]) -> None:
+    """Rename each op whose automatic name, such as `where`, is that of a layer, an input or an output."""
+    operations = {origin_of(x).operation for x in ancestors(outputs).values()}
+    taken = {each.name for each in operations if isinstance(each, keras.Layer)}
+    for operation in operations:
+        if not isinstance(operation, keras.Layer) and operation.name in taken:
+            operation.name += "-op"  # no name of ours has a hyphen
 
 
 def functional(
@@ -33,11 +43,12 @@ def functional(
     outputs = list(outputs)
     for x in inputs:
         if id(x) not in used:  # Keras refuses an input that leads nowhere, so it adds zero to the first output
-            join = ops.logical_or if outputs[0].dtype == "bool" else ops.add
-            outputs[0] = join(outputs[0], ops.cast(zero_from(x), outputs[0].dtype))
+            outputs[0] = depending_on(outputs[0], zero_from(x))
     if not output_names:
+        _make_way_for_layers(outputs)
         return keras.Model(list(inputs), outputs, name=name)
     outputs = [layers.Identity(name=title, dtype="float32")(x) for title, x in zip(output_names, outputs, strict=True)]
+    _make_way_for_layers(outputs)
     return keras.Model(_alone_or_list(inputs), _alone_or_list(outputs), name=name)
 
 

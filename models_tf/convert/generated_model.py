@@ -22,6 +22,7 @@ class GeneratedModel(Exportable):
         has_loop = any(node.op == "loop" for node in graph.nodes)
         super().__init__(built.model, list(graph.outputs), loop_layer_source() if has_loop else None)
         self.built = built
+        self.inner_guards = built.builder.state.inner_guards
 
     @classmethod
     def of(cls, graph: Graph, name: str) -> "GeneratedModel":

@@ -12,10 +12,11 @@ import numpy as np
 from keras import layers, ops
 
 from harness.graph.ir import Dim, Node, Ref, Spec, map_refs
+from harness.results.port_report import GuardRow
 from harness.workers.tracebacks import first_line
-from models_tf.convert.broadcasting import Operands, align, widest_kind
+from models_tf.convert.broadcasting import Operands, align, needed_kind, widest_kind
 from models_tf.convert.build_state import BuildState, Problem
-from models_tf.convert.dynamic_range import count_to, element_count, zero_from
+from models_tf.convert.dynamic_range import count_to, zero_from
 from models_tf.convert.op_table import OPS
 from models_tf.convert.tensor import Tensor, Unsupported, Weight, kind_of
 from models_tf.convert.variables import TiedParameter, weights_in
@@ -23,6 +24,7 @@ from models_tf.convert.variables import TiedParameter, weights_in
 # A larger constant is held by a layer, and so in the weights file instead of the model's JSON.
 _INLINE_VALUES = 256
 _LARGEST_EXACT_FLOAT = 2**24
+_INDEX_ARGUMENTS = {"index", "indices"}
 
 
 class Builder:
@@ -35,6 +37,8 @@ class Builder:
         self.inputs: list[Any] = []
         self.captured: list[tuple[Any, Any]] = []
         """In a loop's step: each tensor from outside, and the input that stands for it."""
+        self.refusals: list[Any] = []
+        """The Keras tensors of the conditions under which the model must raise an error."""
         self.node: Node
         """The node that is being converted."""
         self._sizes: dict[Dim, Callable[[], Any]] = {}
@@ -43,6 +47,26 @@ class Builder:
     def out(self) -> Spec:
         """The shape and type of the current node's first result."""
         return self.node.outputs[0]
+
+    @property
+    def keeps_nan(self) -> bool:
+        """Whether the model looks for NaN in something that it computes from the current node."""
+        return self.node.name in self.state.nan_keepers
+
+    def refuse(self, condition: Any, when: str, why: str) -> None:
+        """Make the model raise an error if any element of a Keras tensor is true. The texts are for the report."""
+        self.refusals.append(condition)
+        row = GuardRow(condition=f"{when} in {self.node.op}", reason=f"{why}, at {self.node.source}")
+        if row not in self.state.inner_guards:
+            self.state.inner_guards.append(row)
+
+    def narrowed(self, x: Tensor) -> Tensor:
+        """Return int64 as int32, for an op that TFLite has only for that. The model refuses what does not fit."""
+        if x.kind != "int64":
+            return x
+        narrow = x.cast("int32")
+        self.refuse(ops.not_equal(narrow.cast("int64").keras, x.keras), "a number passes 32 bits", "TFLite has no more")
+        return narrow
 
     def is_read(self, output: int) -> bool:
         """Return whether anything uses this result of the current node. An op may leave out those that nothing does."""
@@ -91,6 +115,7 @@ class Builder:
             raise Unsupported("")
         function, raw = OPS[node.op]
         args = {key: map_refs(value, self.raw if key in raw else self.tensor_of) for key, value in node.args.items()}
+        args = _as_ops_take_them(node.op, args)
         previous = getattr(self, "node", node)  # a view of a weight is computed while its user is the current node
         self.node = node
         try:
@@ -102,7 +127,7 @@ class Builder:
 
     def _checked(self, x: Tensor, spec: Spec) -> Tensor:
         """Check a result against the graph, tell Keras the sizes that it could not infer, and note the free ones."""
-        x = x.cast(spec.dtype)
+        x = _typed(x if spec.shape else x.squeezed(*range(x.rank)), spec)
         for axis, (found, wanted) in enumerate(zip(x.shape, spec.shape, strict=True)):
             if isinstance(wanted, int) and found is None:
                 x = x.along(axis, functools.partial(_take_first, count=wanted))
@@ -128,7 +153,7 @@ class Builder:
 
     def _capture(self, x: Tensor, spec: Spec) -> Tensor:
         """Return a new input of this loop's step that stands for a tensor from outside it."""
-        inner = self.add_input(spec)
+        inner = self.add_input(spec, dtype=x.kind)
         self.captured.append((x.to_keras(), self.inputs.pop()))
         return inner
 
@@ -143,14 +168,14 @@ class Builder:
         if isinstance(value, Weight):
             return self._capture(value.as_tensor(), Spec(value.shape, "float32")) if self.outer else value.as_tensor()
         value = np.asarray(value)
-        is_float = value.dtype.kind == "f"
+        kind = needed_kind(value)
         if value.size > 1 and (value == value.flat[0]).all():
             x = self.expanded(self.tensor(value.flat[0]).widened(value.ndim), value.shape)
-        elif value.size > _INLINE_VALUES and (is_float or np.abs(value).max() < _LARGEST_EXACT_FLOAT):
-            x = self._in_a_layer("constant", value).cast(value.dtype.name)
+        elif value.size > _INLINE_VALUES and (kind == "float32" or np.abs(value).max() < _LARGEST_EXACT_FLOAT):
+            x = self._in_a_layer("constant", value).cast(kind)
         else:
-            kind = "float32" if is_float else "int32"
-            x = Tensor.plain(ops.add(ops.cast(self._zero, kind), value.astype(kind))).cast(value.dtype.name)
+            numeric = widest_kind([value])
+            x = Tensor.plain(ops.add(ops.cast(self._zero, numeric), value.astype(numeric))).cast(kind)
         return dataclasses.replace(x, dims=value.shape)
 
     @functools.cached_property
@@ -188,10 +213,7 @@ class Builder:
     def length(self, x: Tensor, axis: int) -> Any:
         """Return the size of an axis: a number, or a scalar Keras tensor if the axis is free."""
         axis %= x.rank
-        if x.shape[axis] is not None:
-            return x.shape[axis]
-        one_line = tuple(slice(None) if held == axis else slice(1) for held in x.order)
-        return element_count(x.keras[one_line])
+        return x.counted(axis) if x.shape[axis] is None else x.shape[axis]
 
     def knows(self, dim: Dim) -> bool:
         """Return whether `size` can give this size."""
@@ -246,6 +268,29 @@ class Builder:
         """Return an elementwise function of the values, computed in `kind`: by default the widest among them."""
         operands = self.aligned(values, [kind or widest_kind(values)] * len(values))
         return operands.result(function(*operands.values))
+
+
+def _as_ops_take_them(op: str, args: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments with indices as int32, and with an axis for a scalar that an op works along."""
+
+    def as_index(value: Any) -> Any:
+        return value.cast("int32") if isinstance(value, Tensor) and value.kind == "int64" else value
+
+    args = dict(args)
+    for key in args.keys() & _INDEX_ARGUMENTS:
+        args[key] = list(map(as_index, args[key])) if isinstance(args[key], list) else as_index(args[key])
+    if "dim" in args and op not in ("select", "select_scatter"):
+        for key in ("x", "index", "src"):
+            if isinstance(args.get(key), Tensor) and args[key].rank == 0:
+                args[key] = dataclasses.replace(args[key].widened(1), dims=(1,))
+    return args
+
+
+def _typed(x: Tensor, spec: Spec) -> Tensor:
+    """Return a result in the kind of its type. An int64 that was computed as int32 stays so, and so is any size."""
+    if spec.size is not None or (spec.dtype == "int64" and x.kind in ("bool", "int32")):
+        return x.cast("int32")
+    return x.cast(spec.dtype)
 
 
 def _take_first(x: Any, axis: int, count: int) -> Any:

@@ -10,6 +10,7 @@ from keras import ops
 
 from harness.graph.ir import Dim
 from harness.model.layouts import Layout
+from models_tf.convert.dynamic_range import element_count
 
 Order = tuple[int, ...]
 
@@ -45,7 +46,7 @@ class Tensor:
 
     @property
     def kind(self) -> str:
-        """The type that it is computed in; see `kind_of`."""
+        """The type that it is computed in; see `kind_of`. Sizes and places are int32, although torch's are int64."""
         return kind_of(self.keras.dtype)
 
     @property
@@ -131,6 +132,11 @@ class Tensor:
         """Return all elements along one axis, in torch's order."""
         return Tensor.plain(ops.reshape(self.to_keras(), [-1]))
 
+    def counted(self, axis: int) -> Any:
+        """Return the size that an axis has when the model runs, as a scalar Keras tensor."""
+        x = self.with_axes(axis)
+        return element_count(x.keras[tuple(slice(None) if held == axis else slice(1) for held in x.order)])
+
     def sliced(self, axis: int, part: slice) -> "Tensor":
         return self.along(axis, lambda x, at: x[(*[slice(None)] * at, part)])
 
@@ -164,12 +170,12 @@ class Weight:
 
 
 def kind_of(dtype: Any) -> str:
-    """Return the type in which such values are computed: bool, float32, or int32, which every TFLite op takes."""
+    """Return the type in which such values are computed: bool, float32, int64, or int32 for all smaller ones."""
     if "bfloat" in str(dtype):
         return "float32"
     name = np.dtype(dtype).name
-    if name == "bool":
-        return "bool"
+    if name in ("bool", "int64"):
+        return name
     return "float32" if "float" in name else "int32"
 
 

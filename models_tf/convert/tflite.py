@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from models_tf import compat
+from models_tf.convert.tflite_edits import with_float16_weights, with_short_names
 
 # Only these compute in int8. Raw inputs, NaN masks, norms and loop state would not survive it.
 _INT8_OPS = {"FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D"}
@@ -28,20 +29,11 @@ def convert(
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         converter.exclude_conversion_metadata = True  # no runtime reads it, and adding it rewrites the file in Python
-        converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantisation else []
-        if quantisation == "float16":
-            converter.target_spec.supported_types = [tf.float16]
+        # By default every infinite constant becomes a finite one. Only calibration needs that.
+        converter.canonicalizing_inf_as_min_max_float = quantisation == "int8"
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantisation in ("dynamic", "int8") else []
         if quantisation != "int8":
-            return _with_short_names(converter.convert())
+            model = with_short_names(converter.convert())
+            return with_float16_weights(model) if quantisation == "float16" else model
         converter.representative_dataset = examples
         return compat.convert_with_int8_ops(converter, _INT8_OPS)
-
-
-def _with_short_names(model: bytes) -> bytes:
-    """Number the inner tensors. The converter names each after all ops that made it, which is most of a small file."""
-    parsed = compat.parse_tflite(model)
-    for graph in parsed.subgraphs:
-        for number, tensor in enumerate(graph.tensors):
-            if number not in (*graph.inputs, *graph.outputs):
-                tensor.name = str(number).encode()
-    return compat.serialise_tflite(parsed)

@@ -20,13 +20,17 @@ from models_tf.twins.frae_model import Frae
 
 _OPS_OF_A_CELL = 20
 
-# Keras writes these with ops that TFLite lacks, or that stop its converter.
-# They cover only our own uses: `nonzero` and `scatter_update` on flat tensors, and `argsort` along the last axis.
+# Keras writes these with ops that TFLite lacks, that stop its converter, or that it computes coarsely. They cover only
+# our own uses: `nonzero` and `scatter_update` on flat tensors, `argsort` along the last axis, and `bincount` for the
+# length of its result.
 _OPERATIONS: dict[OperationKind | None, Callable[..., Any]] = {
     OperationKind.ADD: lambda op, x1, x2: _add(x1, x2),
     OperationKind.ARGMAX: lambda op, x: tf.argmax(x, compat.operation_axis(op), tf.int32),
     OperationKind.ARGMIN: lambda op, x: tf.argmin(x, compat.operation_axis(op), tf.int32),
     OperationKind.ARGSORT: lambda op, x: tf.math.top_k(-x, tf.shape(x)[-1]).indices,
+    OperationKind.BINCOUNT: lambda op, x: tf.zeros(x + 1, tf.int32),
+    OperationKind.EXPM1: lambda op, x: tf.tanh(x / 2) * (tf.exp(x) + 1),
+    OperationKind.LOG1P: lambda op, x: _log1p(x),
     OperationKind.SCATTER_UPDATE: lambda op, inputs, indices, updates: _scatter(
         inputs, indices[:, 0], updates, compat.scatter_reduction(op)
     ),
@@ -78,13 +82,23 @@ def _add(*terms: Any) -> tf.Tensor:
     return tf.add(*(keras.ops.convert_to_tensor(term, dtype) for term in terms))
 
 
+def _log1p(x: tf.Tensor) -> tf.Tensor:
+    """Near 0, take the series of 2 atanh(x / (2 + x)). The converter's log(1 + x) loses all digits there."""
+    ratio = x / (2 + x)
+    square = ratio * ratio
+    series = ratio * (2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7))))
+    return tf.where(tf.abs(x) < 0.25, series, tf.math.log(1 + x))
+
+
 def _scatter(x: tf.Tensor, places: tf.Tensor, updates: tf.Tensor, reduction: str | None) -> tf.Tensor:
     """Return a flat tensor with updates at these places. Without a reduction, the last update of a place is written."""
     if reduction is None:
         writers = tf.math.unsorted_segment_max(tf.range(tf.size(places)), places, tf.size(x))
-        return tf.where(writers >= 0, tf.gather(updates, tf.maximum(writers, 0)), x)
+        padded = tf.pad(updates, [[0, 1]])  # there may be no update
+        return tf.where(writers >= 0, tf.gather(padded, tf.maximum(writers, 0)), x)
     join, reduce = {
         "add": (tf.add, tf.math.unsorted_segment_sum),
+        "mul": (tf.multiply, tf.math.unsorted_segment_prod),
         "max": (tf.maximum, tf.math.unsorted_segment_max),
         "min": (tf.minimum, tf.math.unsorted_segment_min),
     }[reduction]
@@ -92,8 +106,9 @@ def _scatter(x: tf.Tensor, places: tf.Tensor, updates: tf.Tensor, reduction: str
 
 
 def _call_embedding(layer: layers.Embedding, inputs: tf.Tensor) -> tf.Tensor:
-    """Look the rows up without Keras's three ops for negative indices."""
-    return tf.gather(layer.embeddings.value.read_value(), tf.cast(inputs, tf.int32))
+    """Look the rows up without Keras's three ops for negative indices. A table of one row holds a constant."""
+    table = layer.embeddings.value.read_value()
+    return table if layer.input_dim == 1 and inputs.shape == [1] else tf.gather(table, tf.cast(inputs, tf.int32))
 
 
 def _convolve_by_group(layer: Any, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:

@@ -12,8 +12,9 @@ import tensorflow as tf
 from harness.errors import InputError
 from harness.model.factory import Factory, model_and_example
 from harness.model.factory_source import WeightsFile
+from harness.model.inputs import jittered
 from harness.workers.tracebacks import first_line
-from harness.workloads.description import Tensors
+from harness.workloads.signatures import Run, Tensors
 from models_tf.convert.layer_places import noting_places
 
 _MODELS: Any = keras.Layer | tf.Module | tf.types.experimental.PolymorphicFunction
@@ -78,6 +79,17 @@ class UserModel:
         return {
             f"output_{at}" if len(outputs) > 1 else "output": np.asarray(output) for at, output in enumerate(outputs)
         }
+
+    def rounding_otherwise(self, seed: int) -> Run:
+        """Return the model with other last bits in its weights. Keras has no way into each op's result."""
+
+        def run(inputs: Tensors) -> Tensors:
+            generator = np.random.default_rng(seed)
+            values = [(variable, jittered(variable.numpy(), generator)) for variable in self.model.weights]
+            with keras.StatelessScope(values):
+                return self.run(inputs)
+
+        return run
 
     def parameter_sizes(self) -> list[int]:
         return [math.prod(variable.shape) for variable in self.model.trainable_variables]

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from harness.errors import InputError, TwinbenchError, listed
-from harness.graph.free_length import LENGTHS, extrapolate
+from harness.graph.free_length import LENGTHS, extrapolate, least_length
+from harness.graph.guards import SIZE, Assumption, Guard, term
 from harness.graph.ir import Graph
 from harness.graph.loop_step import NotRollable
 from harness.graph.passes import PassManager, Stage
@@ -15,6 +16,7 @@ from harness.workloads.description import Tensors
 from models_torch import compat
 from models_torch.convert.call_log import log_calls, log_training_calls, own_backward_passes
 from models_torch.convert.constant_folding import TorchEvaluator
+from models_torch.convert.loop_check import LoopCheck
 from models_torch.convert.torch_export import trace
 from models_torch.convert.user_model import UserModel
 
@@ -24,7 +26,7 @@ _BOOKKEEPING = {"__get__", "dim", "size", "add_", "__float__", compat.BATCH_NORM
 
 @dataclass
 class Capture:
-    """One capture of a model. `graph` does the work, and fills in `notes` and `doubts`."""
+    """One capture of a model. `graph` does the work, and fills in `notes` and `assumptions`."""
 
     program: UserModel
     supported: Collection[str]
@@ -37,8 +39,7 @@ class Capture:
     """Free nothing unasked, and roll nothing."""
     notes: list[str] = field(default_factory=list)
     """What the user should be told."""
-    doubts: dict[str, list[int]] = field(default_factory=dict)
-    """By free axis: sizes at which the files must also be verified."""
+    assumptions: list[Assumption] = field(default_factory=list)
 
     def graph(self) -> Graph:
         """Return the model's graph, after all passes."""
@@ -108,10 +109,30 @@ class Capture:
         if not rolled_short.loops:
             raise NotRollable(rolled_long.problem or "no step repeats often enough")
         time = self.found["time"]
+        length = size_of(self.program.example, time)
         try:
-            return extrapolate(short, long, time[0] if "time" in free else size_of(self.program.example, time))
+            graph = extrapolate(short, long, time[0] if "time" in free else length)
         except NotRollable as error:
             raise NotRollable(rolled_long.problem or str(error)) from None
+        self._check_long_runs(length, "time" in free)
+        if "time" in free:
+            too_short = Guard(term("less", term(SIZE, *time[0]), least_length(graph)), "the loop would take no step")
+            self.assumptions.append(Assumption(too_short, is_branch=False))
+        return graph
+
+    def _check_long_runs(self, length: int, is_free: bool) -> None:
+        """Raise if the loop's step does not hold up to the example's length. If it ends later, note that."""
+        time = self.found["time"]
+        check = LoopCheck(self.program, time)
+        change = check.first_change(length) if is_free else check.change_at(max(length, LENGTHS[0]))
+        if change is None:
+            return
+        place = f" ({change.line})" if change.line else ""
+        reason = f"at {change.length:,} frames the model does other things than at {LENGTHS[1]}{place}"
+        if change.length <= length:
+            raise NotRollable(reason)
+        too_long = term("greater_equal", term(SIZE, *time[0]), change.length)
+        self.assumptions.append(Assumption(Guard(too_long, reason), is_branch=True))
 
     def _trace(self, inputs: Tensors, free: Axes) -> Graph:
         # torch.export fixes an axis whose example has a size of 1.
@@ -119,7 +140,7 @@ class Capture:
         inputs = resized(inputs, free, enlarged)
         doing = f"Capturing it with {listed(free)} free, torch.export" if free else "Capturing it, torch.export"
         with self.program.factory.blamed(doing):
-            graph, self.doubts = trace(self.program, inputs, free, self.supported)
+            graph, self.assumptions = trace(self.program, inputs, free, self.supported)
         return graph
 
     def _note_training_differences(self) -> None:

@@ -16,7 +16,7 @@ from harness.errors import InputError
 from harness.graph.ir import Graph, Node, Ref, Spec
 from harness.workers.tracebacks import frames_in
 from models_torch import compat
-from models_torch.convert.free_sizes import dim_of, limits_of
+from models_torch.convert.free_sizes import dim_of
 from models_torch.convert.opaque_op import decode_stand_in
 from models_torch.convert.user_model import UserModel
 
@@ -32,6 +32,9 @@ _RENAMED_OPS = {
     **{"floordiv": "floor_divide", "mod": "remainder", "truediv": "div", "sym_max": "maximum", "sym_min": "minimum"},
     **{"empty": "zeros", "empty_like": "zeros_like", "new_empty": "new_zeros", "concat": "cat", "concatenate": "cat"},
     **{"__and__": "bitwise_and", "__or__": "bitwise_or", "__iand__": "bitwise_and", "__ior__": "bitwise_or"},
+    **dict.fromkeys(("__xor__", "__ixor__"), "bitwise_xor"),
+    **dict.fromkeys(("__lshift__", "__ilshift__"), "bitwise_left_shift"),
+    **dict.fromkeys(("__rshift__", "__irshift__"), "bitwise_right_shift"),
 }
 
 
@@ -72,8 +75,7 @@ class _Translator:
         refs = []
         for spec, node in zip(exported.graph_signature.input_specs, placeholders, strict=True):
             if spec.kind == InputKind.USER_INPUT:
-                limits = [limits_of(size, exported) for size in node.meta["val"].shape]
-                refs.append(self._add(Node(next(input_names), "input", {"limits": limits}, _specs(node))))
+                refs.append(self._add(Node(next(input_names), "input", {}, _specs(node))))
             else:
                 name = str(spec.target).removeprefix(_MODEL_PREFIX)
                 refs.append(self._add_stored(name, parameters.get(name, stored[str(spec.target)])))
@@ -110,7 +112,8 @@ class _Translator:
 
     def _add_stored(self, name: str, tensor: Any) -> Ref:
         """Add a parameter or constant, unless it is there: tied parameters are one node, and so are equal constants."""
-        value = (tensor.float() if tensor.is_floating_point() else tensor).detach().numpy()
+        stored = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+        value = (stored.float() if stored.is_floating_point() else stored).detach().numpy()
         op = "constant"
         args = {}
         if id(tensor) in self.parameter_names:
@@ -124,7 +127,9 @@ class _Translator:
         if name not in self.graph.tensors:
             self.graph.tensors[name] = np.array(value)
             self._add(Node(name, op, args, [Spec(value.shape, value.dtype.name)]))
-        return Ref(name)
+            if tensor.is_complex():
+                self._add(Node(f"{name}%", "view_as_complex", {"x": Ref(name)}, [_spec(tensor)]))
+        return Ref(f"{name}%" if tensor.is_complex() else name)
 
     def _add_call(self, node: fx.Node, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Add the nodes for one call, and return a reference to its result, or a list if it has several."""
@@ -196,6 +201,8 @@ def _json_value(value: Any) -> Any:
         return [_json_value(item) for item in value]
     if value is None or isinstance(value, Ref | bool | int | float | str):
         return value
+    if isinstance(value, complex):
+        return {"real": value.real, "imaginary": value.imag}
     return str(value)
 
 

@@ -14,7 +14,6 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import PackedSequence
 
 from models_torch import compat
-from models_torch.convert.opaque_op import stand_in
 
 
 def pack(x: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
@@ -28,7 +27,8 @@ def unpack(data: Tensor, lengths: Tensor, batch_first: bool, value: float, total
     feature_axes = [1] * (data.dim() - 2)
     x = torch.where(present.reshape(*present.shape, *feature_axes), data, value).to(data.dtype)
     if compat.is_known_true(total_length == 1):  # none was given, so torch took the number of rows of `lengths`
-        x = stand_in("pad_packed_sequence", [x.shape], x=x)[0]
+        longest: Any = lengths.max().item()
+        x = x.index_select(0, torch.arange(longest))
     elif not compat.is_known_true(total_length == x.shape[0]):
         x = F.pad(x, [0, 0] * (x.dim() - 1) + [0, total_length - x.shape[0]], value=value)
     return _swapped_if(batch_first, x), lengths[0]

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from models_torch import compat
 from models_torch.convert.opaque_op import stand_in
 
 _PLAIN_CONVOLUTIONS = {F.conv_transpose1d: F.conv1d, F.conv_transpose2d: F.conv2d, F.conv_transpose3d: F.conv3d}
@@ -100,6 +101,34 @@ def _max_pool1d(
     return stand_in("max_pool1d", [shape], x=input, **options, ceil_mode=ceil_mode)[0]
 
 
+def _embedding(
+    input: Tensor, weight: Tensor, padding_idx: int | None, max_norm: float | None, norm_type: float, **options: Any
+) -> Tensor:
+    """Rewrite `max_norm` as a scaling of the rows that are looked up. torch scales the weight itself, in place."""
+    rows = F.embedding(input, weight, padding_idx, **options)
+    if max_norm is None:
+        return rows
+    norms = torch.linalg.vector_norm(rows.detach(), norm_type, -1, keepdim=True)
+    return rows * torch.where(norms > max_norm, max_norm / (norms + 1e-7), 1)
+
+
+def _strided(x: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
+    """Rewrite `as_strided` as a gather, if `x` fills its memory. The graph knows nothing of memory."""
+    in_memory = x.permute(sorted(range(x.dim()), key=lambda axis: -(compat.example_size(x.stride(axis)) or 0)))
+    if not in_memory.is_contiguous():
+        return x.as_strided(size, stride, storage_offset)
+    places = torch.full((), 0 if storage_offset is None else storage_offset - x.storage_offset())
+    for count, step in zip(size, stride, strict=True):
+        places = places[..., None] + torch.arange(count) * step
+    return in_memory.flatten()[places]
+
+
+def _einsum(*args: Any) -> Tensor:
+    """Contract from left to right. The search for a better order would fix the free sizes."""
+    with torch.backends.opt_einsum.flags(enabled=False):
+        return torch.einsum(*args)
+
+
 def _embedding_bag(
     input: Tensor,
     weight: Tensor,
@@ -111,7 +140,7 @@ def _embedding_bag(
     **options: Any,
 ) -> Tensor:
     """Rewrite it as an embedding, pooled under a mask that has a row for each bag."""
-    rows = F.embedding(input, weight, padding_idx, **options)
+    rows = _embedding(input, weight, padding_idx, **options)
     if per_sample_weights is not None:
         rows = rows * per_sample_weights[..., None]
     left_out = -1 if padding_idx is None else padding_idx % weight.shape[0]
@@ -139,6 +168,10 @@ REWRITTEN: dict[Any, Callable[..., Tensor]] = {
     F.max_pool1d: _max_pool1d,
     torch.max_pool1d: _max_pool1d,
     torch.cdist: _distances,
+    torch.einsum: _einsum,
+    torch.as_strided: _strided,
+    Tensor.as_strided: _strided,
+    F.embedding: _embedding,
     F.embedding_bag: _embedding_bag,
     **{function: functools.partial(_transposed_convolution, function) for function in _PLAIN_CONVOLUTIONS},
 }

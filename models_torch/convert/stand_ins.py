@@ -14,8 +14,10 @@ from torch.overrides import TorchFunctionMode
 
 from models_torch import compat
 from models_torch.convert import packed_sequences
+from models_torch.convert.assumptions import AssumptionLog
 from models_torch.convert.attention import attention
 from models_torch.convert.call_log import DROPOUTS
+from models_torch.convert.free_slices import FreeSlices
 from models_torch.convert.opaque_op import dropout_node
 from models_torch.convert.recurrent import CELLS, RecurrentCall, recurrent
 from models_torch.convert.rewrites import REWRITTEN
@@ -34,10 +36,14 @@ class StandIns(TorchFunctionMode):
     `rates` are those of a `CallLog` in training mode, if that made the same calls. `line` returns the running line.
     """
 
-    def __init__(self, rates: Sequence[float], line: Callable[[], str | None]) -> None:
+    def __init__(
+        self, rates: Sequence[float], line: Callable[[], str | None], log: AssumptionLog, slices: FreeSlices
+    ) -> None:
         super().__init__()
         self.rates = iter(rates)
         self.line = line
+        self.log = log
+        self.slices = slices
         self.graph = compat.graph_being_traced()
         self.zeros: list[Tensor] = []
         """The tensors that were made as zeros. A recurrent layer that starts from them needs no initial state."""
@@ -55,10 +61,14 @@ class StandIns(TorchFunctionMode):
             self.masking.in_place(),
         ):
             yield
+        self.log.note_new(is_branch=True, line=None)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.log.note_new(is_branch=True, line=None)
         result = self._call(func, args, kwargs or {})
-        self._mark_new_nodes(self.line())
+        line = self.line()
+        self.log.note_new(is_branch=False, line=line)
+        self._mark_new_nodes(line)
         return result
 
     def _mark_new_nodes(self, line: str | None) -> None:
@@ -69,6 +79,9 @@ class StandIns(TorchFunctionMode):
             node.meta["custom"] = {"line": line}
 
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if func in (Tensor.__getitem__, Tensor.__setitem__):
+            x, index, *value = args
+            return func(x, self.slices.rewritten(x, index, self.line()), *value)
         if func in DROPOUTS:
             rate = next(self.rates, kwargs["p"])
             return dropout_node(args[0], rate, DROPOUTS[func], one_axis=func is F.dropout1d)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from harness.errors import listed
 from harness.graph.ir import Graph
+from harness.graph.size_constants import size_constants
 from harness.model.inputs import Axes
 from harness.model.source import Conversion
 from models_torch.convert.capture import Capture
@@ -17,22 +18,17 @@ def to_graph(
     capture = Capture(model, supported, found, free, cautious)
     graph = capture.graph()
     notes = list(capture.notes)
-    least_sizes = {}
-    # A model's slices, or a branch on a size, can bound a free axis.
-    for node in graph.inputs:
-        for axis, (least, most) in enumerate(node.args["limits"]):
-            least_sizes[node.name, axis] = least
-            if most is not None:
-                notes.append(f"The files hold ONLY up to {most:,} entries along axis {axis} of {node.name}.")
     if unused := _unused_parameters(model, graph):
         notes.append(f"No output depends on {listed(unused, 4)}, so the port leaves them out.")
+    if any(node.args.get("scale_grad_by_freq") for node in graph.walk()):
+        notes.append("scale_grad_by_freq is NOT ported. In training, Keras takes an embedding's plain gradient.")
     loops = sum(node.op == "loop" for node in graph.nodes)
     conversion = Conversion(
         free=capture.free,
         is_guess=bool(loops) or capture.free != free,
         loops=loops,
-        doubtful_sizes=capture.doubts,
-        least_sizes=least_sizes,
+        assumptions=capture.assumptions,
+        size_constants=size_constants(graph),
         notes=notes,
     )
     return graph, conversion

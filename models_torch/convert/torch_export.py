@@ -1,5 +1,6 @@
 """Running torch.export on a user's model, and taking ops apart until the graph holds only those that Keras has."""
 
+import contextlib
 import operator
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -10,50 +11,58 @@ from torch import Tensor, fx, nn
 from torch.export import Dim, ExportedProgram
 
 from harness.errors import InputError
+from harness.graph.guards import Assumption, Guard
 from harness.graph.ir import SOURCES, Graph
 from harness.graph.passes import PassManager, Stage
 from harness.graph.passes.fold_constants import constant_names
-from harness.model.inputs import Axes
+from harness.model.hard_sizes import refused_sizes
+from harness.model.inputs import Axes, attempt, resized
 from harness.workloads.description import Tensors
 from models_torch import compat
+from models_torch.convert.assumptions import AssumptionLog
 from models_torch.convert.call_log import log_calls, log_training_calls
 from models_torch.convert.constant_folding import TorchEvaluator
-from models_torch.convert.free_sizes import doubtful_sizes
+from models_torch.convert.free_slices import Cut, FreeSlices
 from models_torch.convert.fx_to_graph import op_name, translate
 from models_torch.convert.stand_ins import StandIns
 from models_torch.convert.user_model import UserModel
 
 # torch can take these apart, but torch.export does not by default.
-_ALSO_DECOMPOSED = re.compile("upsample|grid_sampler")
+_ALSO_DECOMPOSED = re.compile("upsample|grid_sampler|native_(group|batch)_norm|unfold_backward|max_unpool|col2im")
 
 
 class Traced(NamedTuple):
     """The result of one run of torch.export."""
 
     graph: Graph
-    doubts: dict[str, list[int]]
-    """By free axis: sizes at which the graph may not hold."""
+    assumptions: list[Assumption]
 
 
 def trace(program: UserModel, inputs: Tensors, free: Axes, supported: Collection[str]) -> Traced:
     """Return the model's simplified graph. Ops that are not `supported` are taken apart, where torch knows how."""
-    exported = _export(program, inputs, free)
+    rates = _dropout_rates_in_training(program, inputs)
+    module = _WithStandIns(program, rates, free, FreeSlices())
+    exported = _export(module, inputs)
+    if freed := _cuts_of_shorter_inputs(module, inputs):
+        with contextlib.suppress(Exception):  # the first trace is right too, for fewer sizes
+            again = _WithStandIns(program, rates, free, FreeSlices(freed))
+            module, exported = again, _export(again, inputs)
     graph = None if _writes_through_views(exported) else _simplified_graph(program, exported)
     if graph is None or _needs_unsupported_ops(graph, supported):
         graph = _simplified_graph(program, exported.run_decompositions(_decompositions(supported)))
-    placeholders = exported.graph.find_nodes(op="placeholder")[-len(inputs) :]  # the weights come first
-    sizes = _free_sizes(program, [node.meta["val"] for node in placeholders], free)
-    return Traced(graph, {axis: doubtful_sizes(size, exported) for axis, size in sizes.items()})
+    return Traced(graph, module.log.assumptions())
 
 
 class _WithStandIns(nn.Module):
     """The module that torch.export sees: the user's model, run with the stand-ins in place."""
 
-    def __init__(self, program: UserModel, rates: Sequence[float], free: Axes) -> None:
+    def __init__(self, program: UserModel, rates: Sequence[float], free: Axes, slices: FreeSlices) -> None:
         super().__init__()
         self.program = program
         self.rates = rates
         self.free = free
+        self.slices = slices
+        self.log = AssumptionLog(program.factory)
 
     def forward(self, *inputs: Tensor) -> Any:
         sizes = _free_sizes(self.program, inputs, self.free)
@@ -70,7 +79,8 @@ class _WithStandIns(nn.Module):
                 )
             return running
 
-        with StandIns(self.rates, checked_line).in_place():
+        self.log.start(dict(zip(self.program.example, inputs, strict=True)))
+        with StandIns(self.rates, checked_line, self.log, self.slices).in_place():
             return self.program(*inputs)
 
 
@@ -84,9 +94,21 @@ def _free_sizes(program: UserModel, inputs: Sequence[Tensor], free: Axes) -> dic
     return sizes
 
 
-def _export(program: UserModel, inputs: Tensors, free: Axes) -> ExportedProgram:
-    module = _WithStandIns(program, _dropout_rates_in_training(program, inputs), free)
-    free_places = [place for places in free.values() for place in places]
+def _cuts_of_shorter_inputs(module: _WithStandIns, inputs: Tensors) -> frozenset[Cut]:
+    """Return the slices that shorten the example, if the model also takes an input that is too short for them."""
+    freed = set()
+    for cut, too_short in module.slices.fixed.items():
+        condition = module.log.condition(too_short)
+        for axis, places in module.free.items():
+            sizes = refused_sizes(Guard(condition, ""), inputs, places) if condition else []
+            if sizes and attempt(module.program.run, resized(inputs, module.free, {axis: sizes[0]})):
+                freed.add(cut)
+    return frozenset(freed)
+
+
+def _export(module: _WithStandIns, inputs: Tensors) -> ExportedProgram:
+    program = module.program
+    free_places = [place for places in module.free.values() for place in places]
 
     def free_axes_of(name: str) -> dict[int, Any]:
         return {axis: Dim.DYNAMIC for owner, axis in free_places if owner == name}

@@ -2,7 +2,6 @@
 
 import inspect
 import random
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -17,9 +16,11 @@ from harness.model.factory import Factory, model_and_example
 from harness.model.factory_source import WeightsFile
 from harness.naming import unique_names
 from harness.workloads.contract import LayerCall, Trace
-from harness.workloads.signatures import Signature, Tensors
+from harness.workloads.signatures import Run, Signature, Tensors
 from models_torch import compat, layer_map
 from models_torch.convert.checkpoint_loader import load_weights
+from models_torch.convert.containers import NoTensor, key_name, outputs_in, tensors_with_paths, with_tensors
+from models_torch.convert.rounding import OtherRounding
 from models_torch.convert.without_gpu import gpu_requests_ignored
 
 
@@ -35,26 +36,32 @@ class UserModel(nn.Module):
         self.notes: list[str] = []
         if isinstance(self.model, torch.jit.ScriptModule):
             raise InputError(f"{factory} returned a TorchScript module, which hides its layers. Return the plain one.")
-        if any(parameter.dtype != torch.float32 for parameter in self.model.parameters()):
+        if any(parameter.dtype not in (torch.float32, torch.complex64) for parameter in self.model.parameters()):
             self.notes.append("The model's weights were converted to float32.")
             self.model.float()
 
         arguments = ((), dict(example)) if hasattr(example, "keys") else (_as_tuple(example), {})
         leaves, self.structure = compat.tree_flatten_with_path(arguments)
         self.leaves = [_as_tensor(leaf) for _, leaf in leaves]
-        self.places = [at for at, leaf in enumerate(self.leaves) if isinstance(leaf, Tensor)]
-        if not self.places:
+        inputs = []
+        for (keys, _), leaf in zip(leaves, self.leaves, strict=True):
+            inputs += tensors_with_paths(leaf, tuple(map(key_name, keys)))
+        if not inputs:
             raise InputError(f"{factory} gives no tensor among its example inputs. Return (model, (x,)).")
-        names = unique_names([self._input_name(leaves[at][0]) for at in self.places])
-        self.example = {name: self.leaves[at].numpy() for name, at in zip(names, self.places, strict=True)}
+        if any(x.is_complex() for _, x in inputs):
+            raise InputError(
+                f"{factory} gives a complex input. Take torch.view_as_real of it, and undo that in forward."
+            )
+        names = unique_names([self._input_name(path) for path, _ in inputs])
+        self.example = {name: _as_tensor(x).numpy() for name, (_, x) in zip(names, inputs, strict=True)}
         self.output_names: list[str] = []
         self.training = False
         # That path gives padded positions other values than the layers compute in training.
         torch.backends.mha.set_fastpath_enabled(False)
 
-    def _input_name(self, path: Any) -> str:
+    def _input_name(self, path: Sequence[str]) -> str:
         """Name an input after its argument of `forward`, and its place within that."""
-        _, argument, *rest = map(_key, path)
+        _, argument, *rest = path
         if argument.isdigit():
             parameters = inspect.signature(self.model.forward).parameters.values()
             names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
@@ -66,22 +73,29 @@ class UserModel(nn.Module):
 
     def through(self, model: Any, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """Call a model as the example says, with these tensors in it, and return the tensors that it gives."""
-        leaves = list(self.leaves)
-        for at, tensor in zip(self.places, inputs, strict=True):
-            leaves[at] = tensor
+        given = iter(inputs)
+        leaves = []
+        for leaf in self.leaves:
+            old = [x for _, x in tensors_with_paths(leaf)]
+            leaves.append(with_tensors(leaf, old, [next(given) for _ in old]) if old else leaf)
         positional, named = compat.tree_unflatten(leaves, self.structure)
         result = model(*positional, **named)
+        try:
+            outputs = list(outputs_in(result))
+        except NoTensor as part:
+            raise InputError(
+                f"The model of {self.factory} returns {part}, which no file can give. Return a tensor, or leave it out."
+            ) from None
         if not self.output_names:
-            self._name_outputs(result)
-        return (result,) if isinstance(result, Tensor) else tuple(compat.tensors_in(result))
+            self._name_outputs([path for path, _ in outputs], result)
+        return tuple(x for _, x in outputs)
 
-    def _name_outputs(self, result: Any) -> None:
-        paths = [path for path, leaf in compat.tree_flatten_with_path(result)[0] if isinstance(leaf, Tensor)]
+    def _name_outputs(self, paths: Sequence[Sequence[str]], result: Any) -> None:
         if not paths:
             raise InputError(f"The model of {self.factory} returns {type(result).__name__}, with no tensor in it.")
         names = []
         for at, path in enumerate(paths):
-            name = "_".join(map(_key, path))
+            name = "_".join(path)
             if not name[:1].isalpha():
                 name = f"output_{at}" if len(paths) > 1 else "output"
             names.append(name)
@@ -94,6 +108,13 @@ class UserModel(nn.Module):
     def run(self, inputs: Tensors) -> Tensors:
         outputs = self(*self.tensors(inputs))
         return {name: _as_tensor(output).numpy() for name, output in zip(self.output_names, outputs, strict=True)}
+
+    def rounding_otherwise(self, seed: int) -> Run:
+        def run(inputs: Tensors) -> Tensors:
+            with OtherRounding(seed):
+                return self.run(inputs)
+
+        return run
 
     def function(self, signature: Signature) -> Callable[..., Sequence[Tensor]]:
         return self.forward
@@ -171,7 +192,3 @@ def _as_tensor(value: Any) -> Any:
         return value
     tensor = torch.as_tensor(value).detach().cpu()
     return tensor.float() if tensor.is_floating_point() else tensor
-
-
-def _key(entry: Any) -> str:
-    return re.sub(r"[^0-9A-Za-z]+", "_", str(entry)).strip("_") or "x"

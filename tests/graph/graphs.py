@@ -98,7 +98,7 @@ class Builder:
     def input(self, *shape):
         name = f"x{len(self.inputs)}"
         self.inputs[name] = self.random.standard_normal(shape, np.float32)
-        return self._add(Node(name, "input", {"limits": [[0, None] for _ in shape]}, []), [self.inputs[name]])
+        return self._add(Node(name, "input", {}, []), [self.inputs[name]])
 
     def stored(self, op, value):
         name = f".{len(self.graph.tensors)}"

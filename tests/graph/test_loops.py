@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from harness.graph.free_length import LENGTHS, extrapolate
+from harness.graph.free_length import LENGTHS, extrapolate, least_length
 from harness.graph.loop_step import NotRollable
 from harness.graph.passes.prune import prune
 from harness.graph.passes.roll_loops import roll_loops
@@ -108,7 +108,7 @@ def test_two_short_graphs_give_the_graph_for_a_fixed_or_a_free_length(style, len
 
 def test_a_free_length_must_let_the_loop_take_a_step():
     graph = extrapolate(*at_both_lengths(lambda length: recurrence(length, first=2)), ("x0", 1))
-    assert graph.inputs[0].args["limits"] == [[0, None], [3, None], [0, None]]
+    assert least_length(graph) == 3
 
 
 @pytest.mark.parametrize(

@@ -246,8 +246,9 @@ def test_free_sizes_and_what_is_assumed_of_them(framework):
     (placeholder,) = export_with_free_length(forward).graph.find_nodes(op="placeholder")
     (size,) = placeholder.meta["val"].shape
     name = str(compat.size_expression(size))
-    assert compat.example_sizes(size) == {name: 10}
-    sources = [compat.python_source(assumption) for assumption in compat.size_assumptions(size)]
+    assert (compat.example_size(size), compat.example_size(3), compat.branch_count(size) > 0) == (10, 3, True)
+    assert any(frame and frame.filename == __file__ for _, frame in compat.size_assumptions(size))
+    sources = [compat.python_source(assumption) for assumption, _ in compat.size_assumptions(size)]
 
     def holds_at(length):
         return all(eval(source, {"math": math, "torch": torch}, {name: length}) for source in sources)

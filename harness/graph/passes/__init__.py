@@ -12,6 +12,7 @@ from harness.graph.passes.fold_constants import Evaluator, fold_constants
 from harness.graph.passes.merge_duplicates import merge_duplicates
 from harness.graph.passes.prune import prune
 from harness.graph.passes.roll_loops import Rolled, roll_loops
+from harness.graph.passes.split_complex import split_complex
 from harness.graph.passes.stack_assignments import stack_assignments
 
 Pass = Callable[[Graph], None]
@@ -43,6 +44,7 @@ class PassManager:
         """Return all passes, in the order in which they run."""
         return [
             (Stage.SIMPLIFY, expand_splits),
+            (Stage.SIMPLIFY, split_complex),
             (Stage.SIMPLIFY, drop_no_ops),
             (Stage.SIMPLIFY, merge_duplicates),
             (Stage.SIMPLIFY, drop_unread_slices),

@@ -56,6 +56,11 @@ def _add_model(page: Page, report: PortReport) -> None:
     page.line(f"Outputs: {_tensors(report['outputs'])}")
     for note in report["notes"]:
         page.line(note)
+    if report["guards"]:
+        page.line()
+        page.line("The files raise an error (an index out of range) instead of answering wrongly if:", "yellow")
+    for guard in report["guards"]:
+        page.line(f"  {guard['condition']}: {guard['reason']}")
 
 
 def _tensors(tensors: dict[str, TensorRow]) -> str:
@@ -69,8 +74,9 @@ def _add_files(page: Page, report: PortReport) -> None:
     page.line()
     page.line(
         f"Each file was run in its runtime against the {report['source']['framework']} model, in "
-        f"{len(checked['cases'])} cases from {checked['inputs']}. Errors are shares of each output's scale; the limit "
-        f"for float32 is {checked['tolerance']:g}. Latency is on one thread, for the inputs above or for one frame."
+        f"{len(checked['cases'])} cases from {checked['inputs']} and hard ones, such as zeros and padding. Errors are "
+        f"shares of each output's scale; the limit for float32 is {checked['tolerance']:g}. Latency is on one thread, "
+        "for the inputs above or for one frame."
     )
     if checked["frames_left_out"]:
         page.line(

@@ -7,6 +7,8 @@ from keras import layers, ops
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
 from models_tf.convert.ops.arithmetic import unary
+from models_tf.convert.ops.nans import nan_mask, with_nans
+from models_tf.convert.ops.reductions import reduced
 from models_tf.convert.tensor import Tensor
 
 
@@ -27,7 +29,8 @@ def _leaky_relu(x: Any, negative_slope: float) -> Any:
     return ops.where(ops.greater(x, 0.0), x, x * negative_slope)
 
 
-for _name in ("relu", "relu6", "tanh", "sigmoid", "silu", "selu"):
+op("relu")(lambda b, x: x.with_values(ops.relu(x.keras) if x.kind == "float32" else ops.maximum(x.keras, 0)))
+for _name in ("relu6", "tanh", "sigmoid", "silu", "selu"):
     unary(getattr(ops, _name), _name)
 unary(_softplus, "softplus")
 unary(_elu, "elu")
@@ -62,7 +65,13 @@ def glu(b: Builder, x: Tensor, dim: int) -> Tensor:
 
 @op("softmax", "_softmax")
 def softmax(b: Builder, x: Tensor, dim: int) -> Tensor:
-    return x.cast("float32").along(dim, ops.softmax)
+    x = x.cast("float32")
+    result = x.along(dim, ops.softmax)
+    if not b.keeps_nan:
+        return result
+    # torch gives NaN throughout for a row that has NaN or infinity, or only minus infinity.
+    gaps = b.combine(ops.subtract, x, reduced(ops.max, x, dim))
+    return with_nans(b, result, reduced(ops.max, nan_mask(gaps), dim))
 
 
 @op("log_softmax", "_log_softmax")

@@ -5,15 +5,17 @@ from typing import Any
 
 from keras import ops
 
+from models_tf.convert.broadcasting import widest_kind
 from models_tf.convert.dynamic_range import element_count
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
 from models_tf.convert.ops.arithmetic import where
 from models_tf.convert.ops.indexing import NO_END, gather, index, slice_, take
 from models_tf.convert.ops.shapes import cat, element_numbers, reshaped
-from models_tf.convert.tensor import Tensor, Unsupported
+from models_tf.convert.tensor import Tensor
 
 _REDUCTIONS = {None: None, "add": "add", "sum": "add", "mean": "add", "amax": "max", "amin": "min"}
+_REDUCTIONS |= {"prod": "mul", "multiply": "mul"}
 
 
 @op("slice_scatter")
@@ -41,10 +43,9 @@ def select_scatter(b: Builder, x: Tensor, src: Tensor, dim: int, index: Any) -> 
 @op("index_put", "_unsafe_index_put")
 def index_put(b: Builder, x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool) -> Tensor:
     given = {axis: each for axis, each in enumerate(indices) if each is not None}
-    if all(each.kind != "bool" for each in given.values()):
+    is_one_mask = [each.kind for each in given.values()] == ["bool"]
+    if not is_one_mask or any(size != 1 for size in values.shape):
         return _scattered(b, x, index(b, element_numbers(b, x), indices), values, "add" if accumulate else None)
-    if len(given) > 1 or any(size != 1 for size in values.shape):
-        raise Unsupported("through a mask, only one number can be assigned; use torch.where")
     ((first, mask),) = given.items()
     number = Tensor.plain(values.to_keras([]))
     mask = mask.renumbered(lambda axis: first + axis, x.rank)
@@ -64,15 +65,13 @@ def scatter(
 ) -> Tensor:
     if b.node.op == "scatter_add":
         reduce = "add"
-    if reduce not in _REDUCTIONS:
-        raise Unsupported(f"reduce={reduce}")
     values = b.tensor(value) if src is None else src
-    for axis in range(values.rank):
+    for axis in range(len(values.dims)):
         if values.dims[axis] != index.dims[axis]:  # the source may be larger than the index
             values = take(b, values, axis, b.arange(b.length(index, axis)))
     places = gather(b, element_numbers(b, x), dim, index)
     if not include_self:  # any of the values may stand for a start below or above them all
-        x = _scattered(b, x, places, values if reduce in ("amax", "amin") else b.tensor(0), None)
+        x = _scattered(b, x, places, values if reduce in ("amax", "amin") else b.tensor(int(reduce == "prod")), None)
     result = _scattered(b, x, places, values, _REDUCTIONS[reduce])
     if reduce != "mean":
         return result
@@ -83,7 +82,9 @@ def scatter(
 
 def _scattered(b: Builder, x: Tensor, places: Tensor, values: Tensor, reduction: str | None) -> Tensor:
     """Return `x` with `values` written at the element numbers `places`, against which they broadcast."""
-    kind = x.numeric_kind
+    if reduction:
+        x, values = b.narrowed(x), b.narrowed(values)
+    kind = widest_kind([x, values])
     values = b.combine(ops.add, values, places.with_values(ops.zeros_like(places.keras)), kind=kind)
     flat = ops.scatter_update(
         ops.reshape(x.cast(kind).to_keras(), [-1]),
@@ -91,4 +92,4 @@ def _scattered(b: Builder, x: Tensor, places: Tensor, values: Tensor, reduction:
         ops.reshape(values.to_keras(), [-1]),
         reduction=reduction,
     )
-    return reshaped(b, Tensor.plain(flat), b.out.shape)
+    return reshaped(b, Tensor.plain(flat), b.out.shape or (1,))

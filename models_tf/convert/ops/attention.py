@@ -12,9 +12,10 @@ from models_tf.convert.op_table import op
 from models_tf.convert.ops.activations import dropout
 from models_tf.convert.ops.arithmetic import where
 from models_tf.convert.ops.creation import above_diagonal
-from models_tf.convert.ops.indexing import repeat_interleave
+from models_tf.convert.ops.indexing import take
 from models_tf.convert.ops.linear import layer_can_hold, matmul
 from models_tf.convert.ops.reductions import reduced
+from models_tf.convert.ops.selecting import repeat_interleave
 from models_tf.convert.ops.shapes import transpose
 from models_tf.convert.tensor import Tensor, Unsupported
 from models_tf.layer_map import ATTENTION_PARTS
@@ -41,6 +42,7 @@ def multi_head(
     layer, is_new = b.layer(layers.MultiHeadAttention, parameters, dropout=rate if b.state.dropout else 0.0, **config)
     query, key, value = (each.to_keras() for each in inputs)
     mask = None if visible is None else visible.to_keras()
+    need_weights = need_weights and b.is_read(1)
     results = layer(query, value, key, attention_mask=mask, return_attention_scores=need_weights)
     if is_new:
         by_role = {}
@@ -48,7 +50,12 @@ def multi_head(
             by_role[f"{part}_kernel"] = weights[at].arranged(dense_kernel)
             by_role[f"{part}_bias"] = biases[at] if biases else None
         b.state.variables.bind(layer, by_role)
-    return [Tensor.plain(each) for each in (results if need_weights else [results])]
+    if not need_weights:
+        return [Tensor.plain(results)]
+    output, scores = map(Tensor.plain, results)
+    if inputs[0].dims[1] != inputs[1].dims[1]:  # Keras takes the scores to have a column for each query
+        scores = take(b, scores, 3, b.arange(b.length(inputs[1], 1)))
+    return [output, scores]
 
 
 @op("scaled_dot_product_attention")
@@ -64,10 +71,14 @@ def dot_product(
     enable_gqa: bool = False,
 ) -> Tensor:
     if enable_gqa:
-        key, value = (repeat_interleave(b, each, query.shape[-3] // each.shape[-3], -3, None) for each in (key, value))  # type: ignore[operator]
+        key, value = (
+            repeat_interleave(b, b.length(query, -3) // b.length(each, -3), each, -3) for each in (key, value)
+        )
+    factor: Any = scale
     if scale is None:
-        scale = 1 / math.sqrt(query.shape[-1] or 1)
-    scaled = b.combine(ops.multiply, query, scale)
+        width = b.length(query, -1)
+        factor = 1 / math.sqrt(width) if isinstance(width, int) else Tensor.plain(ops.rsqrt(ops.cast(width, "float32")))
+    scaled = b.combine(ops.multiply, query, factor)
     scores = matmul(b, scaled, transpose(b, key))
     if is_causal:
         scores = where(b, above_diagonal(b, b.length(query, -2), b.length(key, -2), 1), _MASKED_SCORE, scores)

@@ -89,6 +89,9 @@ def convolution(
 
 def _convolve(x: Any, kernel: Any, groups: int, is_depthwise: bool, **config: Any) -> Any:
     """Convolve with a kernel that is a tensor, and so cannot be a layer's variable."""
+    config = {key: tuple(value) if isinstance(value, list) else value for key, value in config.items()}
+    if len(kernel.shape) == 5:  # TensorFlow would dilate in 3-D with an op that TFLite lacks
+        kernel = _dilated(kernel, config.pop("dilation_rate"))
     if is_depthwise:
         *taps, _, filters = kernel.shape
         return ops.depthwise_conv(x, ops.reshape(kernel, [*taps, groups, filters // groups]), **config)
@@ -96,6 +99,18 @@ def _convolve(x: Any, kernel: Any, groups: int, is_depthwise: bool, **config: An
         return ops.conv(x, kernel, **config)
     pieces = zip(ops.split(x, groups, -1), ops.split(kernel, groups, -1), strict=True)
     return ops.concatenate([ops.conv(*pair, **config) for pair in pieces], -1)
+
+
+def _dilated(kernel: Any, gaps: Sequence[int]) -> Any:
+    """Return the kernel with zeros between its taps."""
+    for axis, gap in enumerate(gaps):
+        if gap > 1:
+            taps = kernel.shape[axis]
+            places = np.full(gap * (taps - 1) + 1, taps, np.int32)
+            places[::gap] = range(taps)
+            with_zeros = ops.pad(kernel, [[0, int(other == axis)] for other in range(len(kernel.shape))])
+            kernel = ops.take(with_zeros, places, axis)
+    return kernel
 
 
 def _with_bias(b: Builder, y: Tensor, bias: Any) -> Tensor:

@@ -9,7 +9,7 @@ from keras import ops
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
 from models_tf.convert.ops.shapes import row_numbers
-from models_tf.convert.tensor import Tensor, Unsupported
+from models_tf.convert.tensor import Tensor
 
 NO_END = 2**62
 """An end at least this large is how torch says that a slice has none."""
@@ -86,17 +86,6 @@ def index_select(b: Builder, x: Tensor, dim: int, index: Any) -> Tensor:
     return take(b, x, dim, index if len(index.shape) else b.tensor(index).widened(1))
 
 
-@op("repeat_interleave")
-def repeat_interleave(b: Builder, x: Tensor, repeats: Any, dim: int | None, output_size: Any) -> Tensor:
-    if not isinstance(repeats, int):
-        raise Unsupported("repeats that are a tensor")
-    if dim is None:
-        x = x.flattened()
-        dim = 0
-    places = b.arange(b.length(x, dim) * repeats)
-    return take(b, x, dim, places.with_values(places.keras // repeats))
-
-
 def window_places(b: Builder, length: Any, taps: int, stride: int, gap: int = 1) -> Tensor:
     """Return the places of the sliding windows that fit into `length`, one row for each window."""
     rows = b.arange((length - gap * (taps - 1) - 1) // stride + 1, 0, 2)
@@ -112,12 +101,7 @@ def unfold(b: Builder, x: Tensor, dimension: int, size: int, step: int) -> Tenso
 
 @op("index", "_unsafe_index", raw=("indices",))
 def index(b: Builder, x: Tensor, indices: Sequence[Any]) -> Tensor:
-    given = {axis: each for axis, each in enumerate(indices) if each is not None}
-    for axis, each in given.items():
-        if isinstance(each, np.ndarray) and each.dtype == bool and each.ndim == 1:
-            given[axis] = np.flatnonzero(each)
-        elif b.tensor(each).kind == "bool":
-            raise Unsupported("a mask as an index gives a shape that depends on the data; use torch.where")
+    given = _places_by_axis(b, indices)
     axes = list(given)
     rank = max(len(each.shape) for each in given.values())
     if len(axes) == 1:
@@ -129,16 +113,40 @@ def index(b: Builder, x: Tensor, indices: Sequence[Any]) -> Tensor:
         for at, (axis, each) in enumerate(zip(axes, places, strict=True)):
             x = take(b, x, axis, Tensor.plain(each.to_keras([at])))
         return x
-    picked = _picked(b, x, axes, places)
+    chosen = picked(b, x, axes, places)
     before = axes[0] if adjacent else 0
-    return picked.permuted([*range(rank, rank + before), *range(rank), *range(rank + before, picked.rank)])
+    return chosen.permuted([*range(rank, rank + before), *range(rank), *range(rank + before, chosen.rank)])
+
+
+def _places_by_axis(b: Builder, indices: Sequence[Any]) -> dict[int, Any]:
+    """Return the indices that are given. A mask becomes the places of its true values, along each of its axes."""
+    places: list[Any] = []
+    for each in indices:
+        if isinstance(each, np.ndarray) and each.dtype == bool:
+            places += np.nonzero(each)
+        elif isinstance(each, Tensor) and each.kind == "bool":
+            places += true_places(b, each)
+        else:
+            places.append(each)
+    return {axis: each for axis, each in enumerate(places) if each is not None}
+
+
+def true_places(b: Builder, mask: Tensor) -> list[Tensor]:
+    """Return the places of a mask's true values, in torch's order: one line of them for each axis."""
+    numbers = ops.cast(ops.nonzero(mask.flattened().keras)[0], "int32")
+    places = []
+    for axis in range(mask.rank - 1, 0, -1):
+        length = b.length(mask, axis)
+        places.append(ops.mod(numbers, length))
+        numbers = ops.floor_divide(numbers, length)
+    return [Tensor.plain(each) for each in (numbers, *reversed(places))]
 
 
 def _varies_only_along(x: Tensor, axis: int) -> bool:
     return all(size == 1 for other, size in enumerate(x.shape) if other != axis)
 
 
-def _picked(b: Builder, x: Tensor, axes: Sequence[int], places: Sequence[Tensor]) -> Tensor:
+def picked(b: Builder, x: Tensor, axes: Sequence[int], places: Sequence[Tensor]) -> Tensor:
     """Index several axes at once. The indices' axes come first in the result, and then those not indexed."""
     rest = [axis for axis in range(x.rank) if axis not in axes]
     if any(x.shape[axis] is None for axis in rest):
@@ -146,7 +154,7 @@ def _picked(b: Builder, x: Tensor, axes: Sequence[int], places: Sequence[Tensor]
         first_new = places[0].rank
         places = [each.renumbered(lambda axis: axis, each.rank + len(rest)) for each in places]
         counted = [b.arange(b.length(x, axis), at, places[0].rank) for at, axis in enumerate(rest, first_new)]
-        return _picked(b, x, [*axes, *rest], [*places, *counted])
+        return picked(b, x, [*axes, *rest], [*places, *counted])
     lengths = [b.length(x, axis) for axis in axes]
     positive = [each.with_values(ops.mod(each.keras, length)) for each, length in zip(places, lengths, strict=True)]
     rows = ops.reshape(x.to_keras([*axes, *rest]), [-1, *(x.shape[axis] for axis in rest)])
@@ -155,10 +163,12 @@ def _picked(b: Builder, x: Tensor, axes: Sequence[int], places: Sequence[Tensor]
 
 @op("diagonal")
 def diagonal(b: Builder, x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
-    steps = b.arange(b.size(b.out.shape[-1]))
+    rows, columns = b.length(x, dim1) - max(0, -offset), b.length(x, dim2) - max(0, offset)
+    are_fixed = isinstance(rows, int) and isinstance(columns, int)
+    steps = b.arange(min(rows, columns) if are_fixed else ops.minimum(rows, columns))
     places = [steps.with_values(steps.keras + max(0, start)) for start in (-offset, offset)]
-    picked = _picked(b, x, [dim1 % x.rank, dim2 % x.rank], places)
-    return picked.permuted([*range(1, picked.rank), 0])
+    chosen = picked(b, x, [dim1 % x.rank, dim2 % x.rank], places)
+    return chosen.permuted([*range(1, chosen.rank), 0])
 
 
 @op("gather")
@@ -166,4 +176,4 @@ def gather(b: Builder, x: Tensor, dim: int, index: Tensor) -> Tensor:
     places = [
         index if axis == dim % x.rank else b.arange(b.length(index, axis), axis, x.rank) for axis in range(x.rank)
     ]
-    return _picked(b, x, range(x.rank), places)
+    return picked(b, x, range(x.rank), places)

@@ -8,7 +8,7 @@ from harness.model.layouts import dense_kernel
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
 from models_tf.convert.ops.indexing import take
-from models_tf.convert.tensor import Tensor, Unsupported, Weight
+from models_tf.convert.tensor import Tensor, Weight
 
 
 def layer_can_hold(*values: Any) -> bool:
@@ -73,8 +73,6 @@ def bilinear(b: Builder, input1: Tensor, input2: Tensor, weight: Tensor, bias: T
 
 @op("embedding", raw=("weight",))
 def embedding(b: Builder, weight: Any, indices: Tensor, padding_idx: int, scale_grad_by_freq: bool) -> Tensor:
-    if scale_grad_by_freq:
-        raise Unsupported("scale_grad_by_freq")
     if layer_can_hold(weight):
         sizes = {"input_dim": weight.shape[0], "output_dim": weight.shape[1]}
         rows = Tensor.plain(b.apply(layers.Embedding, indices.to_keras(), {"embeddings": weight}, **sizes))

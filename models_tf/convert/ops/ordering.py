@@ -6,15 +6,15 @@ from keras import ops
 
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
-from models_tf.convert.ops.indexing import gather, select
+from models_tf.convert.ops.indexing import gather, select, take
 from models_tf.convert.ops.reductions import reduced
-from models_tf.convert.tensor import Tensor, Unsupported
+from models_tf.convert.tensor import Tensor
 
 
 @op("topk")
 def topk(b: Builder, x: Tensor, k: Any, dim: int, largest: bool, sorted: bool = True) -> list[Tensor]:
     if not isinstance(k, int):
-        raise Unsupported("a k that depends on a free axis")
+        return [take(b, each, dim, b.arange(k.to_keras())) for each in sort(b, x, dim, largest)]
     x = x.with_last(dim)
     values, places = ops.top_k(x.keras if largest else -x.keras, k)
     return [x.with_values(values if largest else -values), x.with_values(places)]

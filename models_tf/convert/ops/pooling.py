@@ -5,19 +5,17 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from keras import layers, ops
 
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
 from models_tf.convert.ops.convolution import channels_last, per_axis, without_added_batch
 from models_tf.convert.ops.indexing import take, window_places
+from models_tf.convert.ops.nans import keeping_nan
 from models_tf.convert.ops.padding import padded
 from models_tf.convert.ops.reductions import reduced
 from models_tf.convert.ops.shapes import cat, element_numbers
 from models_tf.convert.tensor import Tensor
-
-_LOWEST = float(np.finfo(np.float32).min)
 
 
 def _sides(reaches: list[int], strides: list[int], paddings: list[int], ceil_mode: bool) -> dict[int, tuple[int, int]]:
@@ -49,7 +47,7 @@ def max_pool(
     reaches = [gap * (size - 1) + 1 for size, gap in zip(sizes, gaps, strict=True)]
     given = channels_last(x, axes)
     sides = _sides(reaches, strides, per_axis(padding, axes), ceil_mode)
-    x = padded(given, sides, value=_LOWEST)
+    x = padded(given, sides, value=-math.inf)
     if b.is_read(1):
         windows = {
             2 + at: window_places(b, b.length(x, 2 + at), sizes[at], strides[at], gaps[at]) for at in range(axes)
@@ -92,7 +90,7 @@ def average_pool(
     ceil_mode: bool,
     count_include_pad: bool,
     divisor_override: int | None = None,
-) -> Tensor:
+) -> list[Tensor]:
     sizes, strides, paddings = (per_axis(each, axes) for each in (kernel_size, stride or kernel_size, padding))
     x = channels_last(x, axes)
     sides = _sides(sizes, strides, paddings, ceil_mode)
@@ -105,7 +103,7 @@ def average_pool(
         rest = {axis: (before - counted[axis][0], after - counted[axis][1]) for axis, (before, after) in sides.items()}
         is_counted = padded(padded(ones, counted, value=1), rest)
         y = y.with_values(y.keras / _averaged(b, is_counted, sizes, strides).keras)
-    return without_added_batch(b, y)
+    return [without_added_batch(b, y)]
 
 
 def adaptive_pool(function: Callable[..., Any], b: Builder, x: Tensor, output_size: Any) -> list[Tensor]:
@@ -148,7 +146,7 @@ def _adaptive_windows(b: Builder, length: Any, size: Any) -> tuple[Tensor, Tenso
 
 
 for _axes in (1, 2, 3):
-    op(f"max_pool{_axes}d", f"max_pool{_axes}d_with_indices")(functools.partial(max_pool, _axes))
-    op(f"avg_pool{_axes}d")(functools.partial(average_pool, _axes))
+    op(f"max_pool{_axes}d", f"max_pool{_axes}d_with_indices")(keeping_nan(functools.partial(max_pool, _axes)))
+    op(f"avg_pool{_axes}d")(keeping_nan(functools.partial(average_pool, _axes)))
     op(f"adaptive_avg_pool{_axes}d", f"_adaptive_avg_pool{_axes}d")(functools.partial(adaptive_pool, ops.mean))
-    op(f"adaptive_max_pool{_axes}d")(functools.partial(adaptive_pool, ops.max))
+    op(f"adaptive_max_pool{_axes}d")(keeping_nan(functools.partial(adaptive_pool, ops.max)))

@@ -9,6 +9,7 @@ from keras import layers
 
 from harness.model.layouts import recurrent_weight
 from models_tf.convert.functional import ancestors, functional
+from models_tf.convert.guards import guarded
 from models_tf.convert.loop_layer import Loop
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
@@ -57,11 +58,6 @@ def recurrent(
     return [Tensor.plain(result) for result in results]
 
 
-@op("pad_packed_sequence")
-def pad_to_the_longest(b: Builder, x: Tensor) -> Tensor:
-    raise Unsupported("its length depends on the data; pass it total_length=x.size(1)")
-
-
 @functools.cache
 def _bidirectional(kind: type) -> Any:
     """Return a maker of two-way layers of this kind. It is cached, since the maker is part of a layer's key."""
@@ -96,10 +92,11 @@ def loop(b: Builder, count: Any, sequences: Sequence[Tensor], initial: Sequence[
     for node in body.inputs:
         inner.values[node.ref] = inner.add_input(node.outputs[0])
     inner.convert([node for node in body.nodes if node.op != "input"])
-    outputs = [inner.tensor_of(ref).to_keras() for ref in body.outputs.values()]
+    outputs = guarded([inner.tensor_of(ref).to_keras() for ref in body.outputs.values()], inner.refusals)
     used = ancestors(outputs)
     captured = [(outside, inside) for outside, inside in inner.captured if id(inside) in used]
     name = b.state.variables.name("loop")
     step = functional([*inner.inputs, *(inside for _, inside in captured)], outputs, f"{name}_step")
-    given = [*(each.to_keras() for each in (*sequences, *initial)), *(outside for outside, _ in captured)]
+    own = zip((*sequences, *initial), inner.inputs, strict=True)
+    given = [*(x.cast(inside.dtype).to_keras() for x, inside in own), *(outside for outside, _ in captured)]
     return [Tensor.plain(result) for result in Loop(step, len(sequences), len(initial), name=name)(given)]

@@ -6,10 +6,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
+from models_tf.convert.ops.arithmetic import maximum, minimum
+from models_tf.convert.ops.nans import nan_mask, with_nans
 from models_tf.convert.tensor import Tensor
 
 
@@ -36,8 +39,6 @@ for _name, _function in {
     "sum": ops.sum,
     "mean": ops.mean,
     "prod": ops.prod,
-    "amax": ops.max,
-    "amin": ops.min,
     "any": ops.any,
     "all": ops.all,
 }.items():
@@ -46,31 +47,44 @@ for _name, _function in {
     )
 
 
+def extreme(function: Callable[..., Any], b: Builder, x: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+    """Return the largest or the smallest value."""
+    result = reduced(function, x.cast(x.numeric_kind), dim, keepdim)
+    if b.keeps_nan and x.kind == "float32":
+        return with_nans(b, result, reduced(ops.max, nan_mask(x), dim, keepdim))
+    return result
+
+
 def _position(
     function: Callable[..., Any], b: Builder, x: Tensor, dim: int | None = None, keepdim: bool = False
 ) -> Tensor:
     """Return the place of the largest or smallest value, along `dim` or among all elements."""
     x = x.cast(x.numeric_kind)
+    if x.kind == "int64":  # TFLite finds its extreme, but not the place
+        best = reduced(ops.max if function is ops.argmax else ops.min, x, dim)
+        return _position(ops.argmax, b, b.combine(ops.equal, x, best), dim, keepdim)
     if dim is None:
         return Tensor(function(ops.reshape(x.to_keras(), [-1]), 0), (), x.rank if keepdim else 0)
     return reduced(function, x.with_axes(dim), dim, keepdim)
 
 
-def _extreme(
+def _max_or_min(
     functions: Any, b: Builder, x: Tensor, dim: int | None = None, keepdim: bool = False, other: Any = None
 ) -> Any:
     """Compute torch's `max` or `min`: of two tensors, of all elements, or along `dim` and with its places."""
     overall, position, pairwise = functions
     if other is not None:
-        return b.combine(pairwise, x, other)
-    values = reduced(overall, x.cast(x.numeric_kind), dim, keepdim)
+        return pairwise(b, x, other)
+    values = extreme(overall, b, x, dim, keepdim)
     return values if dim is None else [values, _position(position, b, x, dim, keepdim)]
 
 
+op("amax")(functools.partial(extreme, ops.max))
+op("amin")(functools.partial(extreme, ops.min))
 op("argmax")(functools.partial(_position, ops.argmax))
 op("argmin")(functools.partial(_position, ops.argmin))
-op("max")(functools.partial(_extreme, (ops.max, ops.argmax, ops.maximum)))
-op("min")(functools.partial(_extreme, (ops.min, ops.argmin, ops.minimum)))
+op("max")(functools.partial(_max_or_min, (ops.max, ops.argmax, maximum)))
+op("min")(functools.partial(_max_or_min, (ops.min, ops.argmin, minimum)))
 
 
 @op("var")
@@ -105,10 +119,17 @@ def spread_and_mean(b: Builder, x: Tensor, dim: Any = None, keepdim: bool = Fals
 
 @op("logsumexp")
 def logsumexp(b: Builder, x: Tensor, dim: Any, keepdim: bool) -> Tensor:
-    largest = b.combine(ops.stop_gradient, reduced(ops.max, x, dim))
+    limit = float(np.finfo(np.float32).max)  # an infinity less itself would be NaN
+    largest = b.combine(lambda x: ops.stop_gradient(ops.clip(x, -limit, limit)), reduced(ops.max, x, dim))
     total = reduced(ops.sum, b.combine(lambda x, largest: ops.exp(x - largest), x, largest), dim)
     result = b.combine(lambda total, largest: ops.log(total) + largest, total, largest)
     return result if keepdim else result.squeezed(*_axes(x, dim))
+
+
+def _root(x: Any) -> Any:
+    """Return the square root, with a gradient of 0 at 0, as torch's norm has."""
+    is_zero = ops.equal(x, 0.0)
+    return ops.where(is_zero, 0.0, ops.sqrt(ops.where(is_zero, 1.0, x)))
 
 
 @op("linalg_vector_norm", "norm")
@@ -120,7 +141,6 @@ def norm(b: Builder, x: Tensor, ord: Any = 2, p: Any = None, dim: Any = None, ke
         return reduced(ops.sum, b.combine(ops.not_equal, x, 0).cast("float32"), dim, keepdim)
     if power == 2:
         total = reduced(ops.sum, b.combine(ops.square, x), dim, keepdim)
-        # The floor keeps the gradient at a vector of zeros finite, as torch's is.
-        return b.combine(lambda x: ops.sqrt(ops.maximum(x, 1e-36)), total)
+        return b.combine(_root, total)
     total = reduced(ops.sum, b.combine(lambda x: ops.power(ops.abs(x), power), x), dim, keepdim)
     return b.combine(lambda x: ops.power(x, 1 / power), total)

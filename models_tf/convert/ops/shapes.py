@@ -9,6 +9,7 @@ from typing import Any
 from keras import layers, ops
 
 from harness.graph.ir import Dim
+from models_tf.convert.broadcasting import widest_kind
 from models_tf.convert.dynamic_range import element_count
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
@@ -112,16 +113,20 @@ def repeat(b: Builder, x: Tensor, repeats: Sequence[Any] = (), dims: Sequence[An
     counts = [1] * x.rank + [*repeats, *dims]
     for axis, count in enumerate(counts[len(counts) - x.rank :]):
         if x.shape[axis] != 1 and count != 1:
-            if not isinstance(count, int):
-                raise Unsupported("a free number of repeats along an axis longer than 1")
-            x = x.tiled(axis, count)
+            x = x.tiled(axis, count) if isinstance(count, int) else _tiled_freely(b, x, axis, count)
     return b.expanded(x, b.out.shape)
+
+
+def _tiled_freely(b: Builder, x: Tensor, axis: int, count: Tensor) -> Tensor:
+    length = b.length(x, axis)
+    places = ops.mod(b.arange(length * count.to_keras()).keras, length)
+    return x.along(axis, lambda keras, at: ops.take(keras, places, at))
 
 
 @op("cat")
 def cat(b: Builder, tensors: Sequence[Tensor], dim: int) -> Tensor:
-    pieces = [piece for piece in tensors if 0 not in piece.shape]
-    kind = "float32" if any(piece.kind == "float32" for piece in pieces) else pieces[0].kind
+    pieces = [piece for piece in tensors if 0 not in piece.shape] or tensors[:1]
+    kind = "bool" if all(piece.kind == "bool" for piece in pieces) else widest_kind(pieces)
     if len(pieces) == 1:
         return pieces[0]
     dim %= pieces[0].rank

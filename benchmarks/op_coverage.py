@@ -1,0 +1,106 @@
+"""Port torch's own samples of its ops and modules to Keras and TFLite, and write the table of what is covered.
+
+Each bundle of samples is an ordinary port with the whole verification. An op is covered if all its bundles pass.
+"""
+
+import argparse
+import functools
+import multiprocessing
+import random
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import harness
+from benchmarks import op_samples
+from harness.errors import TwinbenchError
+from harness.files import write_atomically
+from harness.results.views.port import problems
+from harness.workers.fork_server import fork_servers
+
+_SAMPLES_IN_A_BUNDLE = 64
+_LONGEST_REASON = 240
+
+
+class Coverage(NamedTuple):
+    name: str
+    samples: int
+    gap: str | None
+    """Why a sample did not port."""
+
+    @property
+    def is_module(self) -> bool:
+        return self.name.startswith("nn.") and not self.name.startswith("nn.functional.")
+
+
+def gap_in(calls: Sequence[op_samples.Call]) -> str | None:
+    """Port the calls as one model, and return why that fails, if it does."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            report = harness.port(op_samples.bundled(calls), out=folder)
+        except TwinbenchError as error:
+            return str(error)
+    return None if report["passed"] else problems(report)[0]
+
+
+def coverage_of(name: str, most: int | None) -> Coverage:
+    calls = op_samples.calls_of(name)
+    if most is not None and len(calls) > most:
+        calls = random.Random(0).sample(calls, most)
+    for start in range(0, len(calls), _SAMPLES_IN_A_BUNDLE):
+        if gap := gap_in(calls[start : start + _SAMPLES_IN_A_BUNDLE]):
+            return Coverage(name, len(calls), gap)
+    return Coverage(name, len(calls), None)
+
+
+def survey(names: Sequence[str], most: int | None) -> list[Coverage]:
+    rows = []
+    with fork_servers():
+        for name in names:
+            rows.append(coverage_of(name, most))
+            print(*rows[-1], flush=True)
+    return [row for row in rows if row.samples]
+
+
+def table(rows: Sequence[Coverage]) -> Iterator[str]:
+    """Yield the lines of the Markdown page."""
+    yield "# Which ops port"
+    yield ""
+    yield "`python -m benchmarks.op_coverage` wrote this page. [Its method](README.md#which-models-port)."
+    for title, is_module in (("Ops", False), ("Modules", True)):
+        own = sorted(row for row in rows if row.is_module == is_module)
+        covered = [row for row in own if row.gap is None]
+        yield from ("", f"## {title}: {len(covered)} of {len(own)}", "")
+        if len(covered) < len(own):
+            yield from ("| Not covered | Samples | The port's reason |", "|---|---|---|")
+            yield from (f"| `{row.name}` | {row.samples} | {_reason(row.gap)} |" for row in own if row.gap)
+            yield ""
+        yield "Covered, with the number of samples: " + ", ".join(f"`{row.name}` {row.samples}" for row in covered)
+
+
+def _reason(gap: str) -> str:
+    """Return the message as one short line, without its source lines."""
+    without_places = re.sub(r",? \(?at \S+:\d+:.*", ".", gap)
+    return " ".join(without_places.replace("|", "/").split())[:_LONGEST_REASON]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression for the ops' names")
+    parser.add_argument("--most", type=int, help="port only this many samples of each op")
+    parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--out", type=Path, help="a Markdown file for the table")
+    options = parser.parse_args()
+    names = [name for name in op_samples.op_names() if re.search(options.pattern, name)]
+    shares = [names[first :: options.processes] for first in range(options.processes)]
+    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
+        rows = [row for share in pool.map(functools.partial(survey, most=options.most), shares) for row in share]
+    if options.out:
+        write_atomically(options.out, "\n".join(table(rows)) + "\n")
+
+
+if __name__ == "__main__":
+    main()

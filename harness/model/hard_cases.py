@@ -1,0 +1,130 @@
+"""Running a source on hard inputs, and choosing the guards that its files get or may get."""
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.graph.guards import SIZE, Assumption, Guard, term
+from harness.model.cases import Case, CaseSet
+from harness.model.hard_sizes import far_size, hard_sizes, refused_sizes, refuses_all_long_inputs, run_at_sizes
+from harness.model.hard_values import hard_values, value_guards
+from harness.model.inputs import Axes, attempt, changed_axes, jittered, size_of
+from harness.model.source import Conversion, Interface, ModelSource
+from harness.model.workspace import Workspace
+from harness.workers.task import Context, Task
+from harness.workloads.signatures import Tensors
+
+_ROUNDING_TRIALS = 4
+
+
+@dataclass(frozen=True)
+class RunHardInputs(Task[dict[str, Case]]):
+    """Run the source on hard values, and at these sizes. What it refuses is missing from the reply."""
+
+    source: ModelSource
+    interface: Interface
+    sizes: dict[str, set[int]]
+
+    def run(self, context: Context) -> dict[str, Case]:
+        model, interface = self.source.original(context), self.interface
+        ran = {}
+        for axis, sizes in self.sizes.items():
+            ran |= run_at_sizes(model, interface, axis, sizes)
+        for title, hard in hard_values(model, interface.example).items():
+            if hard.difficulty in interface.difficulties and (outputs := attempt(model, hard.inputs)) is not None:
+                ran[title] = hard, outputs
+        cases = {}
+        for title, ((inputs, difficulty), outputs) in ran.items():
+            changed = changed_axes(inputs, interface.example, interface.axes)
+            cases[title] = Case(inputs, outputs, changed, difficulty=difficulty)
+        return cases
+
+
+@dataclass(frozen=True)
+class MeasureRounding(Task[Tensors]):
+    """Return how far each output moves when the source rounds otherwise. That is infinite where it is not finite."""
+
+    source: ModelSource
+    case: Case
+
+    def run(self, context: Context) -> Tensors:
+        moved = {name: np.zeros(output.shape) for name, output in self.case.outputs.items()}
+        generator = np.random.default_rng(0)
+        for seed in range(_ROUNDING_TRIALS):
+            inputs = {name: jittered(x, generator) for name, x in self.case.inputs.items()}
+            outputs = attempt(self.source.rounding_otherwise(context, seed), inputs) or {}
+            for name, output in outputs.items():
+                if output.shape == moved[name].shape:
+                    with np.errstate(invalid="ignore"):
+                        distance = np.abs(output.astype(np.float64) - self.case.outputs[name])
+                    moved[name] = np.maximum(moved[name], np.where(np.isnan(distance), np.inf, distance))
+        return moved
+
+
+def with_hard_cases(
+    cases: CaseSet, source: ModelSource, interface: Interface, conversion: Conversion, workspace: Workspace
+) -> CaseSet:
+    """Return the set with hard values, and with hard sizes of the conversion's free axes."""
+    workspace.progress("Running the source on hard inputs", None)
+    sizes = hard_sizes(interface.example, conversion.free, conversion.assumptions, conversion.size_constants)
+    fixed = [axis for axis in interface.axes if axis not in sizes]
+    sizes |= {axis: {far_size(interface.example, interface.axes[axis])} for axis in fixed if axis != "batch"}
+    added = workspace.call(interface.framework, RunHardInputs(source, interface, sizes))
+    scale = cases.scale(next(iter(cases.example.outputs)))
+    all_cases = dict(cases.cases)
+    for title, case in added.items():
+        if title not in all_cases and case.outputs.keys() == cases.example.outputs.keys():
+            all_cases[title] = dataclasses.replace(case, left_out=source.undecided(case.inputs, case.outputs, scale))
+    return cases.with_cases(all_cases)
+
+
+def with_rounding(
+    cases: CaseSet, titles: Collection[str], source: ModelSource, interface: Interface, workspace: Workspace
+) -> CaseSet:
+    """Return the set with the rounding measured in those of these cases that are hard."""
+    measured = dict(cases.cases)
+    for title in titles:
+        if measured[title].is_hard:
+            rounding = workspace.call(interface.framework, MeasureRounding(source, measured[title]))
+            measured[title] = dataclasses.replace(measured[title], rounding=rounding)
+    return cases.with_cases(measured)
+
+
+def with_first_guards(cases: CaseSet, interface: Interface, conversion: Conversion) -> CaseSet:
+    """Return the set with the guards that no case can show to be needless, and with all others as possible ones."""
+    example = cases.example.inputs
+    needed = [each.guard for each in conversion.assumptions if _needs_guard(each, cases, conversion.free)]
+    needed += _fixed_first_axes(interface, conversion.free)
+    possible = [*needed, *(each.guard for each in conversion.assumptions)]
+    possible += [*_least_sizes(conversion.free), *value_guards(example)]
+    own = [cases.example, *(case for case in cases.cases.values() if case.is_users)]
+    allowed = [guard for guard in possible if not any(guard.refuses(case.inputs) for case in own)]
+    return dataclasses.replace(cases, possible_guards=allowed).with_guards(each for each in needed if each in allowed)
+
+
+def _needs_guard(assumption: Assumption, cases: CaseSet, free: Axes) -> bool:
+    """Return whether the assumption can fail, and the cases cannot tell whether that matters."""
+    guard, example = assumption.guard, cases.example.inputs
+    is_tried = any(guard.refuses(case.inputs) for case in cases.cases.values())
+    if refuses_all_long_inputs(guard, example, free):
+        return assumption.is_branch or not is_tried  # past a branch, there may be more that the capture never saw
+    can_fail = any(refused_sizes(guard, example, places) for places in free.values())
+    return assumption.is_branch and can_fail and not is_tried
+
+
+def _fixed_first_axes(interface: Interface, free: Axes) -> list[Guard]:
+    """Return a guard for each first axis that the source lets change, and the files do not. Keras checks the others."""
+    guards = []
+    for axis, places in interface.axes.items():
+        if axis not in free and places[0][1] == 0:
+            differs = term("not_equal", term(SIZE, *places[0]), size_of(interface.example, places))
+            guards.append(Guard(differs, "the model was captured at that size alone"))
+    return guards
+
+
+def _least_sizes(free: Axes) -> list[Guard]:
+    """Return a guard against a size of 1 for each axis. The capture assumes at least 2, and does not say where."""
+    reason = "the model treats a size of 1 in its own way"
+    return [Guard(term("less", term(SIZE, *places[0]), 2), reason) for places in free.values()]

@@ -1,0 +1,37 @@
+"""Running a model as if each op rounded otherwise. That shows which outputs no two runtimes can agree on."""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from harness.model.inputs import JITTER
+from models_torch import compat
+
+# Sums, whose order is open, and functions that each runtime approximates in its own way. None works in place.
+_INEXACT = re.compile(
+    r"linear|matmul|mm$|einsum|conv|norm|attention|lstm|gru|rnn|sum$|mean$|var$|std$|prod$|avg_pool|interpolate|fft|stft"
+    r"|dist$|soft(max|min|plus)$|sigmoid$|(sin|cos|tan)h?$|exp$|log(2|10|1p)?$|erf$|pow$|sqrt$|div$|[gs]?elu$|silu$|mish$"
+)
+
+
+class OtherRounding(TorchFunctionMode):
+    """Changes the last bits of what each inexact function takes and gives."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "")
+        if not _INEXACT.search(name) or name.endswith("relu") or kwargs.get("inplace") or "out" in kwargs:
+            return func(*args, **kwargs)
+        return compat.map_tensors(self._jittered, func(*compat.map_tensors(self._jittered, args), **kwargs))
+
+    def _jittered(self, x: Tensor) -> Tensor:
+        if not (x.is_floating_point() or x.is_complex()):
+            return x
+        return x * torch.empty(x.shape).uniform_(1 - JITTER, 1 + JITTER, generator=self.generator)
