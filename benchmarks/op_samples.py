@@ -4,7 +4,6 @@ They come from `op_db` and `module_db`, which are not public and need the packag
 """
 
 import functools
-import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -83,30 +82,31 @@ def _op_calls(info: Any) -> Iterator[Call]:
     function = info.op
     if "wrapper_set_seed" in getattr(getattr(function, "__code__", None), "co_names", ()):  # no model sets a seed
         function = getattr(F, info.name.removeprefix(_FUNCTIONAL))
-    elif not inspect.isroutine(function):  # an overload of torch.ops cannot be pickled
-        function = functools.partial(
-            lambda name, *args, **named: getattr(torch.ops.aten, name)(*args, **named), info.name
-        )
+    elif info.name == "slice":  # it has no function, and an op of torch.ops cannot be pickled
+        function = _slice
     for sample in info.sample_inputs("cpu", torch.float32):
         yield Call(function, [sample.input, *sample.args], sample.kwargs)
+
+
+def _slice(x: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Tensor:
+    return x[(*[slice(None)] * (dim % x.dim()), slice(start, end, step))]
 
 
 def _module_calls(info: Any) -> Iterator[Call]:
     for sample in info.module_inputs_func(info, device="cpu", dtype=torch.float32, requires_grad=False, training=False):
         if sample.forward_input is not None:
             module = info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
+            with torch.no_grad():  # a lazy module draws its weights now
+                module(*sample.forward_input.args, **sample.forward_input.kwargs)
             yield Call(module.eval(), sample.forward_input.args, sample.forward_input.kwargs)
 
 
 @torch.no_grad()
 def _is_plain(call: Call) -> bool:
-    def results() -> list[Tensor]:
-        args, kwargs = _pytree.tree_map_only(Tensor, torch.clone, (call.args, call.kwargs))
-        return _tensors(call.function(*args, **kwargs))
-
-    first = results()
-    tensors = [*_tensors((call.args, call.kwargs)), *first]
-    return all(x.numel() and x.isfinite().all() for x in tensors) and all(map(torch.equal, first, results()))
+    random_state = torch.get_rng_state()
+    args, kwargs = _pytree.tree_map_only(Tensor, torch.clone, (call.args, call.kwargs))
+    tensors = _tensors((call.args, call.kwargs, call.function(*args, **kwargs)))
+    return all(x.numel() and x.isfinite().all() for x in tensors) and torch.equal(random_state, torch.get_rng_state())
 
 
 def _tensors(tree: Any) -> list[Tensor]:

@@ -52,8 +52,16 @@ def port(
         str | None,
         typer.Option(
             metavar="FILE.py:FACTORY",
-            help="Copy the weights into this model, which you wrote by hand in the other framework.",
+            help="Copy the weights into this model, which you wrote by hand in the other framework. "
+            "If the source is a ported model.keras, name the torch model that it came from.",
         ),
+    ] = None,
+    check: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Convert nothing, but verify this .tflite or .onnx file from any converter."),
+    ] = None,
+    ops: Annotated[
+        Path | None, typer.Option(metavar="FILE.py", help="Your own Keras forms for ops or modules that have none.")
     ] = None,
     framework: options.Framework = None,
     data: options.Data = None,
@@ -82,8 +90,8 @@ def port(
 ) -> None:
     """Convert a model to Keras, TFLite, ONNX or torch, and verify it.
 
-    Each file is run in its own runtime and compared with the source, on random inputs or on --data. If any file is
-    wrong, none is written, and the command exits with 1.
+    Each file is run in its own runtime and compared with the source, on --data, random inputs and hard ones. If any
+    file is wrong, none is written, and the command exits with 1.
     """
     from harness.results.views.port import port_page, problems
     from harness.results.views.terminal import say
@@ -100,6 +108,8 @@ def port(
             allow_pickle=allow_pickle,
             dynamic=dynamic or (),
             into=into,
+            check=check,
+            ops=ops,
             framework=framework,
             timeout=timeout,
             python=options.pairs(python, "--python"),

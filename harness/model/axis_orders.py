@@ -15,7 +15,7 @@ AxisMove = tuple[int, int]
 """Which axis moves, and where to."""
 
 NO_MOVE = (0, 0)
-_MOVES = (NO_MOVE, (1, -1), (-1, 1), (0, 1))
+MOVES = (NO_MOVE, (1, -1), (-1, 1), (0, 1))
 
 
 def moved(x: np.ndarray, move: AxisMove) -> np.ndarray:
@@ -24,10 +24,12 @@ def moved(x: np.ndarray, move: AxisMove) -> np.ndarray:
 
 def moved_inputs(inputs: Tensors, moves: Iterable[AxisMove], like: Tensors) -> Tensors:
     """Return one model's inputs with the names, types and order of axes of another, whose example is `like`."""
-    return {
-        name: np.array(moved(x, move), like[name].dtype, order="C")
-        for name, x, move in zip(like, inputs.values(), moves, strict=True)
-    }
+    result = {}
+    for name, x, move in zip(like, inputs.values(), moves, strict=True):
+        result[name] = np.array(moved(x, move), like[name].dtype, order="C")
+        if x.dtype.kind != "f" and not np.array_equal(result[name], moved(x, move)):
+            raise OverflowError(f"{name} takes {like[name].dtype}, which cannot hold these numbers.")
+    return result
 
 
 def input_moves(inputs: Tensors, model: Inspected) -> list[list[AxisMove]]:
@@ -35,7 +37,7 @@ def input_moves(inputs: Tensors, model: Inspected) -> list[list[AxisMove]]:
     if len(inputs) != len(model.example):
         return []
     working: list[tuple[int, list[AxisMove]]] = []
-    for move in _MOVES:
+    for move in MOVES:
         moves = [move if x.ndim > 2 else NO_MOVE for x in inputs.values()]
         given = moved_inputs(inputs, moves, model.example)
         if all(moves != known for _, known in working) and attempt(model.run, given):
@@ -61,10 +63,10 @@ class OutputLayout:
     @classmethod
     def closest(cls, found: np.ndarray, expected: np.ndarray) -> "OutputLayout":
         """Return the layout that brings `found` closest to `expected`."""
-        same_but_for_ones = found.squeeze().shape == expected.squeeze().shape
+        same_but_for_ones = found.shape != expected.shape and found.squeeze().shape == expected.squeeze().shape
         layouts = [cls(NO_MOVE, expected.shape if same_but_for_ones else None)]
         if found.ndim > 2:
-            layouts += [cls(move) for move in _MOVES if move != NO_MOVE]
+            layouts += [cls(move) for move in MOVES if move != NO_MOVE]
         return min(layouts, key=lambda layout: layer_error(layout.apply(found), expected))
 
     def apply(self, found: np.ndarray) -> np.ndarray:

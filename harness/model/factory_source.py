@@ -52,6 +52,8 @@ class WeightsFile:
     path: Path
     key: str | None = None
     allow_pickle: bool = False
+    origin: Path | None = None
+    """The user's file from which we have made this one."""
 
     @classmethod
     def checked(cls, path: PathLike | None, key: str | None, allow_pickle: bool) -> "WeightsFile | None":
@@ -69,6 +71,8 @@ class FactorySource(ModelSource):
     factory: Factory
     own_framework: str
     weights: WeightsFile | None = None
+    forms: Path | None = None
+    """The user's file of Keras forms."""
 
     def __str__(self) -> str:
         return str(self.factory)
@@ -102,7 +106,7 @@ class FactorySource(ModelSource):
     def convert(self, workspace: Workspace, interface: Interface, cautious: bool) -> Conversion:
         workspace.progress("Capturing the torch model", None)
         workspace.end_worker("tf")  # it may hold the model of an earlier graph
-        supported = workspace.call("tf", ListOps())
+        supported = workspace.call("tf", ListOps(self.forms))
         return workspace.call("torch", CaptureGraph(self, supported, interface.free, cautious, workspace.folder))
 
     @property
@@ -137,7 +141,7 @@ class FactorySource(ModelSource):
         if context.framework == self.framework:
             return cast(Model, self.user_model(context))
         make = framework_module(context.framework, "convert.generated_model").GeneratedModel.of
-        model: Model = context.keep(self, lambda: make(Graph.load(folder), self.factory.name))
+        model: Model = context.keep(self, lambda: make(Graph.load(folder), self.factory.name, self.forms))
         return model
 
     def trace(self, workspace: Workspace, interface: Interface) -> Trace:
@@ -149,7 +153,7 @@ class FactorySource(ModelSource):
         return model
 
     def add_to_report(self, report: PortReport) -> None:
-        report["source"]["weights"] = str(self.weights.path) if self.weights else None
+        report["source"]["weights"] = str(self.weights.origin or self.weights.path) if self.weights else None
 
 
 @dataclass(frozen=True)
@@ -180,11 +184,14 @@ class DescribeModel(Task[Interface]):
         )
 
 
+@dataclass(frozen=True)
 class ListOps(Task[list[str]]):
     """List the ops that this framework can build. The capture takes all others apart."""
 
+    forms: Path | None
+
     def run(self, context: Context) -> list[str]:
-        ops: list[str] = framework_module(context.framework, "convert.generated_model").supported_ops()
+        ops: list[str] = framework_module(context.framework, "convert.generated_model").supported_ops(self.forms)
         return ops
 
 

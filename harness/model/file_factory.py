@@ -41,7 +41,7 @@ class FileFactory(Factory):
         return factory
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.function}"
+        return f"{self.file}:{self.function}" if self.function else str(self.file)
 
     @property
     def name(self) -> str:
@@ -55,13 +55,13 @@ class FileFactory(Factory):
         return imported_frameworks(self.file, self.function)
 
     def call(self) -> Any:
-        module = self._import()
+        module = self.run_file()
         if not callable(vars(module).get(self.function)):
             raise InputError(f"{self.file} has no function '{self.function}'. It has: {self._nearest(module)}.")
         with self.blamed(f"Calling {self.function}()"):
             return getattr(module, self.function)()
 
-    def _import(self) -> ModuleType:
+    def run_file(self) -> ModuleType:
         """Run the file. Its folder is importable, as when it is run as a script."""
         allow_optional_libraries()
         path = self.file.resolve()

@@ -16,7 +16,8 @@ from harness.workloads.signatures import Run, Tensors
 _SEED = 15
 _MOST_INPUTS_CHANGED_ALONE = 4
 # Factors on the example's values. The squares of the last of each overflow, or become 0.
-_LARGER = {30.0: Difficulty.HARD, 1e4: Difficulty.LARGE, 1e9: Difficulty.EXTREME, 1e25: Difficulty.EXTREME}
+_LARGER = {4.0: Difficulty.HARD, 30.0: Difficulty.HARD, 1e4: Difficulty.LARGE}
+_LARGER |= {1e9: Difficulty.EXTREME, 1e25: Difficulty.EXTREME}
 _SMALLER = {1e-4: Difficulty.HARD, 1e-12: Difficulty.EXTREME, 1e-25: Difficulty.EXTREME}
 # Products of the first pass 32 bits. float32 cannot hold the second, nor int32 the third.
 _INTEGER_BITS = {17: Difficulty.LARGE, 31: Difficulty.LARGE, 40: Difficulty.LARGE, 61: Difficulty.EXTREME}

@@ -15,7 +15,7 @@ Sizes = dict[str, list[int]]
 """By axis."""
 
 FIRST_RANDOM = "random input 1"
-JITTER = 2**-22
+JITTER = 2**-20
 """A few of float32's last bits, as a share of a value."""
 _LARGEST_EXACT = 2**12
 _SEED = 6

@@ -54,7 +54,8 @@ def judge(cases: CaseSet, answers: Answers) -> Judgement:
             if error > cases.tolerance:
                 how = _difference(found, case.outputs[name], error, cases.tolerance)
                 failures.setdefault(title, f"On {title}, {name} {how}.{_cure(case)}")
-    return Judgement(worst, failures)
+    # A failure that no guard can keep out is the one to tell the user about.
+    return Judgement(worst, dict(sorted(failures.items(), key=lambda item: _has_guard(cases, cases.cases[item[0]]))))
 
 
 def _error(cases: CaseSet, case: Case, name: str, found: np.ndarray, scale: float) -> float:
@@ -70,15 +71,15 @@ def _error(cases: CaseSet, case: Case, name: str, found: np.ndarray, scale: floa
     if expected.dtype.kind != "f":  # where rounding settles one tie, it may settle the others too
         return 0.0 if rounding.any() else relative_error(found, expected, case.left_out)
     # Where the source has no answer, a number is held against a file only if a guard can keep that input out.
-    is_judged = (np.isfinite(expected) & np.isfinite(rounding)) | (np.isfinite(found) & _can_be_guarded(cases, case))
+    must_be_nan = case.difficulty is Difficulty.NOT_FINITE and _has_guard(cases, case)
+    is_judged = (np.isfinite(expected) & np.isfinite(rounding)) | (np.isfinite(found) & must_be_nan)
     scale = max(scale, largest_value(expected))
     error = relative_error(np.where(is_judged, found, 0), np.where(is_judged, expected, 0), case.left_out, scale)
     return max(0.0, error - _ROUNDING_MARGIN * largest_value(rounding) / scale)
 
 
-def _can_be_guarded(cases: CaseSet, case: Case) -> bool:
-    guards = (*cases.guards, *cases.possible_guards)
-    return case.difficulty is Difficulty.NOT_FINITE and any(guard.refuses(case.inputs) for guard in guards)
+def _has_guard(cases: CaseSet, case: Case) -> bool:
+    return any(guard.refuses(case.inputs) for guard in (*cases.guards, *cases.possible_guards))
 
 
 def _difference(found: np.ndarray, expected: np.ndarray, error: float, tolerance: float) -> str:

@@ -70,6 +70,9 @@ class Inspected(Protocol):
     def layers(self, inputs: Tensors) -> list[Layer]:
         """Return its layers in the order of their first calls on these inputs, without their tensors."""
 
+    def buffers(self) -> list[Layer]:
+        """Return each tensor that it stores and does not train, outside the layers of known kinds."""
+
     def dropout_rates(self) -> list[float]: ...
 
     def read(self, name: str) -> Tensors:

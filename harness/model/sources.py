@@ -44,14 +44,18 @@ def source_to_port(
     value: object,
     framework: str | None,
     weights: WeightsFile | None,
+    forms: PathLike | None,
     factory_options: dict[str, object],
     workspace: Workspace,
 ) -> ModelSource:
     """Return the source for a checkpoint, a ported file or a factory. Only the last takes `factory_options`."""
     if is_factory(value):
         factory = as_factory(value, workspace.folder)
-        return FactorySource(factory, factory.framework(framework), weights)
-    refuse_options({"weights": weights, "framework": framework, **factory_options}, "is for a FILE.py:FACTORY")
+        if forms is not None and not (Path(forms).is_file() and Path(forms).suffix == ".py"):
+            raise InputError(f"No such Python file: {forms}. Pass --ops the file that has your Keras forms.")
+        return FactorySource(factory, factory.framework(framework), weights, Path(forms) if forms else None)
+    options = {"weights": weights, "framework": framework, "ops": forms, **factory_options}
+    refuse_options(options, "is for a FILE.py:FACTORY")
     workspace.progress("Reading the source", None)
     return BuiltinSource.read(Path(str(value)), workspace.launcher)
 

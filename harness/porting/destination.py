@@ -55,6 +55,10 @@ class WrittenFile:
     add_shape_checks: Callable[[], None] | None = None
     """Changes the file so that it refuses other sizes of its fixed axes."""
     holds_guards: bool = False
+    is_delivered: bool = True
+    """False for a file of the user's, which is only verified."""
+    advice: str = ""
+    """What to do if it is wrong."""
     tried_axes: Collection[str] = ()
     """Axes that it need not take at other sizes, but along which any answer that it gives must be right."""
 

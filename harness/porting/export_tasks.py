@@ -8,14 +8,12 @@ from typing import Any, Protocol
 
 from harness.frameworks import framework_module
 from harness.model.source import ModelSource
-from harness.porting.runtimes import open_onnx, open_tflite
+from harness.porting.runtimes import RUNTIMES
 from harness.porting.targets import Format, Target
 from harness.results.port_report import GuardRow
 from harness.workers.task import Context, Task
 from harness.workloads.contract import LayerCall, Trace
 from harness.workloads.signatures import Run, Tensors
-
-_RUNTIMES = {Format.TFLITE: open_tflite, Format.ONNX: open_onnx}
 
 
 class Exporter(Protocol):
@@ -122,7 +120,7 @@ class RunTraced(Task[Trace]):
     output_names: Trace
 
     def run(self, context: Context) -> Trace:
-        found = _RUNTIMES[self.format](self.path)(self.inputs)
+        found = RUNTIMES[self.format](self.path)(self.inputs)
         return [LayerCall(layer, found.get(inputs), found.get(outputs)) for layer, inputs, outputs in self.output_names]
 
 
@@ -146,4 +144,4 @@ class FormatReader:
             model = self.source.load(context, self.folder)
             model.load_weights(path)
             return model.run
-        return _RUNTIMES[self.target.format](path)
+        return RUNTIMES[self.target.format](path)

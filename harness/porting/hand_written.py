@@ -6,14 +6,15 @@ from pathlib import Path
 
 from harness.errors import InputError, listed
 from harness.frameworks import other_framework
-from harness.model.axis_orders import NO_MOVE, Adapter, input_moves
+from harness.model.axis_orders import NO_MOVE, Adapter, AxisMove, input_moves
+from harness.model.buffer_transfer import BufferPair, move_buffers, pair_buffers
 from harness.model.cases import Case, CaseSet
 from harness.model.factory import Factory
 from harness.model.factory_source import FactorySource, WeightsFile
 from harness.model.inputs import FIRST_RANDOM
-from harness.model.layer_matching import Layer, pair_layers
+from harness.model.layer_matching import Inspected, Layer, pair_layers
 from harness.model.source import ModelSource
-from harness.model.weight_transfer import Transfer, layers_with_weights, transfer_weights
+from harness.model.weight_transfer import LayerMatch, Transfer, layers_with_weights, transfer_weights
 from harness.model.workspace import Workspace
 from harness.numerics import port_tolerance
 from harness.porting.destination import Original, Written, WrittenFile, cases_for_another_model
@@ -54,14 +55,16 @@ class HandWritten:
         source, framework = original.source, self.target.framework
         cases = original.cases.within(())
         probe = cases.cases.get(FIRST_RANDOM, cases.example)  # an example of zeros would hide most differences
-        layers = workspace.call(source.framework, ReadLayers(source, probe.inputs))
-        if not layers:
+        layers, buffers = workspace.call(source.framework, ReadLayers(source, probe.inputs))
+        if not layers and not buffers:
             raise InputError(f"The model of {source} has no weights to move.")
         parameters, tensors = sum(layer.parameters for layer in layers), sum(len(layer.shapes) for layer in layers)
         tolerance = port_tolerance(parameters, tensors)
         cases = dataclasses.replace(cases, tolerance=tolerance)
         workspace.progress("Matching the layers", None)
-        filled = workspace.launcher.call(framework, FillModel(self.target, layers, probe, cases, workspace.folder))
+        filled = workspace.launcher.call(
+            framework, FillModel(self.target, layers, buffers, probe, cases, workspace.folder)
+        )
         transfer = filled.transfer
         if transfer is None:
             return Written([], cases, problem=filled.problem)
@@ -91,15 +94,15 @@ def _notes(transfer: Transfer) -> list[str]:
 
 
 @dataclass(frozen=True)
-class ReadLayers(Task[list[Layer]]):
-    """Watch the source's layers on these inputs, and read their weights."""
+class ReadLayers(Task[tuple[list[Layer], list[Layer]]]):
+    """Watch the source's layers on these inputs, and reply with them and with its buffers."""
 
     source: ModelSource
     inputs: Tensors
 
-    def run(self, context: Context) -> list[Layer]:
+    def run(self, context: Context) -> tuple[list[Layer], list[Layer]]:
         model = self.source.inspect(context)
-        return layers_with_weights(model, model.layers(self.inputs))
+        return layers_with_weights(model, model.layers(self.inputs)), layers_with_weights(model, model.buffers())
 
 
 @dataclass(frozen=True)
@@ -115,17 +118,24 @@ class FillModel(Task[Filled]):
 
     target: FactorySource
     layers: list[Layer]
+    buffers: list[Layer]
     probe: Case
     cases: CaseSet
     folder: Path
 
     def run(self, context: Context) -> Filled:
         model = self.target.inspect(context)
+        pairs = pair_layers(self.layers, model.layers(model.example))
+        # What one model trains, the other may only store.
+        sources = [*self.buffers, *(source for source, target in pairs if source and not target)]
+        targets = [*model.buffers(), *(target for source, target in pairs if target and not source)]
+        buffers = pair_buffers(*([each for each in side if "value" in each.shapes] for side in (sources, targets)))
+        moved = {layer for pair in buffers for layer in pair}
         matched, unmatched = [], []
-        for source, target in pair_layers(self.layers, model.layers(model.example)):
+        for source, target in pairs:
             if source and target and source.signature == target.signature:
                 matched.append((source, target))
-            else:
+            elif moved.isdisjoint((source, target)):
                 unmatched.append(f"{source or 'nothing'} against {target or 'nothing'}")
         if unmatched:
             odd = listed(unmatched, 4)
@@ -135,10 +145,26 @@ class FillModel(Task[Filled]):
             shapes = listed(x.shape for x in self.probe.inputs.values())
             wanted = f"the source's inputs, {shapes}, in any layout, and give as many outputs"
             return Filled(problem=f"{self.target} must take {wanted}.")
-        transfer = transfer_weights(matched, model, ways, self.probe, self.cases)
+        transfer = self._transfer(matched, buffers, model, ways)
         if transfer.problem:
             return Filled(transfer, problem=f"{transfer.problem} {_where(transfer)}")
         return Filled(transfer, files=tuple(model.save(self.folder)))
+
+    def _transfer(
+        self, layers: list[tuple[Layer, Layer]], buffers: list[BufferPair], model: Inspected, ways: list[list[AxisMove]]
+    ) -> Transfer:
+        """Move the buffers too. If the outputs then differ, try with the target's own, which may mean other things."""
+        own = {target.name: model.read(target.name) for _, target in buffers}
+        move_buffers(buffers, model)
+        transfer = transfer_weights(layers, model, ways, self.probe, self.cases)
+        if transfer.problem and buffers:
+            for name, tensors in own.items():
+                model.write(name, tensors)
+            without = transfer_weights(layers, model, ways, self.probe, self.cases)
+            if not without.problem:
+                return without
+        matches = [LayerMatch(source.name, target.name, "buffer", None) for source, target in buffers]
+        return dataclasses.replace(transfer, matches=[*transfer.matches, *matches])
 
 
 def _where(transfer: Transfer) -> str:

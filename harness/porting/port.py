@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from harness.data.file_source import Source, as_source
 from harness.errors import InputError, TwinbenchError, unknown_name
@@ -16,7 +17,9 @@ from harness.model.workspace import Workspace, open_workspace
 from harness.porting.delivery import OutputFolder, deliver
 from harness.porting.destination import Destination, Original, Written
 from harness.porting.export import Export
+from harness.porting.foreign_file import ForeignFile
 from harness.porting.hand_written import HandWritten
+from harness.porting.moving_back import MovedBack, is_keras_file, with_trained_weights
 from harness.porting.report import port_report
 from harness.porting.targets import QUANTISATIONS, Format, choose_formats
 from harness.porting.verification import Verdict, quantise, verify
@@ -39,6 +42,8 @@ def port(
     allow_pickle: bool = False,
     dynamic: str | Sequence[str] = (),
     into: FactoryLike | None = None,
+    check: PathLike | None = None,
+    ops: PathLike | None = None,
     framework: str | None = None,
     timeout: float | None = 900,
     python: Mapping[str, str] | None = None,
@@ -60,14 +65,29 @@ def port(
     output.check([REPORT_FILE])
     weights_file = WeightsFile.checked(weights, weights_key, allow_pickle)
     with open_workspace(Launcher(threads=1, timeout=timeout, python=python or {}), progress) as workspace:
-        model = source_to_port(source, framework, weights_file, {"dynamic": axes, "into": into}, workspace)
+        trained = Path(str(source)) if into is not None and is_keras_file(source) else None
+        if trained and into is not None:  # the model that is run is the one that takes the weights
+            source, into = into, None
+        model = source_to_port(source, framework, weights_file, ops, {"dynamic": axes, "into": into}, workspace)
+        writing = {"to": to, "quantize": quantize, "onnx-exporter": onnx_exporter}
         destination: Destination
-        if into is None:
+        if trained or into is not None:
+            refuse_options(
+                {"to": to, "data": data, "quantize": quantize, "dynamic": axes, "check": check},
+                "does not go with --into",
+            )
+        if trained:
+            output.check(["model.pt"], model.files)
+            model = with_trained_weights(model, trained, workspace)
+            destination = MovedBack(trained, str(model))
+        elif into is not None:
+            destination = HandWritten.facing(model, as_factory(into, workspace.folder))
+        elif check is not None:
+            refuse_options(writing, "does not go with --check")
+            destination = ForeignFile.named(check)
+        else:
             model.check_convertible("To move Keras weights into a torch model of yours, pass --into FILE.py:FACTORY.")
             destination = Export(formats or choose_formats(model.default_formats), quantize, onnx_exporter)
-        else:
-            refuse_options({"to": to, "data": data, "quantize": quantize, "dynamic": axes}, "does not go with --into")
-            destination = HandWritten.facing(model, as_factory(into, workspace.folder))
         output.check(destination.file_names(), model.files)
         destination.preload(model, workspace)
         user_data = _read_data(model, as_source(data), quantize)
@@ -98,7 +118,7 @@ def _port(
 
     report = port_report(original, written, rows, destination.into, folder)
     if report["passed"]:
-        files = [*(file.path for file in written.files), *written.companions]
+        files = [*(file.path for file in written.files if file.is_delivered), *written.companions]
         output.check([file.name for file in files], source.files)
         deliver(files, folder, report)
     return report

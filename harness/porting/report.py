@@ -35,6 +35,7 @@ def port_report(
 ) -> PortReport:
     interface, example = original.interface, written.cases.example
     passed = bool(rows) and all(row["passed"] for row in rows)
+    delivered = [file for file in written.files if file.is_delivered]
     report = PortReport(
         format=FORMAT,
         kind="port",
@@ -42,6 +43,7 @@ def port_report(
         folder=str(folder),
         source={"path": str(original.source), "framework": interface.framework},
         into=into,
+        checked=[str(file.path) for file in written.files if not file.is_delivered],
         parameters=interface.parameters,
         inputs=_tensor_rows(example.inputs),
         outputs=_tensor_rows({name: x for name, x in example.outputs.items() if name not in interface.extra_outputs}),
@@ -55,8 +57,8 @@ def port_report(
         files=rows,
         problem=written.problem,
         first_wrong_layer=written.first_wrong_layer,
-        left_from_before=other_models(folder, [row["name"] for row in rows]),
-        python=_snippet([file.target for file in written.files], example.inputs, folder) if passed else None,
+        left_from_before=other_models(folder, [file.path.name for file in delivered]),
+        python=_snippet([file.target for file in delivered], example.inputs, folder) if passed else None,
     )
     original.source.add_to_report(report)
     return report

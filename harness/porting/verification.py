@@ -122,7 +122,7 @@ def verify(file: WrittenFile, cases: CaseSet, original: Original, workspace: Wor
         other_lengths=None if judgement.failures else other_lengths,
         quantised=None,
         passed=not judgement.failures,
-        problem=judgement.problem,
+        problem=judgement.problem and f"{judgement.problem} {file.advice}".strip(),
     )
     return Verdict(row, list(judgement.failures), has_shape_checks)
 

@@ -95,6 +95,8 @@ class PortReport(TypedDict):
     folder: str
     source: SourceFields
     into: str | None
+    checked: list[str]
+    """The user's own files among `files`, which were verified and not written."""
     parameters: int
     inputs: dict[str, TensorRow]
     outputs: dict[str, TensorRow]

@@ -10,6 +10,7 @@ from keras import layers, ops
 import models_tf.convert.ops  # noqa: F401  (fills the table)
 from harness.errors import InputError
 from harness.graph.ir import Graph
+from harness.model.keras_forms import HOW_TO_REGISTER, MODULE_OP
 from models_tf.convert.build_state import BuildState, Problem
 from models_tf.convert.functional import functional
 from models_tf.convert.guards import guarded, is_refused
@@ -96,4 +97,8 @@ def _build(state: BuildState, name: str) -> Built:
 def _unsupported(problems: Sequence[Problem]) -> InputError:
     lines = dict.fromkeys(f"  {problem}" for problem in problems)
     heading = f"{len(lines)} op(s) of the model have no Keras form, so nothing was written:"
-    return InputError("\n".join([heading, *lines, "Write these with other ops, or move them out of the model."]))
+    node = problems[0].node
+    advice = HOW_TO_REGISTER.format(op=node.op, arguments=", ".join(node.args))
+    if node.op.startswith(MODULE_OP):
+        advice = "Mend your form of that module. The port's workers.log has the whole error."
+    return InputError("\n".join([heading, *lines, advice]))

@@ -1,6 +1,7 @@
 """The Keras model that is generated from a user's captured graph, as a port runs and exports it."""
 
 import functools
+from pathlib import Path
 
 import keras
 import tensorflow as tf
@@ -11,9 +12,12 @@ from models_tf.convert.build import Built, build
 from models_tf.convert.exportable import Exportable, call_flat
 from models_tf.convert.op_table import OPS
 from models_tf.convert.standalone import loop_layer_source
+from models_tf.convert.user_forms import register_forms
 
 
-def supported_ops() -> list[str]:
+def supported_ops(forms: Path | None) -> list[str]:
+    if forms:
+        register_forms(forms)
     return sorted(OPS)
 
 
@@ -25,7 +29,9 @@ class GeneratedModel(Exportable):
         self.inner_guards = built.builder.state.inner_guards
 
     @classmethod
-    def of(cls, graph: Graph, name: str) -> "GeneratedModel":
+    def of(cls, graph: Graph, name: str, forms: Path | None) -> "GeneratedModel":
+        if forms:
+            register_forms(forms)
         return cls(graph, build(graph, name))
 
     @functools.cached_property

@@ -32,6 +32,8 @@ class Inspection:
         self.notes = program.notes
         self.run = program.run
         self.slots: dict[str, layer_map.Slots] = {}
+        self._buffer_slots: dict[str, layer_map.Slots] = {}
+        self._normalisations = [each for each in _walk(program.model) if isinstance(each, stock.Normalization)]
 
     def layers(self, inputs: Tensors) -> list[Layer]:
         """Run the model, and return its layers with weights in the order of their first calls. Uncalled ones follow."""
@@ -63,6 +65,16 @@ class Inspection:
             described.append(Layer(name, kind, shapes, settings, place_of(layer)))
         return described
 
+    def buffers(self) -> list[Layer]:
+        found = []
+        for layer in dict.fromkeys(_walk(self.program.model)):
+            for variable in _own_frozen_variables(layer):
+                name = unique_names([*self.slots, *self._buffer_slots, f"{layer.name}.{variable.name}"])[-1]
+                slot = Slot(variable, np.squeeze)
+                self._buffer_slots[name] = {"value": slot}
+                found.append(Layer(name, "buffer", {"value": _neutral_shape(slot)}))
+        return found
+
     def dropout_rates(self) -> list[float]:
         """Return the model's distinct dropout rates above zero, lowest first."""
         layers = compat.all_layers(self.program.model)
@@ -70,10 +82,12 @@ class Inspection:
         return sorted({round(rate, 6) for rate in rates if isinstance(rate, float) and rate})
 
     def read(self, name: str) -> Tensors:
-        return layer_map.read(self.slots[name])
+        return layer_map.read(self.slots.get(name) or self._buffer_slots[name])
 
     def write(self, name: str, tensors: Tensors) -> None:
-        layer_map.write(self.slots[name], tensors)
+        layer_map.write(self.slots.get(name) or self._buffer_slots[name], tensors)
+        for layer in self._normalisations:  # it computes with copies of its variables
+            layer.finalize_state()
 
     def save(self, folder: Path) -> list[str]:
         """Save the weights, and the whole model if Keras can load it again. Return the names of the files."""
@@ -93,6 +107,19 @@ def _walk(layer: keras.Layer) -> Iterator[keras.Layer]:
     if layer_map.layer_kind(layer) == layer_map.UNKNOWN_KIND:
         for inner in compat.inner_layers(layer):
             yield from _walk(inner)
+
+
+def _own_frozen_variables(layer: keras.Layer) -> list[keras.Variable]:
+    """Return the variables that a layer of no known kind has made itself, and does not train."""
+    if layer_map.layer_kind(layer) != layer_map.UNKNOWN_KIND:
+        return []
+    if isinstance(layer, stock.Normalization):  # its count serves only `adapt`
+        return [variable for variable in layer.weights if variable.name != "count"]
+    others = [
+        *compat.own_trainable_variables(layer),
+        *(w for inner in compat.inner_layers(layer) for w in inner.weights),
+    ]
+    return [variable for variable in layer.weights if not any(variable is other for other in others)]
 
 
 def _is_recorded(layer: keras.Layer, described: list[Layer]) -> bool:

@@ -30,7 +30,16 @@ def open_alone(path: Path, output_names: Sequence[str]) -> Run:
     """Open the file as a user would who has nothing but the port's files. This process can then build no twin."""
     _forget_our_layers()
     _import_layer_file(path.with_name(LAYER_FILE))
-    model = load_keras_file(path)
+    return _as_function(load_keras_file(path), output_names)
+
+
+def open_with_our_layers(path: Path, output_names: Sequence[str]) -> Run:
+    """Open a port's file that the user has saved again, perhaps away from its `model.py`."""
+    importlib.import_module("models_tf.convert.loop_layer")
+    return _as_function(load_keras_file(path), output_names)
+
+
+def _as_function(model: keras.Model, output_names: Sequence[str]) -> Run:
     signature = [tf.TensorSpec(x.shape, x.dtype) for x in model.inputs]
     traced = tf.function(named_outputs(model, output_names), signature, autograph=False)
     return lambda inputs: run_on_arrays(traced, inputs)

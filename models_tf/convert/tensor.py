@@ -59,7 +59,9 @@ class Tensor:
         return Tensor(keras, self.order, self.rank)
 
     def cast(self, dtype: str) -> "Tensor":
-        return self if self.kind == kind_of(dtype) else self.with_values(ops.cast(self.keras, kind_of(dtype)))
+        if self.kind == kind_of(dtype):
+            return self
+        return Tensor(ops.cast(self.keras, kind_of(dtype)), self.order, self.rank, self.dims)
 
     def to_keras(self, order: Iterable[int] | None = None) -> Any:
         """Return a Keras tensor with these axes, by default all in torch's order. Each order is computed only once."""

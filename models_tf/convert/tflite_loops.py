@@ -66,7 +66,13 @@ def _write_rows(stack: tf.Tensor, rows: tf.Tensor, time: tf.Tensor) -> tf.Tensor
 
 def _unroll(step: Step, sequences: TensorList, carried: TensorList) -> tuple[TensorList, TensorList]:
     steps = []
-    for frames in zip(*map(tf.unstack, sequences), strict=True):
+    for frames in zip(*map(_frames, sequences), strict=True):
         carried, results = step(list(frames), carried)
         steps.append(results)
     return carried, [tf.stack(results) for results in zip(*steps, strict=True)]
+
+
+def _frames(sequence: tf.Tensor) -> TensorList:
+    if sequence.dtype == tf.int64:  # TFLite cannot unstack these
+        return [tf.gather(sequence, time) for time in range(sequence.shape[0])]
+    return list(tf.unstack(sequence))

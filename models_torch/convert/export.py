@@ -43,6 +43,16 @@ def write(model: Exportable, target: Target, path: Path) -> None:
         _write_onnx(model.model, model.function(target.signature), target.signature, model.example, path)
 
 
+@torch.no_grad()
+def write_with(model: Exportable, tensors: Tensors, path: Path) -> None:
+    """Write the state dict with these values for its parameters and buffers. A complex one comes as its two parts."""
+    own = dict(model.model.named_parameters()) | dict(model.model.named_buffers(remove_duplicate=False))
+    for name in tensors.keys() & own.keys():
+        place = torch.view_as_real(own[name]) if own[name].is_complex() else own[name]
+        place.copy_(torch.from_numpy(tensors[name]))
+    torch.save(dict(model.model.state_dict()), path)
+
+
 def write_traced(model: Exportable, file_format: Format, inputs: Tensors, path: Path) -> Trace:
     def tapped(*tensors: Tensor) -> list[Tensor]:
         taps, _ = tap_outputs(model.traced(*tensors))

@@ -56,6 +56,16 @@ class Inspection:
             layers.append(Layer(layer_name, _kind_name(module), shapes, _settings(module)))
         return layers
 
+    def buffers(self) -> list[Layer]:
+        saved = self.program.model.state_dict()
+        found = []
+        for prefix, module in _modules(self.program.model, ""):
+            for name, buffer in module.named_buffers(prefix, recurse=False):
+                if name in saved and not layer_map.kind_of(module):
+                    self.slots[name] = {"value": Slot(buffer, np.squeeze)}
+                    found.append(Layer(name, "buffer", {"value": _neutral_shape(self.slots[name]["value"])}))
+        return found
+
     def dropout_rates(self) -> list[float]:
         """Return the different rates at which the model drops values in training, smallest first."""
         modules = list(self.program.modules())

@@ -13,32 +13,44 @@ from torch import Tensor, nn
 from harness.graph.ir import Ref
 from models_torch import compat
 
+UNKNOWN_SIZE = -1
+"""In a shape: a size that follows from no other."""
+
 torch.library.define("twinbench::stand_in", "(Tensor[] tensors, str call, SymInt[] sizes, int[] ranks) -> Tensor[]")
 
 
 @torch.library.register_fake("twinbench::stand_in")
 def _empty_results(tensors: list[Tensor], call: str, sizes: list[int], ranks: list[int]) -> list[Tensor]:
     """Return a tensor of each rank. `sizes` holds their shapes end to end."""
-    remaining = iter(sizes)
-    return [tensors[0].new_empty([next(remaining) for _ in range(rank)]) for rank in ranks]
+    unknown_size = torch.library.get_ctx().new_dynamic_size
+    remaining = (unknown_size() if compat.is_known_true(size == UNKNOWN_SIZE) else size for size in sizes)
+    dtypes = [getattr(torch, name) for name in json.loads(call)[2]] or [tensors[0].dtype] * len(ranks)
+    shapes = [[next(remaining) for _ in range(rank)] for rank in ranks]
+    return [tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
 
 
-def stand_in(op: str, shapes: Sequence[Sequence[int]], **arguments: Any) -> list[Tensor]:
-    """Trace one node with this op and these arguments, and return its outputs, which have these shapes."""
+def stand_in(
+    op: str, shapes: Sequence[Sequence[int]], dtypes: Sequence[torch.dtype] = (), /, **arguments: Any
+) -> list[Tensor]:
+    """Trace one node with this op and these arguments, and return its outputs, which have these shapes.
+
+    Without `dtypes`, they have the type of the first tensor among the arguments.
+    """
     tensors: list[Tensor] = []
 
     def numbered(tensor: Tensor) -> dict[str, int]:
         tensors.append(tensor)
         return {"tensor": len(tensors) - 1}
 
-    call = json.dumps([op, compat.map_tensors(numbered, arguments)])
+    type_names = [str(dtype).removeprefix("torch.") for dtype in dtypes]
+    call = json.dumps([op, compat.map_tensors(numbered, arguments), type_names])
     sizes = [size for shape in shapes for size in shape]
     return list(torch.ops.twinbench.stand_in(tensors, call, sizes, [len(shape) for shape in shapes]))
 
 
 def decode_stand_in(tensors: Sequence[Ref], call: str) -> tuple[str, dict[str, Any]]:
     """Return the op and arguments that `stand_in` was given, from the first two arguments of the custom op."""
-    op, arguments = json.loads(call, object_hook=lambda item: tensors[item["tensor"]] if "tensor" in item else item)
+    op, arguments, _ = json.loads(call, object_hook=lambda item: tensors[item["tensor"]] if "tensor" in item else item)
     return op, arguments
 
 

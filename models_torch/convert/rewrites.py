@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from models_torch import compat
 from models_torch.convert.opaque_op import stand_in
+from models_torch.convert.volume_sampling import grid_sample
 
 _PLAIN_CONVOLUTIONS = {F.conv_transpose1d: F.conv1d, F.conv_transpose2d: F.conv2d, F.conv_transpose3d: F.conv3d}
 
@@ -162,12 +163,20 @@ def _distances(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: Any = None)
     return distances
 
 
+def _distances_of_pairs(input: Tensor, p: float = 2.0) -> Tensor:
+    first, second = torch.triu_indices(input.shape[0], input.shape[0], 1)
+    distances: Tensor = torch.linalg.vector_norm(input[first] - input[second], p, -1)
+    return distances
+
+
 REWRITTEN: dict[Any, Callable[..., Tensor]] = {
     F.batch_norm: _batch_norm,
     F.instance_norm: _instance_norm,
     F.max_pool1d: _max_pool1d,
     torch.max_pool1d: _max_pool1d,
     torch.cdist: _distances,
+    torch.pdist: _distances_of_pairs,
+    F.grid_sample: grid_sample,
     torch.einsum: _einsum,
     torch.as_strided: _strided,
     Tensor.as_strided: _strided,

@@ -15,6 +15,9 @@ _INEXACT = re.compile(
     r"linear|matmul|mm$|einsum|conv|norm|attention|lstm|gru|rnn|sum$|mean$|var$|std$|prod$|avg_pool|interpolate|fft|stft"
     r"|dist$|soft(max|min|plus)$|sigmoid$|(sin|cos|tan)h?$|exp$|log(2|10|1p)?$|erf$|pow$|sqrt$|div$|[gs]?elu$|silu$|mish$"
 )
+# torch does not say which of several equal values these choose.
+_OPEN_TIES = ("topk", "kthvalue", "median")
+_TINY = 1e-30
 
 
 class OtherRounding(TorchFunctionMode):
@@ -27,6 +30,9 @@ class OtherRounding(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
+        if name in _OPEN_TIES and args[0].is_floating_point():
+            offsets = torch.rand(args[0].shape, generator=self.generator) * _TINY
+            return func(self._jittered(args[0]) + offsets, *args[1:], **kwargs)
         if not _INEXACT.search(name) or name.endswith("relu") or kwargs.get("inplace") or "out" in kwargs:
             return func(*args, **kwargs)
         return compat.map_tensors(self._jittered, func(*compat.map_tensors(self._jittered, args), **kwargs))

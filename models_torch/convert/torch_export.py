@@ -26,6 +26,7 @@ from models_torch.convert.free_slices import Cut, FreeSlices
 from models_torch.convert.fx_to_graph import op_name, translate
 from models_torch.convert.stand_ins import StandIns
 from models_torch.convert.user_model import UserModel
+from models_torch.convert.whole_modules import WholeModules
 
 # torch can take these apart, but torch.export does not by default.
 _ALSO_DECOMPOSED = re.compile("upsample|grid_sampler|native_(group|batch)_norm|unfold_backward|max_unpool|col2im")
@@ -41,11 +42,12 @@ class Traced(NamedTuple):
 def trace(program: UserModel, inputs: Tensors, free: Axes, supported: Collection[str]) -> Traced:
     """Return the model's simplified graph. Ops that are not `supported` are taken apart, where torch knows how."""
     rates = _dropout_rates_in_training(program, inputs)
-    module = _WithStandIns(program, rates, free, FreeSlices())
+    whole = WholeModules(program, supported, inputs, free)
+    module = _WithStandIns(program, rates, free, whole, FreeSlices())
     exported = _export(module, inputs)
     if freed := _cuts_of_shorter_inputs(module, inputs):
         with contextlib.suppress(Exception):  # the first trace is right too, for fewer sizes
-            again = _WithStandIns(program, rates, free, FreeSlices(freed))
+            again = _WithStandIns(program, rates, free, whole, FreeSlices(freed))
             module, exported = again, _export(again, inputs)
     graph = None if _writes_through_views(exported) else _simplified_graph(program, exported)
     if graph is None or _needs_unsupported_ops(graph, supported):
@@ -56,11 +58,14 @@ def trace(program: UserModel, inputs: Tensors, free: Axes, supported: Collection
 class _WithStandIns(nn.Module):
     """The module that torch.export sees: the user's model, run with the stand-ins in place."""
 
-    def __init__(self, program: UserModel, rates: Sequence[float], free: Axes, slices: FreeSlices) -> None:
+    def __init__(
+        self, program: UserModel, rates: Sequence[float], free: Axes, whole: WholeModules, slices: FreeSlices
+    ) -> None:
         super().__init__()
         self.program = program
         self.rates = rates
         self.free = free
+        self.whole = whole
         self.slices = slices
         self.log = AssumptionLog(program.factory)
 
@@ -80,7 +85,7 @@ class _WithStandIns(nn.Module):
             return running
 
         self.log.start(dict(zip(self.program.example, inputs, strict=True)))
-        with StandIns(self.rates, checked_line, self.log, self.slices).in_place():
+        with StandIns(self.rates, checked_line, self.log, self.slices).in_place(), self.whole.in_place():
             return self.program(*inputs)
 
 

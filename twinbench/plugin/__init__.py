@@ -1,6 +1,7 @@
-"""What a workload in another package is written with. `examples/workload_plugin` has one."""
+"""What a workload in another package is written with, and the Keras forms of `port --ops`. `examples/` has both."""
 
 from harness.data.windows import Batch
+from harness.model.keras_forms import keras_module, keras_op
 from harness.workloads.contract import Twin
 from harness.workloads.description import InputSpec, ModelWorkload, dense_shapes
 from harness.workloads.series import Autoencoder
@@ -15,5 +16,7 @@ __all__ = [
     "Twin",
     "channels_setting",
     "dense_shapes",
+    "keras_module",
+    "keras_op",
     "setting",
 ]

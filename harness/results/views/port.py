@@ -34,9 +34,13 @@ def problems(report: PortReport) -> list[str]:
     for file in report["files"]:
         if not file["passed"]:
             lines.append(f"{file['name']} is wrong. {file['problem']}{_wrong_layer(file)}")
-    if lines:
+    if lines and not _only_checks(report):
         lines.append(f"No file was written to {report['folder']}; any model there is from an earlier port.")
     return lines
+
+
+def _only_checks(report: PortReport) -> bool:
+    return bool(report["checked"]) and len(report["checked"]) == len(report["files"])
 
 
 def _wrong_layer(file: FileRow) -> str:
@@ -49,7 +53,9 @@ def _wrong_layer(file: FileRow) -> str:
 
 def _add_model(page: Page, report: PortReport) -> None:
     title = report["source"]["path"]
-    if report["into"]:
+    if report["into"] == title:
+        title = f"{report['source'].get('weights')} into {title}"
+    elif report["into"]:
         title += f" into {report['into']}"
     page.line(f"{title}: {report['parameters']:,} parameters", "bold")
     page.line(f"Inputs: {_tensors(report['inputs'])}")
@@ -123,6 +129,9 @@ def _quantising_cost(file: FileRow, quantised: Quantised) -> str:
 
 
 def _add_delivery(page: Page, report: PortReport) -> None:
+    if _only_checks(report):
+        page.line(f"The file is right. Its report is port.json in {report['folder']}.")
+        return
     page.line(f"Saved in {report['folder']}, with port.json.")
     if report["left_from_before"]:
         page.line(f"Also there, but not from this port: {', '.join(report['left_from_before'])}.", "yellow")

@@ -79,6 +79,12 @@ def log_add_exp(x: Any, other: Any) -> Any:
     return ops.maximum(x, other) + ops.log1p(ops.exp(-gap))
 
 
+def _cosh(x: Any) -> Any:
+    """Halve inside the exponential, which would otherwise overflow before the result does."""
+    root = ops.exp(ops.abs(x) / 2) * math.sqrt(0.5)
+    return ops.square(root) + ops.square(0.5 / root)
+
+
 def _asinh(x: Any) -> Any:
     sign = ops.where(ops.less(x, 0.0), -1.0, 1.0)
     return sign * ops.log1p(sign * x + x * x / (1 + ops.sqrt(1 + x * x)))
@@ -99,8 +105,8 @@ unary(_asinh, "asinh")
 unary(lambda x: ops.log(x + ops.sqrt((x - 1) * (x + 1))), "acosh")
 unary(lambda x: (ops.log1p(x) - ops.log1p(-x)) / 2, "atanh")
 unary(lambda x: 1 - _erf(x), "erfc")
-unary(lambda x: (ops.expm1(x) - ops.expm1(-x)) / 2, "sinh")
-unary(lambda x: (ops.exp(x) + ops.exp(-x)) / 2, "cosh")
+unary(lambda x: ops.tanh(x) * _cosh(x), "sinh")
+unary(_cosh, "cosh")
 unary(lambda x: ops.log(x) / math.log(2), "log2")
 unary(lambda x: ops.log(x) / math.log(10), "log10")
 unary(lambda x: ops.exp(x * math.log(2)), "exp2")

@@ -89,7 +89,8 @@ def convolution(
 
 def _convolve(x: Any, kernel: Any, groups: int, is_depthwise: bool, **config: Any) -> Any:
     """Convolve with a kernel that is a tensor, and so cannot be a layer's variable."""
-    config = {key: tuple(value) if isinstance(value, list) else value for key, value in config.items()}
+    if len(kernel.shape) == 3:  # a saved model has lists for tuples, and Keras fails on those in one dimension
+        config |= {key: config[key][0] for key in ("strides", "dilation_rate")}
     if len(kernel.shape) == 5:  # TensorFlow would dilate in 3-D with an op that TFLite lacks
         kernel = _dilated(kernel, config.pop("dilation_rate"))
     if is_depthwise:

@@ -13,7 +13,7 @@ from models_tf.convert.ops.convolution import channels_last, per_axis, without_a
 from models_tf.convert.ops.indexing import take, window_places
 from models_tf.convert.ops.nans import keeping_nan
 from models_tf.convert.ops.padding import padded
-from models_tf.convert.ops.reductions import reduced
+from models_tf.convert.ops.reductions import position, reduced
 from models_tf.convert.ops.shapes import cat, element_numbers
 from models_tf.convert.tensor import Tensor
 
@@ -66,7 +66,7 @@ def _largest(b: Builder, x: Tensor, numbers: Tensor, windows: dict[int, Tensor])
     for axis, places in reversed(windows.items()):
         values, numbers = take(b, x, axis, places), take(b, numbers, axis, places)
         taps = b.arange(b.length(places, 1), axis + 1, values.rank)
-        is_best = b.combine(ops.equal, taps, reduced(ops.argmax, values, axis + 1))
+        is_best = b.combine(ops.equal, taps, position(ops.argmax, b, values, axis + 1, keepdim=True))
         x = reduced(ops.max, values, axis + 1, keepdim=False)
         numbers = reduced(ops.sum, b.combine(ops.multiply, numbers, is_best), axis + 1, keepdim=False)
     return [x, numbers]

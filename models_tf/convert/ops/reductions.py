@@ -55,14 +55,16 @@ def extreme(function: Callable[..., Any], b: Builder, x: Tensor, dim: Any = None
     return result
 
 
-def _position(
+def position(
     function: Callable[..., Any], b: Builder, x: Tensor, dim: int | None = None, keepdim: bool = False
 ) -> Tensor:
     """Return the place of the largest or smallest value, along `dim` or among all elements."""
     x = x.cast(x.numeric_kind)
     if x.kind == "int64":  # TFLite finds its extreme, but not the place
         best = reduced(ops.max if function is ops.argmax else ops.min, x, dim)
-        return _position(ops.argmax, b, b.combine(ops.equal, x, best), dim, keepdim)
+        return position(ops.argmax, b, b.combine(ops.equal, x, best), dim, keepdim)
+    if x.kind == "float32":  # Keras would put -0 below 0
+        x = x.with_values(ops.where(ops.equal(x.keras, 0.0), 0.0, x.keras))
     if dim is None:
         return Tensor(function(ops.reshape(x.to_keras(), [-1]), 0), (), x.rank if keepdim else 0)
     return reduced(function, x.with_axes(dim), dim, keepdim)
@@ -72,17 +74,17 @@ def _max_or_min(
     functions: Any, b: Builder, x: Tensor, dim: int | None = None, keepdim: bool = False, other: Any = None
 ) -> Any:
     """Compute torch's `max` or `min`: of two tensors, of all elements, or along `dim` and with its places."""
-    overall, position, pairwise = functions
+    overall, place, pairwise = functions
     if other is not None:
         return pairwise(b, x, other)
     values = extreme(overall, b, x, dim, keepdim)
-    return values if dim is None else [values, _position(position, b, x, dim, keepdim)]
+    return values if dim is None else [values, position(place, b, x, dim, keepdim)]
 
 
 op("amax")(functools.partial(extreme, ops.max))
 op("amin")(functools.partial(extreme, ops.min))
-op("argmax")(functools.partial(_position, ops.argmax))
-op("argmin")(functools.partial(_position, ops.argmin))
+op("argmax")(functools.partial(position, ops.argmax))
+op("argmin")(functools.partial(position, ops.argmin))
 op("max")(functools.partial(_max_or_min, (ops.max, ops.argmax, maximum)))
 op("min")(functools.partial(_max_or_min, (ops.min, ops.argmin, minimum)))
 
@@ -96,7 +98,9 @@ def variance(
     correction: float | None = None,
     keepdim: bool = False,
 ) -> Tensor:
-    squares = b.combine(lambda x, mean: ops.square(x - mean), x, reduced(ops.mean, x, dim))
+    for _ in range(2):  # the second removes the error of the first mean, which would be all of a constant's variance
+        x = b.combine(ops.subtract, x, reduced(ops.mean, x, dim))
+    squares = b.combine(ops.square, x)
     count = functools.reduce(operator.mul, (b.length(x, axis) for axis in _axes(x, dim)), 1)
     if not isinstance(count, int):
         count = ops.cast(count, "float32")
