@@ -68,8 +68,8 @@ def _makers() -> dict[str, Callable[[], Iterator[Call]]]:
     for info in op_db:
         if torch.float32 in info.supported_dtypes("cpu") and (info.name.startswith(_FUNCTIONAL) or _is_core(info)):
             makers[info.full_name] = functools.partial(_op_calls, info)
-    for info in module_db:
-        makers[info.name] = functools.partial(_module_calls, info)
+    for module in module_db:
+        makers[module.name] = functools.partial(_module_calls, module)
     return makers
 
 

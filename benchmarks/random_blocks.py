@@ -165,9 +165,9 @@ def hard_inputs(made: RandomModel, seed: int, count: int) -> Iterator[np.ndarray
     for _ in range(count):
         shape = list(made.example.shape)
         if "batch" in made.dynamic:
-            shape[0] = generator.integers(1, 6)
+            shape[0] = int(generator.integers(1, 6))
         if "time" in made.dynamic:
-            shape[1] = generator.choice([generator.integers(1, 40), generator.integers(1, 400), 48, 96])
+            shape[1] = int(generator.choice([*generator.integers(1, [40, 400]), 48, 96]))
         x = _floats(shape, generator) if made.example.is_floating_point() else _whole_numbers(shape, generator)
         if generator.random() < 0.3:
             x[generator.integers(shape[0]), generator.integers(shape[1]) :] = 0

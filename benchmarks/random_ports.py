@@ -22,8 +22,8 @@ from benchmarks import random_blocks
 from harness.errors import TwinbenchError
 from harness.files import to_json, write_atomically
 from harness.porting.export_tasks import FormatReader
+from harness.porting.file_tasks import RunFile
 from harness.porting.targets import Format, Target
-from harness.porting.verification import RunFile
 from harness.results.port_report import PortReport
 from harness.results.views.port import problems
 from harness.workers.fork_server import fork_servers

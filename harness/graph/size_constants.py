@@ -11,7 +11,7 @@ def size_constants(graph: Graph) -> list[int]:
     """Return the bounds of slices along a free axis, and what a size or a position is compared with or divided by."""
     specs = graph.specs()
     from_sizes: set[str] = set()
-    found = []
+    found: list[object] = []
     for node in graph.walk():
         read = [ref.node in from_sizes for ref in node.refs() if ref.node not in graph.tensors]
         if node.op == "sym_size" or (read and all(read)):

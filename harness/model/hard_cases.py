@@ -1,6 +1,7 @@
 """Running a source on hard inputs, and choosing the guards that its files get or may get."""
 
 import dataclasses
+import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -9,14 +10,15 @@ import numpy as np
 from harness.graph.guards import SIZE, Assumption, Guard, term
 from harness.model.cases import Case, CaseSet
 from harness.model.hard_sizes import far_size, hard_sizes, refused_sizes, refuses_all_long_inputs, run_at_sizes
-from harness.model.hard_values import hard_values, value_guards
-from harness.model.inputs import Axes, attempt, changed_axes, jittered, size_of
+from harness.model.hard_values import HardInput, hard_values, value_guards
+from harness.model.inputs import Axes, attempt, changed_axes, jittered, resized, size_of
 from harness.model.source import Conversion, Interface, ModelSource
 from harness.model.workspace import Workspace
 from harness.workers.task import Context, Task
 from harness.workloads.signatures import Tensors
 
 _ROUNDING_TRIALS = 4
+_QUICK_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,21 @@ class RunHardInputs(Task[dict[str, Case]]):
 
     def run(self, context: Context) -> dict[str, Case]:
         model, interface = self.source.original(context), self.interface
-        ran = {}
+        ran: dict[str, tuple[HardInput, Tensors]] = {}
         for axis, sizes in self.sizes.items():
             ran |= run_at_sizes(model, interface, axis, sizes)
-        for title, hard in hard_values(model, interface.example).items():
+        started = time.process_time()
+        model(interface.example)
+        is_quick = time.process_time() - started < _QUICK_S
+        values = hard_values(model, interface.example)
+        if (
+            interface.free and is_quick
+        ):  # kernels treat the values that do not fill a vector apart, and NaN otherwise there
+            odd = {axis: size_of(interface.example, places) * 3 // 2 | 1 for axis, places in interface.free.items()}
+            example = resized(interface.example, interface.free, odd)
+            if attempt(model, example):
+                values |= {f"{title}, at other sizes": hard for title, hard in hard_values(model, example).items()}
+        for title, hard in values.items():
             if hard.difficulty in interface.difficulties and (outputs := attempt(model, hard.inputs)) is not None:
                 ran[title] = hard, outputs
         cases = {}

@@ -15,9 +15,9 @@ from harness.workloads.signatures import Run, Tensors
 
 _SEED = 15
 _MOST_INPUTS_CHANGED_ALONE = 4
-# Factors on the example's values. The squares of the last of each overflow, or become 0.
+# Factors on the example's values. Squares begin to overflow at 1e19, and have become 0 at 1e-25.
 _LARGER = {4.0: Difficulty.HARD, 30.0: Difficulty.HARD, 1e4: Difficulty.LARGE}
-_LARGER |= {1e9: Difficulty.EXTREME, 1e25: Difficulty.EXTREME}
+_LARGER |= {1e9: Difficulty.EXTREME, 1e19: Difficulty.EXTREME, 1e30: Difficulty.EXTREME}
 _SMALLER = {1e-4: Difficulty.HARD, 1e-12: Difficulty.EXTREME, 1e-25: Difficulty.EXTREME}
 # Products of the first pass 32 bits. float32 cannot hold the second, nor int32 the third.
 _INTEGER_BITS = {17: Difficulty.LARGE, 31: Difficulty.LARGE, 40: Difficulty.LARGE, 61: Difficulty.EXTREME}
@@ -134,7 +134,8 @@ def _floats(x: np.ndarray, generator: np.random.Generator) -> Iterator[_Variant]
             yield _Variant(f"values times {factor:g}", x * factor, difficulty)
     for word, value in {"NaN": np.nan, "infinity": np.inf, "minus infinity": -np.inf}.items():
         # Which operand of a maximum is NaN decides what a runtime makes of it, so several places are tried.
-        places = {"first": [0], "last": [x.size - 1], "scattered": generator.choice(x.size, 1 + x.size // 8)}
+        scattered = generator.choice(x.size, 1 + x.size // 8).tolist()
+        places = {"first": [0], "last": [x.size - 1], "scattered": scattered}
         for where, chosen in places.items():
             values = x.copy()
             values.flat[chosen] = value

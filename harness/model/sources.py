@@ -1,7 +1,7 @@
 """Telling from what the user passed which kind of source it is. This is the only place that asks."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -60,7 +60,7 @@ def source_to_port(
     return BuiltinSource.read(Path(str(value)), workspace.launcher)
 
 
-def refuse_options(options: dict[str, object], why: str) -> None:
+def refuse_options(options: Mapping[str, object], why: str) -> None:
     """Raise for the first of these options that was given."""
     for name, value in options.items():
         if value:

@@ -1,6 +1,7 @@
 """`twinbench port`: from a source to a folder of verified files and their report. Read `_port` first."""
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -61,37 +62,43 @@ def port(
     _check_options(formats, quantize, onnx_exporter)
     texts = [dynamic] if isinstance(dynamic, str) else dynamic
     axes = [axis.strip() for text in texts for axis in text.split(",")]
+    if into is not None:
+        others = {"to": to, "data": data, "quantize": quantize, "dynamic": axes, "check": check}
+        refuse_options(others, "does not go with --into")
+    if check is not None:
+        refuse_options({"to": to, "quantize": quantize, "onnx-exporter": onnx_exporter}, "does not go with --check")
     output = OutputFolder(out, overwrite)
     output.check([REPORT_FILE])
     weights_file = WeightsFile.checked(weights, weights_key, allow_pickle)
     with open_workspace(Launcher(threads=1, timeout=timeout, python=python or {}), progress) as workspace:
-        trained = Path(str(source)) if into is not None and is_keras_file(source) else None
-        if trained and into is not None:  # the model that is run is the one that takes the weights
-            source, into = into, None
-        model = source_to_port(source, framework, weights_file, ops, {"dynamic": axes, "into": into}, workspace)
-        writing = {"to": to, "quantize": quantize, "onnx-exporter": onnx_exporter}
+        open_source = functools.partial(
+            source_to_port, framework=framework, weights=weights_file, forms=ops, workspace=workspace
+        )
+        model: ModelSource
         destination: Destination
-        if trained or into is not None:
-            refuse_options(
-                {"to": to, "data": data, "quantize": quantize, "dynamic": axes, "check": check},
-                "does not go with --into",
-            )
-        if trained:
-            output.check(["model.pt"], model.files)
-            model = with_trained_weights(model, trained, workspace)
+        if into is not None and is_keras_file(source):  # the model that is run is the one that takes the weights
+            trained = Path(str(source))
+            model = with_trained_weights(open_source(into, factory_options={}), trained, workspace)
             destination = MovedBack(trained, str(model))
-        elif into is not None:
-            destination = HandWritten.facing(model, as_factory(into, workspace.folder))
-        elif check is not None:
-            refuse_options(writing, "does not go with --check")
-            destination = ForeignFile.named(check)
         else:
-            model.check_convertible("To move Keras weights into a torch model of yours, pass --into FILE.py:FACTORY.")
-            destination = Export(formats or choose_formats(model.default_formats), quantize, onnx_exporter)
+            model = open_source(source, factory_options={"dynamic": axes, "into": into})
+            export = Export(formats or choose_formats(model.default_formats), quantize, onnx_exporter)
+            destination = _destination(model, into, check, export, workspace)
         output.check(destination.file_names(), model.files)
         destination.preload(model, workspace)
         user_data = _read_data(model, as_source(data), quantize)
         return displayed(_port(model, destination, user_data, axes, output, workspace), notebook_port_page)
+
+
+def _destination(
+    source: ModelSource, into: FactoryLike | None, check: PathLike | None, export: Export, workspace: Workspace
+) -> Destination:
+    if into is not None:
+        return HandWritten.facing(source, as_factory(into, workspace.folder))
+    if check is not None:
+        return ForeignFile.named(check)
+    source.check_convertible("To move Keras weights into a torch model of yours, pass --into FILE.py:FACTORY.")
+    return export
 
 
 def _port(

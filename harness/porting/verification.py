@@ -1,29 +1,18 @@
 """Verifying a written file: it is run in a fresh process of its real runtime, and judged against the source."""
 
-import statistics
-import time
-from dataclasses import dataclass
-from pathlib import Path
+import contextlib
 from typing import NamedTuple
 
 from harness.model.cases import EXAMPLE, CaseSet
 from harness.model.hard_cases import with_rounding
-from harness.model.inputs import attempt
 from harness.model.judging import Answers, Refusal, judge, judge_quantised
-from harness.model.layer_trace import layer_error
 from harness.model.user_data import HELD_OUT
 from harness.model.workspace import Workspace
-from harness.numerics import QUANTISED_LIMIT
-from harness.porting.destination import Original, Reader, WrittenFile
+from harness.porting.destination import Original, WrittenFile
+from harness.porting.file_tasks import RunFile, Runtime, TimeFile, TryOtherShapes
 from harness.results.port_report import FileRow, OtherLengths, QuantisationCost
 from harness.workers.messages import WorkerFailure
-from harness.workers.task import Context, Task
-from harness.workers.tracebacks import first_line
-from harness.workloads.signatures import Run, Signature, Tensors
-
-_LATENCY_S, _LATENCY_CALLS = 0.3, 5
-# An answer for a shape that a file was not made for counts as right within this error.
-_ROUGHLY_RIGHT = QUANTISED_LIMIT / 100
+from harness.workloads.signatures import Tensors
 
 
 class Verdict(NamedTuple):
@@ -33,76 +22,18 @@ class Verdict(NamedTuple):
     has_shape_checks: bool = False
 
 
-@dataclass(frozen=True)
-class _FileTask:
-    reader: Reader
-    path: Path
-
-    def _open(self, context: Context) -> Run:
-        return context.keep(self.path, lambda: self.reader.open(context, self.path))
-
-
-@dataclass(frozen=True)
-class RunFile(_FileTask, Task[Tensors | Refusal]):
-    """Run one case. The file stays open, so that state left over from an earlier call shows."""
-
-    signature: Signature
-    arrays: Tensors
-
-    def run(self, context: Context) -> Tensors | Refusal:
-        file = self._open(context)
-        try:
-            return self.signature.run(file, self.arrays)
-        except Exception as error:  # each runtime has its own kinds
-            return Refusal(f"{type(error).__name__}: {first_line(error)}")
-
-
-@dataclass(frozen=True)
-class TimeFile(_FileTask, Task[float]):
-    """Reply with the median time of a call."""
-
-    inputs: Tensors
-
-    def run(self, context: Context) -> float:
-        file = self._open(context)
-        file(self.inputs)
-        times: list[float] = []
-        until = time.perf_counter() + _LATENCY_S
-        while len(times) < _LATENCY_CALLS or time.perf_counter() < until:
-            started = time.perf_counter()
-            file(self.inputs)
-            times.append(time.perf_counter() - started)
-        return statistics.median(times)
-
-
-@dataclass(frozen=True)
-class TryOtherShapes(_FileTask, Task[OtherLengths]):
-    """Find out what the file does with shapes that it was not made for."""
-
-    probes: list[tuple[Tensors, Tensors | None]]
-    """Inputs, each with the source's outputs, or with None if no answer is right."""
-
-    def run(self, context: Context) -> OtherLengths:
-        verdict = OtherLengths.ANY
-        for inputs, expected in self.probes:
-            found = attempt(self._open(context), inputs)
-            if found is None:
-                verdict = OtherLengths.REFUSED
-            elif expected is None or any(layer_error(found[name], expected[name]) > _ROUGHLY_RIGHT for name in found):
-                return OtherLengths.NOT_REFUSED
-        return verdict
-
-
 def verify(file: WrittenFile, cases: CaseSet, original: Original, workspace: Workspace) -> Verdict:
     """Run the file on its cases, and return its row of the report."""
     workspace.progress(f"Verifying {file.path.name}", None)
-    other_lengths = _other_lengths(file, cases, original, workspace)
-    has_shape_checks = False
-    if other_lengths is OtherLengths.NOT_REFUSED and file.add_shape_checks:
-        file.add_shape_checks()
-        other_lengths, has_shape_checks = _other_lengths(file, cases, original, workspace), True
     own_cases = file.own(cases)
-    answers, latency = _run_cases(file, own_cases, workspace)
+    has_shape_checks = False
+    with contextlib.closing(Runtime(file, workspace)) as runtime:
+        other_lengths = _other_lengths(runtime, cases, original)
+        if other_lengths is OtherLengths.NOT_REFUSED and file.add_shape_checks:
+            runtime.close()
+            file.add_shape_checks()
+            other_lengths, has_shape_checks = _other_lengths(runtime, cases, original), True
+        answers, latency = _run_cases(runtime, own_cases)
     judgement = judge(own_cases, answers)
     if judgement.failures and EXAMPLE not in judgement.failures:
         wrong = [title for title in judgement.failures if not isinstance(answers[title], Refusal)]
@@ -127,29 +58,26 @@ def verify(file: WrittenFile, cases: CaseSet, original: Original, workspace: Wor
     return Verdict(row, list(judgement.failures), has_shape_checks)
 
 
-def _run_cases(file: WrittenFile, cases: CaseSet, workspace: Workspace) -> tuple[Answers, float | None]:
+def _run_cases(runtime: Runtime, cases: CaseSet) -> tuple[Answers, float | None]:
     """Return the file's answer to each case, and its latency. One that refuses the example is asked no more."""
+    file, signature = runtime.file, runtime.file.target.signature
     answers: dict[str, Tensors | Refusal] = {}
-    signature = file.target.signature
-    waiting = list(cases.cases)
     latency = None
-    while waiting and not isinstance(answers.get(EXAMPLE), Refusal):
+    for title, case in cases.cases.items():
+        arrays = case.outputs | case.inputs if signature.streams else case.inputs
         try:
-            with workspace.launcher.start(file.reader.framework) as worker:
-                while waiting:
-                    title = waiting.pop(0)
-                    arrays = cases.cases[title].outputs | cases.cases[title].inputs
-                    answers[title] = worker.call(RunFile(file.reader, file.path, signature, arrays))
-                    if title == EXAMPLE and isinstance(answers[title], Refusal):
-                        break
-                    if title == EXAMPLE:
-                        latency = worker.call(TimeFile(file.reader, file.path, signature.first_call(arrays)))
-        except WorkerFailure as failure:  # the other cases get a new worker
+            answers[title] = runtime.call(RunFile(file.reader, file.path, signature, arrays))
+            if title == EXAMPLE and not isinstance(answers[title], Refusal):
+                latency = runtime.call(TimeFile(file.reader, file.path, signature.first_call(arrays)))
+        except WorkerFailure as failure:
             answers[title] = Refusal(str(failure))
+        if latency is None:
+            break
     return answers, latency
 
 
-def _other_lengths(file: WrittenFile, cases: CaseSet, original: Original, workspace: Workspace) -> OtherLengths | None:
+def _other_lengths(runtime: Runtime, cases: CaseSet, original: Original) -> OtherLengths | None:
+    file = runtime.file
     taken = file.own(cases).cases
     probes: list[tuple[Tensors, Tensors | None]] = [(inputs, None) for inputs in original.interface.refused]
     for title, case in cases.cases.items():
@@ -158,7 +86,7 @@ def _other_lengths(file: WrittenFile, cases: CaseSet, original: Original, worksp
     if not probes:
         return OtherLengths.ANY if "time" in file.free else None
     try:
-        return workspace.launcher.call(file.reader.framework, TryOtherShapes(file.reader, file.path, probes))
+        return runtime.call(TryOtherShapes(file.reader, file.path, probes))
     except WorkerFailure:  # a crash is no refusal to rely on
         return OtherLengths.NOT_REFUSED
 
@@ -173,7 +101,8 @@ def quantise(
         file.add_shape_checks()
     row = verified.row
     own_cases = file.own(cases)
-    answers, latency = _run_cases(file, own_cases, workspace)
+    with contextlib.closing(Runtime(file, workspace)) as runtime:
+        answers, latency = _run_cases(runtime, own_cases)
     judgement = judge_quantised(own_cases, answers)
     row["quantised"] = {
         "mode": mode,

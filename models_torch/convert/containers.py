@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from models_torch import compat
 
 Path = tuple[str, ...]
-_NUMBERS = (bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
+_NUMBERS: Any = (bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _WITHOUT_DATA = (str, bytes, type(None), enum.Enum, torch.dtype, torch.device)
 
 
@@ -40,8 +40,11 @@ def with_tensors(value: Any, old: Sequence[Tensor], new: Sequence[Tensor]) -> An
 
 
 def outputs_in(result: Any) -> Iterator[tuple[Path, Tensor]]:
-    """Yield all that a model returns as real tensors. A complex one gets a last axis for its two parts."""
-    for keys, leaf in _leaves(result):
+    """Yield all that a model returns as real tensors: the plain ones first, and then numbers and what objects hold.
+
+    A complex tensor gets a last axis for its two parts.
+    """
+    for keys, leaf in sorted(_leaves(result), key=lambda item: not isinstance(item[1], Tensor)):
         if isinstance(leaf, _NUMBERS):
             is_whole = isinstance(leaf, int | torch.SymInt)
             yield keys, torch.full((), leaf, dtype=torch.int64 if is_whole else torch.float32)

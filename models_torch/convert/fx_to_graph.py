@@ -2,6 +2,7 @@
 
 import hashlib
 import operator
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -22,6 +23,7 @@ from models_torch.convert.user_model import UserModel
 
 _MODEL_PREFIX = "program.model."
 """The path from the exported module to the user's model, with which torch.export begins each weight's name."""
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 # The graph has one device and one memory layout, and a node's type is in its outputs.
 _IGNORED_ARGUMENTS = {
     *("dtype", "device", "layout", "pin_memory", "memory_format", "non_blocking", "implicit", "sparse"),
@@ -168,6 +170,7 @@ class _Translator:
             return str(line)
         frames = frames_in(node.meta.get("stack_trace") or "")
         frames = [frame for frame in frames if "models_torch/convert" not in frame.filename]
+        frames = [frame for frame in frames if not frame.filename.startswith(_TORCH_FOLDER)] or frames
         if not frames:
             return ""
         return self.program.factory.line(frames[-1].filename, frames[-1].lineno or 0)

@@ -115,10 +115,11 @@ def _embedding(
 
 def _strided(x: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
     """Rewrite `as_strided` as a gather, if `x` fills its memory. The graph knows nothing of memory."""
-    in_memory = x.permute(sorted(range(x.dim()), key=lambda axis: -(compat.example_size(x.stride(axis)) or 0)))
+    in_memory = x.permute(sorted(range(x.dim()), key=lambda axis: -(compat.example_size(x.stride()[axis]) or 0)))
     if not in_memory.is_contiguous():
         return x.as_strided(size, stride, storage_offset)
-    places = torch.full((), 0 if storage_offset is None else storage_offset - x.storage_offset())
+    first: Any = 0 if storage_offset is None else storage_offset - x.storage_offset()
+    places = torch.full((), first)
     for count, step in zip(size, stride, strict=True):
         places = places[..., None] + torch.arange(count) * step
     return in_memory.flatten()[places]

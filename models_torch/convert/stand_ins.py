@@ -17,6 +17,7 @@ from models_torch.convert import packed_sequences
 from models_torch.convert.assumptions import AssumptionLog
 from models_torch.convert.attention import attention
 from models_torch.convert.call_log import DROPOUTS
+from models_torch.convert.fixed_masks import FixedMasks
 from models_torch.convert.free_slices import FreeSlices
 from models_torch.convert.opaque_op import dropout_node
 from models_torch.convert.recurrent import CELLS, RecurrentCall, recurrent
@@ -37,13 +38,19 @@ class StandIns(TorchFunctionMode):
     """
 
     def __init__(
-        self, rates: Sequence[float], line: Callable[[], str | None], log: AssumptionLog, slices: FreeSlices
+        self,
+        rates: Sequence[float],
+        line: Callable[[], str | None],
+        log: AssumptionLog,
+        slices: FreeSlices,
+        masks: FixedMasks,
     ) -> None:
         super().__init__()
         self.rates = iter(rates)
         self.line = line
         self.log = log
         self.slices = slices
+        self.masks = masks
         self.graph = compat.graph_being_traced()
         self.zeros: list[Tensor] = []
         """The tensors that were made as zeros. A recurrent layer that starts from them needs no initial state."""
@@ -81,7 +88,7 @@ class StandIns(TorchFunctionMode):
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func in (Tensor.__getitem__, Tensor.__setitem__):
             x, index, *value = args
-            return func(x, self.slices.rewritten(x, index, self.line()), *value)
+            return func(x, self.slices.rewritten(x, self.masks.as_places(index), self.line()), *value)
         if func in DROPOUTS:
             rate = next(self.rates, kwargs["p"])
             return dropout_node(args[0], rate, DROPOUTS[func], one_axis=func is F.dropout1d)

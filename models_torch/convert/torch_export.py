@@ -22,6 +22,7 @@ from models_torch import compat
 from models_torch.convert.assumptions import AssumptionLog
 from models_torch.convert.call_log import log_calls, log_training_calls
 from models_torch.convert.constant_folding import TorchEvaluator
+from models_torch.convert.fixed_masks import FixedMasks
 from models_torch.convert.free_slices import Cut, FreeSlices
 from models_torch.convert.fx_to_graph import op_name, translate
 from models_torch.convert.stand_ins import StandIns
@@ -67,6 +68,7 @@ class _WithStandIns(nn.Module):
         self.free = free
         self.whole = whole
         self.slices = slices
+        self.masks = FixedMasks(program.model)
         self.log = AssumptionLog(program.factory)
 
     def forward(self, *inputs: Tensor) -> Any:
@@ -85,7 +87,7 @@ class _WithStandIns(nn.Module):
             return running
 
         self.log.start(dict(zip(self.program.example, inputs, strict=True)))
-        with StandIns(self.rates, checked_line, self.log, self.slices).in_place(), self.whole.in_place():
+        with StandIns(self.rates, checked_line, self.log, self.slices, self.masks).in_place(), self.whole.in_place():
             return self.program(*inputs)
 
 

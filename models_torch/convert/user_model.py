@@ -43,7 +43,7 @@ class UserModel(nn.Module):
         arguments = ((), dict(example)) if hasattr(example, "keys") else (_as_tuple(example), {})
         leaves, self.structure = compat.tree_flatten_with_path(arguments)
         self.leaves = [_as_tensor(leaf) for _, leaf in leaves]
-        inputs = []
+        inputs: list[tuple[Sequence[str], Tensor]] = []
         for (keys, _), leaf in zip(leaves, self.leaves, strict=True):
             inputs += tensors_with_paths(leaf, tuple(map(key_name, keys)))
         if not inputs:
@@ -93,11 +93,12 @@ class UserModel(nn.Module):
     def _name_outputs(self, paths: Sequence[Sequence[str]], result: Any) -> None:
         if not paths:
             raise InputError(f"The model of {self.factory} returns {type(result).__name__}, with no tensor in it.")
+        plain = len(compat.tensors_in(result))  # they come first
         names = []
         for at, path in enumerate(paths):
             name = "_".join(path)
             if not name[:1].isalpha():
-                name = f"output_{at}" if len(paths) > 1 else "output"
+                name = "output" if at == 0 and plain <= 1 else f"output_{at}"
             names.append(name)
         self.output_names = unique_names([*self.example, *names])[len(self.example) :]
 

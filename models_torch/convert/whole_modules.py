@@ -45,7 +45,7 @@ class WholeModules:
         return self._replacing(lambda module, forward, *args, **kwargs: _traced(module, args, kwargs, next(calls)))
 
     def _calls(self, inputs: Tensors) -> list[_Call]:
-        calls = []
+        calls: list[_Call] = []
 
         def record(module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             first_inner = len(calls)

@@ -75,7 +75,8 @@ class _Splitter:
         if node.op in _LINEAR and _is_complex(node.outputs[0]):
             results: Sequence[Parts | Ref] = self._each_part()
         elif node.op in _PRODUCTS:
-            results = [self.product(*map(self.parts, node.args.values()), op=node.op)]
+            left, right = map(self.parts, node.args.values())
+            results = [self.product(left, right, node.op)]
         elif node.op in _RULES:
             results = [_RULES[node.op](self, **node.args)]
         elif node.op in ("sym_size", "sym_numel", "zeros_like", "new_zeros", "ones_like", "new_ones", "new_full"):

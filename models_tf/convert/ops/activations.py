@@ -6,7 +6,7 @@ from keras import layers, ops
 
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
-from models_tf.convert.ops.arithmetic import unary
+from models_tf.convert.ops.functions import unary
 from models_tf.convert.ops.nans import nan_mask, with_nans
 from models_tf.convert.ops.reductions import reduced
 from models_tf.convert.tensor import Tensor

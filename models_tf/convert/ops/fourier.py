@@ -1,6 +1,7 @@
 """The Keras form of the discrete Fourier transform, as matrix products. TFLite's own takes only powers of two."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,9 @@ _LONGEST_FREE = 4096
 class _Signal(NamedTuple):
     real: Tensor
     imaginary: Tensor | None
+
+    def changed(self, change: Callable[[Tensor], Tensor]) -> "_Signal":
+        return _Signal(change(self.real), self.imaginary and change(self.imaginary))
 
 
 @op("dft")
@@ -48,7 +52,7 @@ def dft(
     if real_length is not None:  # each frequency but the first and the middle one stands for its mirror image too
         places = b.arange(given, dim, x.rank)
         weights = places.with_values(1.0 + ops.cast(ops.not_equal(ops.mod(2 * places.keras, length), 0), "float32"))
-        signal = _Signal(*(part and b.combine(ops.multiply, part, weights) for part in signal))
+        signal = signal.changed(lambda part: b.combine(ops.multiply, part, weights))
     results = _transformed(b, signal, dim, length, length // 2 + 1 if half else length, 1 if inverse else -1)
     if not normalization:
         return results
@@ -82,7 +86,7 @@ def _in_two_steps(
     rows, columns = factors
     missing = {dim: (0, rows * columns - b.length(signal.real, dim))}
     places = np.arange(rows * columns).reshape(factors)
-    table = _Signal(*(part and take(b, padded(part, missing), dim, b.tensor(places)) for part in signal))
+    table = signal.changed(lambda part: take(b, padded(part, missing), dim, b.tensor(places)))
     table = _Signal(*_transformed(b, table, dim, rows, rows, sign))
     later_axes = [1] * (signal.real.rank - dim - 1)
     twiddles = [each.reshape(rows, columns, *later_axes) for each in _turns(rows, columns, rows * columns, sign)]

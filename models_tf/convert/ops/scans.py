@@ -7,7 +7,8 @@ from keras import ops
 
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
-from models_tf.convert.ops.arithmetic import log_add_exp, where
+from models_tf.convert.ops.arithmetic import where
+from models_tf.convert.ops.functions import log_add_exp
 from models_tf.convert.ops.indexing import take
 from models_tf.convert.tensor import Tensor
 
