@@ -21,6 +21,12 @@ from harness.files import write_atomically
 from harness.results.views.port import problems
 from harness.workers.fork_server import fork_servers
 
+KNOWN_GAPS = {
+    "native_group_norm": "torch takes it apart with `as_strided` on memory that the graph knows nothing of",
+    "resize_": "it shows memory that the graph knows nothing of",
+    "topk": "with `sorted=False`, the order of the results is torch's own",
+}
+"""By op: why it does not port. The table gives the port's own message for any other."""
 _SAMPLES_IN_A_BUNDLE = 64
 _LONGEST_REASON = 240
 
@@ -75,8 +81,12 @@ def table(rows: Sequence[Coverage]) -> Iterator[str]:
         covered = [row for row in own if row.gap is None]
         yield from ("", f"## {title}: {len(covered)} of {len(own)}", "")
         if len(covered) < len(own):
-            yield from ("| Not covered | Samples | The port's reason |", "|---|---|---|")
-            yield from (f"| `{row.name}` | {row.samples} | {_reason(row.gap)} |" for row in own if row.gap)
+            yield from ("| Not covered | Samples | Reason |", "|---|---|---|")
+            yield from (
+                f"| `{row.name}` | {row.samples} | {KNOWN_GAPS.get(row.name) or _reason(row.gap)} |"
+                for row in own
+                if row.gap
+            )
             yield ""
         yield "Covered, with the number of samples: " + ", ".join(f"`{row.name}` {row.samples}" for row in covered)
 

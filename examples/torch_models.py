@@ -1,4 +1,4 @@
-"""torch models with a problem that `twinbench doctor` finds, each beside its mended version.
+"""torch models with a problem that `twinbench doctor` finds, each beside its mended version, and some to port.
 
 twinbench doctor examples/torch_models.py:graph_break
 twinbench port examples/torch_models.py:recurrence --dynamic batch,time
@@ -143,3 +143,31 @@ def retracing() -> ModelAndInputs:
 
 
 retracing_mended = graph_break_mended
+
+
+class NoiseGate(nn.Module):
+    """It goes through NumPy, which torch.export cannot follow."""
+
+    def __init__(self, channels: int, threshold: float) -> None:
+        super().__init__()
+        self.threshold = threshold
+        self.gain = nn.Parameter(torch.rand(channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_quiet = torch.from_numpy(abs(x.detach().numpy()) < self.threshold)
+        return x.masked_fill(is_quiet, 0) * self.gain
+
+
+class Gated(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.gate = NoiseGate(4, threshold=0.1)
+        self.head = nn.Linear(4, 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.lgamma(8 * self.head(self.gate(x)).sigmoid() + 1)
+
+
+def gated() -> tuple[nn.Module, tuple[Tensor]]:
+    """A model that needs the Keras forms in `keras_forms.py`."""
+    return Gated(), (torch.randn(2, 10, 4),)

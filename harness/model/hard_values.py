@@ -58,7 +58,10 @@ def hard_values(run: Run, example: Tensors) -> dict[str, HardInput]:
 
 
 def value_guards(example: Tensors) -> list[Guard]:
-    """Return the guards that can keep each of the hard values out of a file that gets them wrong."""
+    """Return the guards that can keep each of the hard values out of a file that gets them wrong.
+
+    Those that refuse least come first. A limit is the value tried before the one that it keeps out.
+    """
     guards = []
     for name, x in example.items():
         if x.dtype == bool:
@@ -66,14 +69,14 @@ def value_guards(example: Tensors) -> list[Guard]:
         magnitudes = term("abs", term(VALUES, name))
         if x.dtype.kind == "f":
             scale = largest_value(x) or _LARGEST_NORMAL_DRAW
-            guards += [_too_small(magnitudes, _rounded_up(scale * factor) / 10) for factor in list(_SMALLER)[:-1]]
-            guards += [_too_large(magnitudes, _rounded_up(scale * factor)) for factor in list(_LARGER)[:-1]]
             is_infinite = term("any", term("equal", magnitudes, math.inf))
             guards.append(Guard(is_infinite, "a runtime treats infinity otherwise than the source does"))
             has_nan = term("isnan", term("sum", magnitudes))  # a sum is faster than a comparison of each value
             guards.append(Guard(has_nan, "a runtime treats NaN otherwise than the source does"))
+            guards += [_too_small(magnitudes, _rounded_up(scale * factor) / 10) for factor in list(_SMALLER)[-2::-1]]
+            guards += [_too_large(magnitudes, _rounded_up(scale * factor)) for factor in list(_LARGER)[-2::-1]]
         else:
-            guards += [_too_large(magnitudes, 2.0**bits) for bits in list(_INTEGER_BITS)[:-1]]
+            guards += [_too_large(magnitudes, 2.0**bits) for bits in list(_INTEGER_BITS)[-2::-1]]
     return guards
 
 

@@ -88,12 +88,13 @@ def test_operations_are_recognised_with_their_arguments(framework):
         "ARGMAX": ops.argmax(x, 0),
         "ARGMIN": ops.argmin(x, -1),
         "ARGSORT": ops.argsort(x),
-        "MULTIPLY": x * 2,
+        "BINCOUNT": ops.bincount(ops.cast(x, "int32")),
+        "EXPM1": ops.expm1(x),
+        "LOG1P": ops.log1p(x),
         "NONZERO": ops.nonzero(x)[0],
         "ONES_LIKE": ops.ones_like(x),
         "SCATTER_UPDATE": ops.scatter_update(x, np.zeros((1, 1), np.int32), np.ones(1, np.float32), reduction="max"),
         "SUM": ops.sum(x),
-        "ZEROS_LIKE": ops.zeros_like(x),
     }
     operations = {name: compat.origin_of(result).operation for name, result in results.items()}
     assert {name: compat.operation_kind(each) for name, each in operations.items()} == compat.OperationKind.__members__
@@ -171,6 +172,7 @@ def test_a_slice_is_updated_in_a_file_that_is_parsed_and_written_again(framework
     converter = converter_of(lambda x: compat.dynamic_update_slice(x, tf.ones([1, 4]), tf.constant([2, 0])))
     parsed = compat.parse_tflite(converter.convert())
     (graph,) = parsed.subgraphs
+    assert isinstance(graph, compat.tflite_schema().SubGraphT)
     graph.tensors[graph.inputs[0]].name = b"renamed"
     interpreter = interpreter_of(compat.serialise_tflite(parsed))
     assert interpreter.get_input_details()[0]["name"] == "renamed"

@@ -54,3 +54,74 @@ def keras_activation():
 
 def keras_wider():
     return in_keras(filters=5)
+
+
+def scaled_in_torch():
+    import torch
+    from torch import nn
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("std", torch.rand(3) + 1)
+            self.register_buffer("mean", torch.randn(3))
+            self.register_buffer("offsets", torch.randn(2))
+            self.head = nn.Linear(3, 2)
+
+        def forward(self, x):
+            return self.head((x - self.mean) / self.std) + self.offsets
+
+    return Model(), (torch.randn(4, 3),)
+
+
+def scaled_in_keras():
+    import keras
+
+    class Shift(keras.Layer):
+        def build(self, shape):
+            self.table = self.add_weight((1, 2), "random_normal", trainable=False)
+
+        def call(self, x):
+            return x + self.table
+
+    x = np.random.default_rng(0).standard_normal((4, 3), np.float32)
+    scaling = keras.layers.Normalization()
+    scaling.adapt(3 * x + 1)
+    return keras.Sequential([keras.Input((3,)), scaling, keras.layers.Dense(2), Shift()]), (x,)
+
+
+def tokens_in_torch():
+    import torch
+    from torch import nn
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.memory = nn.Embedding(900, 2), nn.GRU(2, 3, batch_first=True)
+
+        def forward(self, x):
+            return self.memory(self.words(x))[0][:, -1]
+
+    return Model(), (torch.randint(1, 900, (2, 4)),)
+
+
+def tokens_in_keras():
+    """It skips token 0, which neither example has."""
+    import keras
+
+    layers = [keras.Input((4,), dtype="int32"), keras.layers.Embedding(900, 2, mask_zero=True), keras.layers.GRU(3)]
+    return keras.Sequential(layers), (np.ones((2, 4), np.int32),)
+
+
+def strided_in_torch():
+    import torch
+
+    return torch.nn.Sequential(torch.nn.Conv1d(2, 3, 3, stride=2, padding=1)), (torch.randn(2, 2, 9),)
+
+
+def strided_in_keras():
+    """It pads as torch does only at odd lengths."""
+    import keras
+
+    model = keras.Sequential([keras.Input((None, 2)), keras.layers.Conv1D(3, 3, strides=2, padding="same")])
+    return model, (np.ones((2, 9, 2), np.float32),)

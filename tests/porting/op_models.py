@@ -3,6 +3,8 @@
 import os
 import random
 
+import einops
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -499,3 +501,70 @@ def resizing():
     branches += [lambda x: (F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), align_corners=False), x.diagonal(1, 2, 3))]
     branches += [nn.AdaptiveAvgPool2d((3, 2)), Calling(lambda x, layer: layer(x[0]), nn.Conv2d(4, 2, 2))]
     return Bundle(branches), (torch.randn(2, 4, 5, 6),)
+
+
+def spectra():
+    def filtered(x, gains):
+        window = torch.hann_window(12)
+        spectrum = torch.stft(x[:, 0], 16, 4, 12, window, return_complex=True)
+        masked = spectrum * torch.view_as_complex(gains) / (1 + 0.5j)
+        return (
+            torch.istft(masked, 16, 4, 12, window),
+            spectrum.abs(),
+            torch.polar(spectrum.abs().sqrt(), spectrum.angle()),
+        )
+
+    def mixed(x, weights):
+        spectrum = torch.fft.rfft(x, 24, norm="ortho")
+        kept = torch.zeros_like(spectrum)
+        kept[..., :5] = torch.einsum("bif,iof->bof", spectrum[..., :5].conj(), weights)
+        return torch.fft.irfft(kept, 23)
+
+    branches = [
+        Calling(filtered, torch.randn(9, 1, 2)),
+        Calling(mixed, torch.randn(3, 3, 5, dtype=torch.complex64)),
+        lambda x: (torch.fft.fft2(x).real, torch.fft.irfft(torch.fft.rfft(x) ** 2)),
+        lambda x: torch.fft.irfft(torch.fft.rfft(x[:, :1, :20], 2100).conj() * 1j, 2100),
+        lambda x: torch.complex(x.tanh(), x.flip(1)).exp().sum(1).imag,
+    ]
+    return Bundle(branches), (torch.randn(2, 3, 40),)
+
+
+def selections():
+    def unpadded(x, norm):
+        rows, keep = (x * 2).view(-1, 4), x[..., 0].reshape(-1) > 0
+        rows[keep] = norm(rows[keep][None].mT).mT[0]
+        return rows.view(x.shape)
+
+    def packed(x, layer):
+        lengths = 1 + (x[:, 1:, 0] > 0).sum(1)
+        frames = nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        return nn.utils.rnn.pad_packed_sequence(layer(frames)[0], True)[0]
+
+    def unpooled(x):
+        return F.max_unpool1d(*F.max_pool1d(x, 2, return_indices=True), 2)
+
+    stored = nn.Module()
+    stored.register_buffer("mask", torch.tensor([True, False, True, True]))
+    branches = [
+        Calling(unpadded, nn.BatchNorm1d(4).eval()),
+        Calling(packed, nn.GRU(4, 3, batch_first=True)),
+        Calling(lambda x, own, dense: dense(x[..., own.mask] + x[..., np.arange(4) > 0]), stored, nn.Linear(3, 2)),
+        Calling(lambda x, layer: layer(x[:, :2], x, x), nn.MultiheadAttention(4, 2, batch_first=True)),
+        lambda x: (x[x > 0].sum(), (x[..., 0] > 0).nonzero(), x.masked_scatter(x > 0, x.flip(1))),
+        lambda x: x[0].repeat_interleave((x[0, :, 0] > 0) + 1, 0),
+        lambda x: torch.einsum("bld,bln,bld->bldn", x, x, x),
+        lambda x: (einops.rearrange(x, "b t (h c) -> b h t c", h=2), x.clone().as_strided((2, 2), (1, 2), 1)),
+        unpooled,
+    ]
+    return Bundle(branches), (torch.randn(3, 6, 4),)
+
+
+def whole_numbers():
+    branches = [
+        lambda x: (x // 7, x // -7, x % 7, x % -7, x.fmod(7), x.div(7, rounding_mode="trunc"), x // (x.flip(1) | 1)),
+        lambda x: (x >> 3, x << 2, x & 0xF0F, x ^ x.flip(1), ~x, x >> (x & 7)),
+        lambda x: (x * 1_000_003 + 2**40, x.abs(), x.sign(), x**3, x.clamp(-5, 2**35), x.sum(1), x.cumsum(1)),
+        lambda x: (x.argmax(1), x.sort().values, x.to(torch.uint8) - 200, x.to(torch.int8) * 3, x.int() // 3),
+    ]
+    return Bundle(branches), (torch.randint(-100, 100, (3, 5)),)

@@ -3,7 +3,7 @@
 import pytest
 
 import harness
-from harness.porting import export_tasks, runtimes
+from harness.porting import runtimes
 from harness.porting.export_tasks import WriteFile, WriteTraced
 from harness.porting.targets import Format
 from tests.faults import plant
@@ -118,7 +118,7 @@ def misbehaving(patch, change):
         honest, calls = runtimes.open_tflite(path), iter(range(10**6))
         return lambda inputs: change(honest, inputs["x"], next(calls))
 
-    patch.setitem(export_tasks._RUNTIMES, Format.TFLITE, open_tflite)
+    patch.setitem(runtimes.RUNTIMES, Format.TFLITE, open_tflite)
 
 
 def keeps_state(patch, framework, task):

@@ -24,6 +24,9 @@ FREE_AXES = {
     "paddings": "x:2",
     "bags_and_packed_sequences": "x:0,x:1",
     "resizing": "",
+    "spectra": "x:0,x:2",
+    "selections": "x:0,x:1",
+    "whole_numbers": "",
 }
 
 

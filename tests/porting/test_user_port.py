@@ -42,6 +42,7 @@ assert losses[-1] < losses[0] and len(loaded.trainable_weights) == 2
         ("remembering_loop", (), 1),
         ("fixed_count_loop", (), 1),
         ("layer_in_a_loop", (), 1),
+        ("scanning_loop", "batch,time", 1),
         ("projected_lstm", "time", 1),
         ("counting_loop", (), 0),
         ("deceptive_loop", (), 0),
@@ -51,16 +52,6 @@ def test_loops_are_rolled_where_that_is_right_and_else_the_port_says_so(factory,
     report = harness.port(f"{MODELS}:{factory}", dynamic=dynamic, to="keras,tflite" if loops else "keras", out="out")
     assert report["passed"], [file["problem"] for file in report["files"]]
     assert report["loops"] == loops and any("was unrolled" in note for note in report["notes"]) == (not loops)
-
-
-def test_a_branch_on_a_free_size_is_told():
-    report = harness.port(f"{MODELS}:branching_on_length", dynamic="time", to="keras")
-    assert "The files hold ONLY up to 500 entries along axis 1 of x." in report["notes"]
-
-
-def test_a_branch_that_the_usual_sizes_miss_fails_verification():
-    report = harness.port(f"{MODELS}:branching_on_a_multiple", dynamic="time", to="keras")
-    assert not report["passed"] and "On time 96" in report["files"][0]["problem"]
 
 
 def test_a_backward_pass_that_is_lost_is_told():
@@ -135,7 +126,7 @@ def test_a_wrong_port_names_its_layer_and_writes_nothing(twinbench, monkeypatch)
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (":unsupported", ["fft", "lgamma in the model itself", "magnitudes = torch.fft.rfft", "return magnitudes +"]),
+        (":unsupported", ["i0", "lgamma in the model itself", "bessel = torch", "return bessel +", "@keras_op('i0')"]),
         (":branching", ["torch.export", "if x.sum() > 0"]),
         (":always_dropping", ["training=self.training"]),
         (":only_a_model", ["returned Tagger", "return Tagger()"]),

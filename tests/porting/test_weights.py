@@ -4,13 +4,15 @@ import argparse
 import copy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import harness
 from harness.errors import InputError
-from tests.frameworks import inside
+from tests.frameworks import call_in, inside
 
 HAND_WRITTEN = Path(__file__).with_name("hand_written.py")
+USER_MODELS = Path(__file__).with_name("user_models.py")
 
 
 class Trap:
@@ -114,3 +116,48 @@ def test_the_first_layer_that_differs_is_named_with_its_reason(twinbench, target
     ran = twinbench(f"port {HAND_WRITTEN}:in_torch --into {HAND_WRITTEN}:{target} --out out")
     assert ran.status == 1 and all(word in ran.err for word in words), ran.err
     assert not list(Path("out").glob("model*"))
+
+
+@pytest.mark.parametrize(("pair", "words"), [("tokens", "On zeros in x"), ("strided", "On time 18")])
+def test_two_models_that_agree_only_on_inputs_like_the_example_are_refused(twinbench, pair, words):
+    ran = twinbench(f"port {HAND_WRITTEN}:{pair}_in_torch --into {HAND_WRITTEN}:{pair}_in_keras --out out")
+    assert ran.status == 1 and words in ran.err and not list(Path("out").glob("model*")), ran.err
+
+
+@pytest.mark.parametrize(("source", "target"), [("torch", "keras"), ("keras", "torch")])
+def test_buffers_move_too(source, target):
+    report = harness.port(f"{HAND_WRITTEN}:scaled_in_{source}", into=f"{HAND_WRITTEN}:scaled_in_{target}")
+    assert report["passed"] and [layer["kind"] for layer in report["layers"]].count("buffer") == 3, report["problem"]
+
+
+def train_further(folder, inputs):
+    import keras
+
+    model = keras.saving.load_model(folder / "model.keras")
+    before = np.asarray(model(inputs)[0])
+    model.compile(keras.optimizers.Adam(0.05), "mse")
+    model.fit(inputs, [np.ones(each.shape) for each in model(inputs)], epochs=3, verbose=0)
+    model.save(folder / "trained.keras")
+    return before, np.asarray(model(inputs)[0])
+
+
+def run_with_weights(path, inputs):
+    import torch
+
+    from tests.porting.user_models import Tagger
+
+    model = Tagger().eval()
+    model.load_state_dict(torch.load(path))
+    signal, *state = map(torch.tensor, inputs)
+    return model(signal, state)["logits"].detach().numpy()
+
+
+def test_a_ported_model_is_trained_further_and_its_weights_move_back(twinbench, tmp_path):
+    harness.port(f"{USER_MODELS}:tagger", to="keras", out="ported")
+    inputs = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in [(1, 4, 20), *[(1, 1, 5)] * 2]]
+    before, after = call_in("tf", train_further, tmp_path / "ported", inputs)
+    ran = twinbench(f"port ported/trained.keras --into {USER_MODELS}:tagger --out back")
+    assert ran.status == 0 and np.abs(after - before).max() > 0.1, ran.err
+    np.testing.assert_allclose(call_in("torch", run_with_weights, tmp_path / "back/model.pt", inputs), after, atol=1e-5)
+    other = twinbench(f"port ported/trained.keras --into {HAND_WRITTEN}:strided_in_torch")
+    assert other.status == 2 and "has no layer 0" in other.err, other.err

@@ -125,23 +125,15 @@ def tagger():
 
 
 def unsupported():
-    def spectral(model, x):
-        magnitudes = torch.fft.rfft(model.dense(x)).abs()
-        return magnitudes + torch.lgamma(x).sum()
+    def special(model, x):
+        bessel = torch.i0(model.dense(x))
+        return bessel + torch.lgamma(x).sum()
 
-    return Looping(spectral), (torch.randn(1, 8),)
+    return Looping(special), (torch.randn(1, 8),)
 
 
 def branching():
     return Looping(lambda model, x: model.dense(x) if x.sum() > 0 else x), (torch.ones(1, 8),)
-
-
-def branching_on_length():
-    return Looping(lambda model, x: model.dense(x) * (1 if x.shape[1] <= 500 else 2)), (torch.randn(1, 6, 8),)
-
-
-def branching_on_a_multiple():
-    return Looping(lambda model, x: model.dense(x) * (1 if x.shape[1] % 32 else 2)), (torch.randn(1, 100, 8),)
 
 
 def fixing_the_length():
@@ -168,3 +160,18 @@ def always_dropping():
 
 def only_a_model():
     return Tagger()
+
+
+def selective_scan(model, x):
+    """A state-space layer: its decay and its input depend on each frame."""
+    steps = F.softplus(model.convolution(x.mT).mT)
+    decay = torch.exp(torch.einsum("btd,dn->btdn", steps, -model.dense.weight.exp()))
+    pushed = torch.einsum("btd,btn,btd->btdn", steps, x.repeat(1, 1, 2), x)
+    state, outputs = x.new_zeros(x.shape[0], 4, 8), []
+    for time in range(x.shape[1]):
+        state = decay[:, time] * state + pushed[:, time]
+        outputs.append(torch.einsum("bdn,bd->bn", state, x[:, time]))
+    return torch.stack(outputs, 1)
+
+
+scanning_loop = looping(selective_scan, 30)

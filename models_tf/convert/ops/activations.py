@@ -1,12 +1,13 @@
 """The Keras forms of activations and dropout."""
 
+import math
 from typing import Any
 
 from keras import layers, ops
 
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
-from models_tf.convert.ops.functions import unary
+from models_tf.convert.ops.functions import erf, unary
 from models_tf.convert.ops.nans import nan_mask, with_nans
 from models_tf.convert.ops.reductions import reduced
 from models_tf.convert.tensor import Tensor
@@ -35,7 +36,6 @@ for _name in ("relu6", "tanh", "sigmoid", "silu", "selu"):
 unary(_softplus, "softplus")
 unary(_elu, "elu")
 unary(lambda x, alpha: _elu(x, alpha, 1.0, 1 / alpha), "celu")
-unary(lambda x, approximate: ops.gelu(x, approximate == "tanh"), "gelu")
 unary(_leaky_relu, "leaky_relu")
 unary(lambda x, min_val, max_val: ops.clip(x, float(min_val), float(max_val)), "hardtanh")
 unary(lambda x: ops.relu6(x + 3.0) / 6.0, "hardsigmoid")
@@ -46,6 +46,15 @@ unary(lambda x, threshold, value: ops.where(ops.greater(x, float(threshold)), x,
 unary(lambda x, lambd: ops.where(ops.greater(ops.abs(x), lambd), x, 0.0), "hardshrink")
 unary(lambda x, lambd: x - ops.clip(x, -lambd, lambd), "softshrink")
 unary(lambda x, lower, upper, training, generator: ops.leaky_relu(x, (lower + upper) / 2), "rrelu")
+
+
+@op("gelu")
+def gelu(b: Builder, x: Tensor, approximate: str) -> Tensor:
+    """TFLite's converter knows the exact form by its steps, and fails if another op on `x` has one of them too."""
+    readers = [node for node in b.state.graph.walk() if b.node.args["x"] in node.refs() and node.op != "add"]
+    if approximate == "tanh" or len(readers) == 1:
+        return x.with_values(ops.gelu(x.keras, approximate == "tanh"))
+    return x.with_values(x.keras * 0.5 * (1 + erf(x.keras * math.sqrt(0.5))))
 
 
 @op("prelu")

@@ -26,7 +26,7 @@ def _binary(function: Callable[..., Any], name: str) -> None:
     op(name)(lambda b, x, other: b.combine(function, b.tensor(x), b.tensor(other), kind="float32"))
 
 
-def _erf(x: Any) -> Any:
+def erf(x: Any) -> Any:
     """Return the error function within 1.5e-7: by Abramowitz and Stegun's formula 7.1.26, and near 0 by its series."""
     sign = ops.where(ops.less(x, 0.0), -1.0, 1.0)
     t = 1 / (1 + 0.3275911 * sign * x)
@@ -71,6 +71,11 @@ def _cosh(x: Any) -> Any:
     return ops.square(root) + ops.square(0.5 / root)
 
 
+def _copy_sign(x: Any, other: Any) -> Any:
+    """Only its reciprocal shows the sign of a zero."""
+    return ops.where(ops.less(other + 1 / other, 0.0), -ops.abs(x), ops.abs(x))
+
+
 def _asinh(x: Any) -> Any:
     sign = ops.where(ops.less(x, 0.0), -1.0, 1.0)
     return sign * ops.log1p(sign * x + x * x / (1 + ops.sqrt(1 + x * x)))
@@ -78,7 +83,7 @@ def _asinh(x: Any) -> Any:
 
 for _name in ("exp", "log", "sqrt", "rsqrt", "sin", "cos", "log1p", "expm1"):
     unary(getattr(ops, _name), _name)
-unary(_erf, "erf")
+unary(erf, "erf")
 unary(lambda x: 1 / x, "reciprocal")
 unary(_tan, "tan")
 unary(lambda x: ops.arctan2(x, ops.ones_like(x)), "atan")
@@ -87,7 +92,7 @@ unary(lambda x: ops.arctan2(ops.sqrt((1 - x) * (1 + x)), x), "acos")
 unary(_asinh, "asinh")
 unary(lambda x: ops.log(x + ops.sqrt((x - 1) * (x + 1))), "acosh")
 unary(lambda x: (ops.log1p(x) - ops.log1p(-x)) / 2, "atanh")
-unary(lambda x: 1 - _erf(x), "erfc")
+unary(lambda x: 1 - erf(x), "erfc")
 unary(lambda x: ops.tanh(x) * _cosh(x), "sinh")
 unary(_cosh, "cosh")
 unary(lambda x: ops.log(x) / math.log(2), "log2")
@@ -99,7 +104,7 @@ unary(lambda x: ops.less(ops.abs(x), math.inf), "isfinite")
 _binary(_atan2, "atan2")
 _binary(log_add_exp, "logaddexp")
 _binary(_hypot, "hypot")
-_binary(lambda x, other: ops.where(ops.less(other, 0.0), -ops.abs(x), ops.abs(x)), "copysign")
+_binary(_copy_sign, "copysign")
 
 
 @op("nan_to_num")
