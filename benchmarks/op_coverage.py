@@ -1,9 +1,11 @@
 """Port torch's own samples of its ops and modules to Keras and TFLite, and write the table of what is covered.
 
-Each bundle of samples is an ordinary port with the whole verification. An op is covered if all its bundles pass.
+Each bundle of samples is an ordinary port, and an op is covered if all its bundles pass. An op's first bundle takes
+the samples as inputs, and so meets the hard inputs too. The few ops that have more hold the others as constants.
 """
 
 import argparse
+import contextlib
 import functools
 import multiprocessing
 import random
@@ -22,6 +24,7 @@ from harness.results.views.port import problems
 from harness.workers.fork_server import fork_servers
 
 KNOWN_GAPS = {
+    "as_strided.partial_views": "it reads memory outside its input",
     "native_group_norm": "torch takes it apart with `as_strided` on memory that the graph knows nothing of",
     "resize_": "it shows memory that the graph knows nothing of",
     "topk": "with `sorted=False`, the order of the results is torch's own",
@@ -29,6 +32,7 @@ KNOWN_GAPS = {
 """By op: why it does not port. The table gives the port's own message for any other."""
 _SAMPLES_IN_A_BUNDLE = 64
 _LONGEST_REASON = 240
+_FORK_SERVERS = contextlib.ExitStack()
 
 
 class Coverage(NamedTuple):
@@ -42,11 +46,12 @@ class Coverage(NamedTuple):
         return self.name.startswith("nn.") and not self.name.startswith("nn.functional.")
 
 
-def gap_in(calls: Sequence[op_samples.Call]) -> str | None:
+def gap_in(calls: Sequence[op_samples.Call], as_inputs: bool = True) -> str | None:
     """Port the calls as one model, and return why that fails, if it does."""
+    made = op_samples.bundled(calls)
     with tempfile.TemporaryDirectory() as folder:
         try:
-            report = harness.port(op_samples.bundled(calls), out=folder)
+            report = harness.port(made if as_inputs else op_samples.switched(*made), out=folder)
         except TwinbenchError as error:
             return str(error)
     return None if report["passed"] else problems(report)[0]
@@ -54,21 +59,16 @@ def gap_in(calls: Sequence[op_samples.Call]) -> str | None:
 
 def coverage_of(name: str, most: int | None) -> Coverage:
     calls = op_samples.calls_of(name)
-    if most is not None and len(calls) > most:
-        calls = random.Random(0).sample(calls, most)
-    for start in range(0, len(calls), _SAMPLES_IN_A_BUNDLE):
-        if gap := gap_in(calls[start : start + _SAMPLES_IN_A_BUNDLE]):
-            return Coverage(name, len(calls), gap)
-    return Coverage(name, len(calls), None)
+    calls = random.Random(0).sample(calls, len(calls))[:most]
+    starts = range(0, len(calls), _SAMPLES_IN_A_BUNDLE)
+    gaps = (gap_in(calls[start : start + _SAMPLES_IN_A_BUNDLE], as_inputs=start == 0) for start in starts)
+    row = Coverage(name, len(calls), next(filter(None, gaps), None))
+    print(*row, flush=True)
+    return row
 
 
-def survey(names: Sequence[str], most: int | None) -> list[Coverage]:
-    rows = []
-    with fork_servers():
-        for name in names:
-            rows.append(coverage_of(name, most))
-            print(*rows[-1], flush=True)
-    return [row for row in rows if row.samples]
+def _start_process() -> None:
+    _FORK_SERVERS.enter_context(fork_servers())  # all of its ports share them, and they end with it
 
 
 def table(rows: Sequence[Coverage]) -> Iterator[str]:
@@ -105,9 +105,12 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="a Markdown file for the table")
     options = parser.parse_args()
     names = [name for name in op_samples.op_names() if re.search(options.pattern, name)]
-    shares = [names[first :: options.processes] for first in range(options.processes)]
-    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
-        rows = [row for share in pool.map(functools.partial(survey, most=options.most), shares) for row in share]
+    names.sort(key=lambda name: "functional.max_" not in name)  # they have most samples, so they start first
+    rows = []
+    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn"), _start_process) as pool:
+        for row in pool.map(functools.partial(coverage_of, most=options.most), names):
+            if row.samples:
+                rows.append(row)
     if options.out:
         write_atomically(options.out, "\n".join(table(rows)) + "\n")
 

@@ -3,6 +3,7 @@
 They come from `op_db` and `module_db`, which are not public and need the package expecttest.
 """
 
+import copy
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -62,6 +63,23 @@ def bundled(calls: Sequence[Call]) -> tuple[nn.Module, tuple[Tensor, ...]]:
     return Bundle(), tuple(inputs) or (torch.zeros(1),)  # a model needs an input, even if it only calls `arange`
 
 
+def switched(model: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[nn.Module, tuple[Tensor, ...]]:
+    """Return a model that holds these inputs itself, and takes only a switch between them and zeros.
+
+    It is verified on the samples alone, which is quick. The switch keeps a converter from computing the results.
+    """
+
+    class Switched(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, is_on: Tensor) -> Any:
+            return self.model(*(torch.where(is_on, x, 0) for x in inputs))
+
+    return Switched(), (torch.tensor(True),)
+
+
 @functools.cache
 def _makers() -> dict[str, Callable[[], Iterator[Call]]]:
     makers: dict[str, Callable[[], Iterator[Call]]] = {}
@@ -104,7 +122,7 @@ def _module_calls(info: Any) -> Iterator[Call]:
 @torch.no_grad()
 def _is_plain(call: Call) -> bool:
     random_state = torch.get_rng_state()
-    args, kwargs = _pytree.tree_map_only(Tensor, torch.clone, (call.args, call.kwargs))
+    args, kwargs = copy.deepcopy((call.args, call.kwargs))
     tensors = _tensors((call.args, call.kwargs, call.function(*args, **kwargs)))
     return all(x.numel() and x.isfinite().all() for x in tensors) and torch.equal(random_state, torch.get_rng_state())
 

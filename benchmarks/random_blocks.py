@@ -64,6 +64,12 @@ def _batch_norm() -> nn.Module:
     return norm
 
 
+def _attention() -> nn.Module:
+    layer = nn.MultiheadAttention(WIDTH, 2, batch_first=True)
+    nn.init.normal_(layer.in_proj_bias)  # its zeros would hide what becomes of a row of padding
+    return layer
+
+
 def _blocks(draw: random.Random) -> dict[str, Callable[[], nn.Module]]:
     bound, small = draw.choice([5, 20, 70, 300]), draw.choice([2, 3, 4])
     activations = [nn.ReLU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid, nn.ELU, nn.Softplus, nn.Mish, nn.Hardswish]
@@ -94,7 +100,7 @@ def _blocks(draw: random.Random) -> dict[str, Callable[[], nn.Module]]:
         "loop with a reset": lambda: Block(lambda x, cell: _loop(x, cell, bound + 30), nn.RNNCell(WIDTH, WIDTH)),
         "attention": lambda: Block(
             lambda x, layer: layer(x, x, x, (x == 0).all(-1), need_weights=False)[0],
-            nn.MultiheadAttention(WIDTH, 2, batch_first=True),
+            _attention(),
         ),
         "causal attention": lambda: Block(lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True)),
         "softmax": lambda: Block(lambda x: x.masked_fill(x == 0, -torch.inf).softmax(-1).nan_to_num()),

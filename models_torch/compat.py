@@ -270,6 +270,13 @@ def python_source(expression: Any) -> str:
     return str(PythonPrinter().doprint(expression))
 
 
+def needs_a_value(error: BaseException) -> bool:
+    """Return whether a trace has failed because Python read a value from a tensor. The error's class is not public."""
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+    return isinstance(error, GuardOnDataDependentSymNode)
+
+
 def is_known_true(condition: bool | torch.SymBool) -> bool:
     """Return whether a condition holds at all sizes. A plain `if` would make the trace assume its example's answer."""
     from torch.fx.experimental.symbolic_shapes import statically_known_true

@@ -27,12 +27,21 @@ def size_of(inputs: Tensors, places: Places) -> int:
 
 
 def resized(inputs: Tensors, axes: Axes, sizes: Mapping[str, int]) -> Tensors:
-    """Return the inputs cut, or repeated, to these sizes of the named axes."""
+    """Return the inputs cut, or repeated, to these sizes of the named axes. Lengths along them follow."""
     inputs = dict(inputs)
     for axis_name, size in sizes.items():
+        before = size_of(inputs, axes[axis_name])
+        for name in inputs.keys() - dict(axes[axis_name]).keys():
+            if _holds_lengths(inputs[name], before):
+                inputs[name] = np.array(np.ceil(inputs[name] * (size / before)).clip(max=size), inputs[name].dtype)
         for name, axis in axes[axis_name]:
             inputs[name] = np.take(inputs[name], np.arange(size) % inputs[name].shape[axis], axis)
     return inputs
+
+
+def _holds_lengths(x: np.ndarray, size: int) -> bool:
+    """Return whether these seem to be the lengths of sequences that are padded to this size."""
+    return x.dtype.kind == "i" and x.ndim == 1 and x.size > 0 and x.max() == size > 1
 
 
 def changed_axes(inputs: Tensors, example: Tensors, axes: Axes) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Writing a model as Keras, TFLite, ONNX and torch files, and tracing a wrong one to its first wrong layer."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -57,7 +58,13 @@ class Export:
         cases = with_hard_cases(original.cases, source, interface, conversion, workspace)
         if source.takes_guards:
             cases = with_first_guards(cases, interface, conversion)
-        return self._write(original, conversion, cases, workspace)
+        try:
+            return self._write(original, conversion, cases, workspace)
+        except TwinbenchError:
+            if conversion.is_guess:  # an op may have a form for fixed sizes alone
+                with contextlib.suppress(TwinbenchError):
+                    return self.write(original, workspace, cautious=True)
+            raise
 
     def _write(self, original: Original, conversion: Conversion, cases: CaseSet, workspace: Workspace) -> Written:
         source, interface = original.source, original.interface
@@ -74,7 +81,7 @@ class Export:
         else:
             cases = dataclasses.replace(cases, guards=(), possible_guards=())
         if inner_guards:
-            cases = dataclasses.replace(cases, refusable=set(Difficulty) - {Difficulty.ORDINARY, Difficulty.HARD})
+            cases = dataclasses.replace(cases, refusable=set(Difficulty) - {Difficulty.ORDINARY})
         layer_file = workspace.folder / LAYER_FILE
         companions = [layer_file] if Format.KERAS in self.formats and layer_file.exists() else []
         notes = list(conversion.notes)

@@ -1,5 +1,7 @@
 """Makes a functional model from tensors that may not use all of its inputs."""
 
+import graphlib
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +11,8 @@ from keras import layers
 from models_tf.compat import origin_of
 from models_tf.convert.dynamic_range import zero_from
 from models_tf.convert.guards import depending_on
+
+_USUAL_FRAMES = 1000
 
 
 def ancestors(outputs: Sequence[Any]) -> dict[int, Any]:
@@ -21,6 +25,15 @@ def ancestors(outputs: Sequence[Any]) -> dict[int, Any]:
             seen[id(x)] = x
             waiting += origin_of(x).input_tensors
     return seen
+
+
+def depth_of(outputs: Sequence[Any]) -> int:
+    """Return the number of operations on the longest path to these Keras tensors."""
+    reads = {key: list(map(id, origin_of(x).input_tensors)) for key, x in ancestors(outputs).items()}
+    depths: dict[int, int] = {}
+    for key in graphlib.TopologicalSorter(reads).static_order():
+        depths[key] = 1 + max((depths[read] for read in reads[key]), default=0)
+    return max(depths.values())
 
 
 def _make_way_for_layers(outputs: Sequence[Any]) -> None:
@@ -40,6 +53,7 @@ def functional(
     Without `output_names` it takes and returns lists. With them, a single input or output stands alone.
     """
     used = ancestors(outputs)
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _USUAL_FRAMES + len(used)))  # Keras walks the graph by recursion
     outputs = list(outputs)
     for x in inputs:
         if id(x) not in used:  # Keras refuses an input that leads nowhere, so it adds zero to the first output

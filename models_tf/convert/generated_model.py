@@ -10,8 +10,9 @@ from harness.graph.ir import Graph
 from harness.workloads.contract import LayerCall, Trace
 from models_tf.convert.build import Built, build
 from models_tf.convert.exportable import Exportable, call_flat
+from models_tf.convert.functional import depth_of
 from models_tf.convert.op_table import OPS
-from models_tf.convert.standalone import loop_layer_source
+from models_tf.convert.standalone import model_source
 from models_tf.convert.user_forms import register_forms
 
 
@@ -24,7 +25,7 @@ def supported_ops(forms: Path | None) -> list[str]:
 class GeneratedModel(Exportable):
     def __init__(self, graph: Graph, built: Built) -> None:
         has_loop = any(node.op == "loop" for node in graph.nodes)
-        super().__init__(built.model, list(graph.outputs), loop_layer_source() if has_loop else None)
+        super().__init__(built.model, list(graph.outputs), model_source(has_loop, depth_of(built.model.outputs)))
         self.built = built
         self.inner_guards = built.builder.state.inner_guards
 

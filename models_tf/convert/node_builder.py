@@ -56,7 +56,7 @@ class Builder:
     def refuse(self, condition: Any, when: str, why: str) -> None:
         """Make the model raise an error if any element of a Keras tensor is true. The texts are for the report."""
         self.refusals.append(condition)
-        row = GuardRow(condition=f"{when} in {self.node.op}", reason=f"{why}, at {self.node.source}")
+        row = GuardRow(condition=when, reason=why)
         if row not in self.state.inner_guards:
             self.state.inner_guards.append(row)
 
@@ -65,7 +65,11 @@ class Builder:
         if x.kind != "int64":
             return x
         narrow = x.cast("int32")
-        self.refuse(ops.not_equal(narrow.cast("int64").keras, x.keras), "a number passes 32 bits", "TFLite has no more")
+        self.refuse(
+            ops.not_equal(narrow.cast("int64").keras, x.keras),
+            f"a number passes 32 bits in {self.node.op}",
+            f"TFLite has no more, at {self.node.source}",
+        )
         return narrow
 
     def is_read(self, output: int) -> bool:

@@ -29,7 +29,8 @@ def _number_or_text(expression: Any) -> Dim:
     values = set()
     for size in _PROBE_SIZES:
         values.add(evaluate({symbol: factor * size for factor, symbol in enumerate(symbols, 1)}))
-    if len(values) == 1 and None not in values:
+    values.discard(None)  # at a size that the model refuses, a division may be by 0
+    if len(values) == 1:
         return int(values.pop())
     return str(expression)
 

@@ -137,6 +137,9 @@ class _Translator:
         """Add the nodes for one call, and return a reference to its result, or a list if it has several."""
         if node.target is operator.getitem:
             return args[0][args[1]]
+        value = node.meta.get("val")
+        if isinstance(value, torch.SymInt) and isinstance(dim_of(value), int):  # it only looks free
+            return dim_of(value)
         op = op_name(node.target)
         new = Node(name, op, {}, _specs(node), _module_of(node), self._source(node), compat.overload_name(node.target))
         if op in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
@@ -148,7 +151,7 @@ class _Translator:
         else:
             new.args = _named_arguments(compat.op_schema(node.target), args, kwargs)
         self._add(new)
-        if isinstance(node.meta.get("val"), Sequence):
+        if isinstance(value, Sequence):
             return [Ref(name, index) for index in range(len(new.outputs))]
         return new.ref
 

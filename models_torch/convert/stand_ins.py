@@ -5,6 +5,7 @@ torch.export would fix a recurrent layer's length, take attention apart, and for
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,10 +19,12 @@ from models_torch.convert.assumptions import AssumptionLog
 from models_torch.convert.attention import attention
 from models_torch.convert.call_log import DROPOUTS
 from models_torch.convert.fixed_masks import FixedMasks
-from models_torch.convert.free_slices import FreeSlices
+from models_torch.convert.free_slices import Cut, FreeSlices
 from models_torch.convert.opaque_op import dropout_node
+from models_torch.convert.read_values import READS, ReadValues
 from models_torch.convert.recurrent import CELLS, RecurrentCall, recurrent
 from models_torch.convert.rewrites import REWRITTEN
+from models_torch.convert.whole_modules import WholeModules
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **REWRITTEN,
@@ -31,26 +34,28 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
 _DOT_PRODUCT_ARGUMENTS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 
 
+@dataclass(frozen=True)
+class Known:
+    """What real runs of the model have shown, and a trace cannot see."""
+
+    rates: Sequence[float]
+    """The dropout rates of a `CallLog` in training mode, if that made the same calls."""
+    masks: FixedMasks
+    modules: WholeModules
+    values: ReadValues | None = None
+    freed_cuts: frozenset[Cut] = frozenset()
+
+
 class StandIns(TorchFunctionMode):
-    """Sends each torch call to its stand-in, if it has one, and marks the new nodes with the user's line.
+    """Sends each torch call to its stand-in, if it has one, and marks the new nodes with the user's running `line`."""
 
-    `rates` are those of a `CallLog` in training mode, if that made the same calls. `line` returns the running line.
-    """
-
-    def __init__(
-        self,
-        rates: Sequence[float],
-        line: Callable[[], str | None],
-        log: AssumptionLog,
-        slices: FreeSlices,
-        masks: FixedMasks,
-    ) -> None:
+    def __init__(self, known: Known, line: Callable[[], str | None], log: AssumptionLog, slices: FreeSlices) -> None:
         super().__init__()
-        self.rates = iter(rates)
+        self.known = known
+        self.rates = iter(known.rates)
         self.line = line
         self.log = log
         self.slices = slices
-        self.masks = masks
         self.graph = compat.graph_being_traced()
         self.zeros: list[Tensor] = []
         """The tensors that were made as zeros. A recurrent layer that starts from them needs no initial state."""
@@ -66,6 +71,7 @@ class StandIns(TorchFunctionMode):
             compat.wrapping_mask_conversion(self._remembering_masks),
             compat.trusting_causal_hints(),
             self.masking.in_place(),
+            self.known.modules.in_place(),
         ):
             yield
         self.log.note_new(is_branch=True, line=None)
@@ -88,7 +94,9 @@ class StandIns(TorchFunctionMode):
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func in (Tensor.__getitem__, Tensor.__setitem__):
             x, index, *value = args
-            return func(x, self.slices.rewritten(x, self.masks.as_places(index), self.line()), *value)
+            return func(x, self.slices.rewritten(x, self.known.masks.as_places(index), self.line()), *value)
+        if func in READS and self.known.values:
+            return self.known.values.read(func, args[0], self.line())
         if func in DROPOUTS:
             rate = next(self.rates, kwargs["p"])
             return dropout_node(args[0], rate, DROPOUTS[func], one_axis=func is F.dropout1d)

@@ -1,6 +1,7 @@
 """Running torch.export on a user's model, and taking ops apart until the graph holds only those that Keras has."""
 
 import contextlib
+import dataclasses
 import operator
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -25,7 +26,8 @@ from models_torch.convert.constant_folding import TorchEvaluator
 from models_torch.convert.fixed_masks import FixedMasks
 from models_torch.convert.free_slices import Cut, FreeSlices
 from models_torch.convert.fx_to_graph import op_name, translate
-from models_torch.convert.stand_ins import StandIns
+from models_torch.convert.read_values import ReadValues
+from models_torch.convert.stand_ins import Known, StandIns
 from models_torch.convert.user_model import UserModel
 from models_torch.convert.whole_modules import WholeModules
 
@@ -43,13 +45,17 @@ class Traced(NamedTuple):
 def trace(program: UserModel, inputs: Tensors, free: Axes, supported: Collection[str]) -> Traced:
     """Return the model's simplified graph. Ops that are not `supported` are taken apart, where torch knows how."""
     rates = _dropout_rates_in_training(program, inputs)
-    whole = WholeModules(program, supported, inputs, free)
-    module = _WithStandIns(program, rates, free, whole, FreeSlices())
-    exported = _export(module, inputs)
+    known = Known(rates, FixedMasks(program.model), WholeModules(program, supported, inputs, free))
+    try:
+        module, exported = _export(program, inputs, free, known)
+    except Exception as error:
+        if not compat.needs_a_value(error):
+            raise
+        known = dataclasses.replace(known, values=ReadValues(program, inputs, free))
+        module, exported = _export(program, inputs, free, known)
     if freed := _cuts_of_shorter_inputs(module, inputs):
         with contextlib.suppress(Exception):  # the first trace is right too, for fewer sizes
-            again = _WithStandIns(program, rates, free, whole, FreeSlices(freed))
-            module, exported = again, _export(again, inputs)
+            module, exported = _export(program, inputs, free, dataclasses.replace(known, freed_cuts=freed))
     graph = None if _writes_through_views(exported) else _simplified_graph(program, exported)
     if graph is None or _needs_unsupported_ops(graph, supported):
         graph = _simplified_graph(program, exported.run_decompositions(_decompositions(supported)))
@@ -59,16 +65,12 @@ def trace(program: UserModel, inputs: Tensors, free: Axes, supported: Collection
 class _WithStandIns(nn.Module):
     """The module that torch.export sees: the user's model, run with the stand-ins in place."""
 
-    def __init__(
-        self, program: UserModel, rates: Sequence[float], free: Axes, whole: WholeModules, slices: FreeSlices
-    ) -> None:
+    def __init__(self, program: UserModel, free: Axes, known: Known) -> None:
         super().__init__()
         self.program = program
-        self.rates = rates
         self.free = free
-        self.whole = whole
-        self.slices = slices
-        self.masks = FixedMasks(program.model)
+        self.known = known
+        self.slices = FreeSlices(known.freed_cuts)
         self.log = AssumptionLog(program.factory)
 
     def forward(self, *inputs: Tensor) -> Any:
@@ -87,8 +89,12 @@ class _WithStandIns(nn.Module):
             return running
 
         self.log.start(dict(zip(self.program.example, inputs, strict=True)))
-        with StandIns(self.rates, checked_line, self.log, self.slices, self.masks).in_place(), self.whole.in_place():
-            return self.program(*inputs)
+        values = self.known.values
+        with StandIns(self.known, checked_line, self.log, self.slices).in_place():
+            if values is None:
+                return self.program(*inputs)
+            with values.in_place(sizes):
+                return values.guarded(self.program(*inputs))
 
 
 def _free_sizes(program: UserModel, inputs: Sequence[Tensor], free: Axes) -> dict[str, Any]:
@@ -113,15 +119,15 @@ def _cuts_of_shorter_inputs(module: _WithStandIns, inputs: Tensors) -> frozenset
     return frozenset(freed)
 
 
-def _export(module: _WithStandIns, inputs: Tensors) -> ExportedProgram:
-    program = module.program
+def _export(program: UserModel, inputs: Tensors, free: Axes, known: Known) -> tuple[_WithStandIns, ExportedProgram]:
+    module = _WithStandIns(program, free, known)
     free_places = [place for places in module.free.values() for place in places]
 
     def free_axes_of(name: str) -> dict[int, Any]:
         return {axis: Dim.DYNAMIC for owner, axis in free_places if owner == name}
 
     shapes = tuple(map(free_axes_of, program.example))
-    return torch.export.export(module, tuple(program.tensors(inputs)), dynamic_shapes=(shapes,), strict=False)
+    return module, torch.export.export(module, tuple(program.tensors(inputs)), dynamic_shapes=(shapes,), strict=False)
 
 
 def _dropout_rates_in_training(program: UserModel, inputs: Tensors) -> list[float]:

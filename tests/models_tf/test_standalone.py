@@ -35,3 +35,20 @@ def test_a_loop_whose_layer_is_also_called_outside_it_loads_alone(framework, tmp
     np.savez(tmp_path / "expected.npz", x=x, y=model(x))
     (tmp_path / "model.py").write_text(loop_layer_source())
     subprocess.run([sys.executable, "-c", LOAD_SAVE_AND_LOAD], cwd=tmp_path, check=True)
+
+
+@inside("tf")
+def test_a_deep_model_comes_with_a_file_that_lets_keras_load_it(framework, tmp_path):
+    import keras
+
+    from models_tf.convert.functional import depth_of, functional
+    from models_tf.convert.standalone import model_source
+
+    x = y = keras.Input((1,))
+    for _ in range(1100):
+        y = -y
+    functional([x], [y]).save(tmp_path / "model.keras")
+    assert model_source(False, 100) is None
+    (tmp_path / "model.py").write_text(model_source(False, depth_of([y])))
+    code = "import keras, model; keras.saving.load_model('model.keras')"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -298,3 +298,12 @@ def test_autograd_numbers_its_nodes_in_order(framework):
     first = compat.next_node_number()
     y = torch.ones(1, requires_grad=True).sin()
     assert (compat.node_number(y.grad_fn), compat.node_number(y.cos().grad_fn)) == (first, first + 1)
+
+
+@inside("torch")
+def test_a_trace_that_needs_a_value_is_told_from_other_failures(framework):
+    from models_torch import compat
+
+    with pytest.raises(Exception, match="data-dependent") as raised:
+        export_with_free_length(lambda x: x if x.sum() > 0 else -x)
+    assert compat.needs_a_value(raised.value) and not compat.needs_a_value(RuntimeError())

@@ -84,6 +84,15 @@ def counts():
     return Model(lambda x, _: torch.zeros_like(x).scatter_add(1, x % 4, x), None), [torch.randint(0, 100, (1, 4))]
 
 
+def checked_lengths():
+    def run(x, dense):
+        assert not x.isnan().any()
+        longest = int((x[..., 0] != 0).sum(1).max())
+        return dense(x * torch.arange(longest)[:, None])
+
+    return Model(run, nn.Linear(4, 3)), series(6)
+
+
 def with_missing_value():
     x = torch.randn(1, 3, 8)
     x[0, 0, 0] = torch.nan
@@ -101,6 +110,7 @@ TRAPS = {
     "hours": lambda: [hour * 3600 + torch.tensor([[-10, -1, 0, 3599]]) for hour in (472_223, -472_223, 10**12)],
     "hashed_pairs": lambda: [torch.tensor([[49_000, 17, 50_256, 45_000]])],
     "epsilons": lambda: [F.pad(*series(15), (0, 0, 0, 5))],
+    "checked_lengths": lambda: [*series(11), F.pad(*series(1), (0, 0, 0, 5))],
     "counts": lambda: [torch.tensor([[1, 5, 2, 3]]), torch.tensor([[1, 5, 2, 2**40]])],
 }
 

@@ -39,6 +39,7 @@ def keras_answers(path, inputs):
         ("long_branch", {"dynamic": "time"}, 1, "x.shape[1] > 500"),
         ("unfilled_pool", {}, 1, "isnan(sum(abs(x)))"),
         ("counts", {}, 1, "a number passes 32 bits in scatter_add"),
+        ("checked_lengths", {"dynamic": "time"}, 1, "the model's code reads another value from a tensor"),
         ("slices", {"dynamic": "time"}, 5, None),
         ("entropy", {}, 1, None),
         ("filled_pools", {}, 1, None),

@@ -133,7 +133,7 @@ def unsupported():
 
 
 def branching():
-    return Looping(lambda model, x: model.dense(x) if x.sum() > 0 else x), (torch.ones(1, 8),)
+    return Looping(lambda model, x: model.dense(x) if x.sum() > 0 else x), (torch.arange(8.0)[None] - 3.5,)
 
 
 def fixing_the_length():

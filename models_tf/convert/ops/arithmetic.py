@@ -130,7 +130,7 @@ def _whole_power(b: Builder, base: Tensor, exponent: Tensor) -> Tensor:
     b.refuse(
         ops.logical_or(exponent.keras < 0, exponent.keras > 63),
         "an exponent is not from 0 to 63",
-        "no more bits are worked through",
+        f"no more bits are worked through, at {b.node.source}",
     )
     result = b.tensor(1)
     for bit in range(6):

@@ -43,7 +43,9 @@ def multi_head(
     query, key, value = (each.to_keras() for each in inputs)
     mask = None if visible is None else visible.to_keras()
     need_weights = need_weights and b.is_read(1)
-    results = layer(query, value, key, attention_mask=mask, return_attention_scores=need_weights)
+    # Keras gives zeros for a query that may see nothing, as torch does, only when it also returns the scores.
+    with_scores = need_weights or mask is not None
+    results = layer(query, value, key, attention_mask=mask, return_attention_scores=with_scores)
     if is_new:
         by_role = {}
         for at, part in enumerate(ATTENTION_PARTS):
@@ -51,7 +53,7 @@ def multi_head(
             by_role[f"{part}_bias"] = biases[at] if biases else None
         b.state.variables.bind(layer, by_role)
     if not need_weights:
-        return [Tensor.plain(results)]
+        return [Tensor.plain(results[0] if with_scores else results)]
     output, scores = map(Tensor.plain, results)
     if inputs[0].dims[1] != inputs[1].dims[1]:  # Keras takes the scores to have a column for each query
         scores = take(b, scores, 3, b.arange(b.length(inputs[1], 1)))

@@ -49,6 +49,8 @@ def _kernel_tensor(b: Builder, weight: Any) -> Any:
 def convolution(
     b: Builder, x: Tensor, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Tensor:
+    if None in weight.shape:
+        raise Unsupported("a kernel whose shape depends on a free axis")
     filters, inputs, *taps = weight.shape
     axes = len(taps)
     x = channels_last(x, axes)
@@ -89,8 +91,10 @@ def convolution(
 
 def _convolve(x: Any, kernel: Any, groups: int, is_depthwise: bool, **config: Any) -> Any:
     """Convolve with a kernel that is a tensor, and so cannot be a layer's variable."""
-    if len(kernel.shape) == 3:  # a saved model has lists for tuples, and Keras fails on those in one dimension
-        config |= {key: config[key][0] for key in ("strides", "dilation_rate")}
+    if is_depthwise:  # a saved model has lists for tuples, and Keras's op fails on those
+        config["strides"] = config["strides"][0]
+    if len(kernel.shape) == 3:
+        config["dilation_rate"] = config["dilation_rate"][0]
     if len(kernel.shape) == 5:  # TensorFlow would dilate in 3-D with an op that TFLite lacks
         kernel = _dilated(kernel, config.pop("dilation_rate"))
     if is_depthwise:

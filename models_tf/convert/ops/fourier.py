@@ -117,7 +117,11 @@ def _turns(rows: int, columns: int, length: int, sign: int) -> list[np.ndarray]:
 
 
 def _free_turns(b: Builder, rows: Any, columns: Any, length: Any, sign: int) -> list[Any]:
-    b.refuse(ops.greater(length, _LONGEST_FREE), f"a free length passes {_LONGEST_FREE:,}", "its matrix would be huge")
+    b.refuse(
+        ops.greater(length, _LONGEST_FREE),
+        f"a Fourier transform along a free axis is longer than {_LONGEST_FREE:,}",
+        f"its matrix would be huge, at {b.node.source}",
+    )
     row_numbers, column_numbers = (b.arange(ops.minimum(count, _LONGEST_FREE)).keras for count in (rows, columns))
     steps = ops.mod(ops.expand_dims(row_numbers, 1) * column_numbers, length)
     angles = ops.cast(steps, "float32") / ops.cast(length, "float32") * (sign * 2 * math.pi)

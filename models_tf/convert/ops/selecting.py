@@ -18,6 +18,12 @@ def item(b: Builder, x: Tensor) -> Tensor:
     return b.narrowed(x.squeezed(*range(x.rank)))
 
 
+@op("require")
+def require(b: Builder, x: Tensor, differs: Tensor, expected: str) -> Tensor:
+    b.refuse(differs.keras, "the model's code reads another value from a tensor", f"it was {expected}")
+    return x
+
+
 @op("nonzero")
 def nonzero(b: Builder, x: Tensor) -> Tensor:
     return stack(b, true_places(b, x.with_values(ops.not_equal(x.cast(x.numeric_kind).keras, 0))), 1)
