@@ -25,7 +25,6 @@ from harness.workers.fork_server import fork_servers
 
 KNOWN_GAPS = {
     "as_strided.partial_views": "it reads memory outside its input",
-    "native_group_norm": "torch takes it apart with `as_strided` on memory that the graph knows nothing of",
     "resize_": "it shows memory that the graph knows nothing of",
     "topk": "with `sorted=False`, the order of the results is torch's own",
 }

@@ -37,6 +37,7 @@ class UserModel(Protocol):
 
     example: Tensors
     notes: list[str]
+    lost_outputs: list[str]
 
     def run(self, inputs: Tensors) -> Tensors: ...
 
@@ -180,6 +181,7 @@ class DescribeModel(Task[Interface]):
             parameters=sum(sizes),
             tolerance=port_tolerance(sum(sizes), len(sizes)),
             onnx_exporter="tf",
+            lost_outputs=model.lost_outputs,
             notes=model.notes,
         )
 

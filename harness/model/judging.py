@@ -53,7 +53,7 @@ def judge(cases: CaseSet, answers: Answers) -> Judgement:
                 worst = max(worst, error)
             if error > cases.tolerance:
                 how = _difference(found, case.outputs[name], error, cases.tolerance)
-                failures.setdefault(title, f"On {title}, {name} {how}.{_cure(case)}")
+                failures.setdefault(title, f"On {title}, {name} {how}.{_cure(case) if cases.possible_guards else ''}")
     # A failure that no guard can keep out is the one to tell the user about.
     return Judgement(worst, dict(sorted(failures.items(), key=lambda item: _has_guard(cases, cases.cases[item[0]]))))
 

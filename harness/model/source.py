@@ -75,6 +75,8 @@ class Interface:
     """Those besides the whole model."""
     extra_outputs: Sequence[str] = ()
     """What only those signatures give."""
+    lost_outputs: Sequence[str] = ()
+    """The parts of its result that hold data, but no tensor."""
     difficulties: Collection[Difficulty] = tuple(Difficulty)
     """The kinds of hard value that the model is meant to take, or can be guarded against."""
     notes: Sequence[str] = ()

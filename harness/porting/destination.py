@@ -49,7 +49,8 @@ class WrittenFile:
     reader: Reader
     free: Axes
     convert_s: float | None = None
-    find_wrong_layer: Callable[[], str | None] | None = None
+    find_wrong_layer: Callable[[str], str | None] | None = None
+    """Takes the title of a case that has failed."""
     quantise: Callable[[], Path] | None = None
     """Writes its quantised form, and returns where."""
     add_shape_checks: Callable[[], None] | None = None

@@ -30,7 +30,7 @@ from harness.porting.targets import LAYER_FILE, Format, Target, whole_model
 from harness.workers.messages import WorkerFailure
 from harness.workers.task import Reply, Task
 from harness.workloads.contract import CONVERTING, Trace
-from harness.workloads.signatures import WHOLE_MODEL
+from harness.workloads.signatures import WHOLE_MODEL, Tensors
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,9 @@ class Export:
         source, interface = original.source, original.interface
         if cases.guards:
             source.set_guards(workspace, cases.guards)
-        exporter = _Exporter(original, workspace, self.onnx_exporter or interface.onnx_exporter, self.quantisation)
+        exporter = _Exporter(
+            original, cases, workspace, self.onnx_exporter or interface.onnx_exporter, self.quantisation
+        )
         files = []
         for each in self.formats:
             # Only a framework's own file gets the axes that were freed unasked: a converted one is faster without.
@@ -108,6 +110,7 @@ class Export:
 @dataclass(frozen=True)
 class _Exporter:
     original: Original
+    cases: CaseSet
     workspace: Workspace
     onnx_exporter: str
     quantisation: str | None
@@ -167,17 +170,20 @@ class _Exporter:
         except WorkerFailure as failure:
             raise TwinbenchError(f"{activity} failed, so no file was written. {failure}") from None
 
-    def _first_wrong_layer(self, file_format: Format) -> str | None:
+    def _first_wrong_layer(self, file_format: Format, title: str) -> str | None:
+        interface = self.original.interface
+        if self.cases.cases[title].is_hard:
+            interface = dataclasses.replace(interface, traced_example=self.cases.cases[title].inputs)
         self.workspace.progress(f"Looking for the first wrong layer of the {file_format} file", None)
         try:
-            found = self._trace_file(file_format)
-            expected = self.original.source.trace(self.workspace, self.original.interface)
+            found = self._trace_file(file_format, interface.traced_example)
+            expected = self.original.source.trace(self.workspace, interface)
         except WorkerFailure:
             return None
         return first_wrong_layer(comparable_calls(found, expected), expected, self.original.cases.tolerance)
 
-    def _trace_file(self, file_format: Format) -> Trace:
-        inputs, launcher = self.original.interface.traced_example, self.workspace.launcher
+    def _trace_file(self, file_format: Format, inputs: Tensors) -> Trace:
+        launcher = self.workspace.launcher
         if file_format.framework:
             file = self.workspace.folder / (WHOLE_MODEL + file_format.suffix)
             return launcher.call(file_format.framework, TraceModel(*self._model, inputs, file))

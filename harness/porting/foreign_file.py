@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,18 +33,20 @@ class ForeignFile:
 
     path: Path
     format: Format
+    dynamic: Sequence[str]
+    """The axes that the user wants to be free, besides those that the file says are."""
     into: None = None
     quantisation: None = None
 
     @classmethod
-    def named(cls, path: PathLike) -> "ForeignFile":
+    def named(cls, path: PathLike, dynamic: Sequence[str]) -> "ForeignFile":
         path = Path(path)
         file_format = next((each for each in RUNTIMES if each.suffix == path.suffix.lower()), None)
         if file_format is None:
             raise InputError(f"--check takes a .tflite or an .onnx file, not {path}.")
         if not path.is_file():
             raise InputError(f"No such file: {path}. Pass --check the converted file itself.")
-        return cls(path, file_format)
+        return cls(path, file_format, dynamic)
 
     def file_names(self) -> list[str]:
         return []
@@ -61,8 +63,7 @@ class ForeignFile:
         reader = workspace.launcher.call(None, MatchFile(self, dataclasses.replace(probe, outputs=outputs)))
         if dropped := outputs.keys() - reader.adapter.outputs.keys():
             return Written([], cases, problem=f"{self.path} has no output for the source's {listed(sorted(dropped))}.")
-        # A checkpoint's axes are free without being asked for, and another converter need not keep that.
-        asked = interface.free if original.source.takes_guards else {}
+        asked = {axis: interface.free[axis] for axis in self.dynamic}
         free = reader.declared_free(interface.axes, list(interface.example)) | asked
         target = Target(whole_model(probe.inputs, list(outputs), free), self.format)
         file = WrittenFile(self.path, target, reader, free, is_delivered=False)

@@ -25,6 +25,7 @@ from harness.workloads.signatures import Run, Tensors
 _FILES = {"tf": ["model.weights.h5", "model.keras"], "torch": ["model.pt"]}
 _FORMATS = {"tf": Format.KERAS, "torch": Format.TORCH}
 _LOADING = {"tf": "model.load_weights(path)", "torch": "model.load_state_dict(torch.load(path))"}
+_AGREE_ON_THE_EXAMPLE = "The two models agree only on inputs like the example: look at masks, padding and limits."
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,10 @@ class HandWritten:
             target = Target(whole_model(probe.inputs, list(probe.outputs), {}), _FORMATS[framework])
             reader = FilledReader(self.target, transfer.adapter)
             axes = original.interface.axes
-            files = [WrittenFile(workspace.folder / name, target, reader, {}, tried_axes=axes) for name in filled.files]
+            files = [
+                WrittenFile(workspace.folder / name, target, reader, {}, tried_axes=axes, advice=_AGREE_ON_THE_EXAMPLE)
+                for name in filled.files
+            ]
             cases = dataclasses.replace(cases_for_another_model(original, axes, workspace), tolerance=tolerance)
             notes.append(f"Load it with {_LOADING[framework]}.")
         wrong_layer = transfer.difference.target.name if transfer.difference else None

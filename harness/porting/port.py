@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness.data.file_source import Source, as_source
-from harness.errors import InputError, TwinbenchError, unknown_name
+from harness.errors import InputError, TwinbenchError, listed, unknown_name
 from harness.files import PathLike
 from harness.frameworks import check_framework
 from harness.model.factory_source import WeightsFile
@@ -83,7 +83,7 @@ def port(
         else:
             model = open_source(source, factory_options={"dynamic": axes, "into": into})
             export = Export(formats or choose_formats(model.default_formats), quantize, onnx_exporter)
-            destination = _destination(model, into, check, export, workspace)
+            destination = _destination(model, into, check, axes, export, workspace)
         output.check(destination.file_names(), model.files)
         destination.preload(model, workspace)
         user_data = _read_data(model, as_source(data), quantize)
@@ -91,12 +91,17 @@ def port(
 
 
 def _destination(
-    source: ModelSource, into: FactoryLike | None, check: PathLike | None, export: Export, workspace: Workspace
+    source: ModelSource,
+    into: FactoryLike | None,
+    check: PathLike | None,
+    axes: Sequence[str],
+    export: Export,
+    workspace: Workspace,
 ) -> Destination:
     if into is not None:
         return HandWritten.facing(source, as_factory(into, workspace.folder))
     if check is not None:
-        return ForeignFile.named(check)
+        return ForeignFile.named(check, axes)
     source.check_convertible("To move Keras weights into a torch model of yours, pass --into FILE.py:FACTORY.")
     return export
 
@@ -114,6 +119,11 @@ def _port(
     workspace.launcher = workspace.launcher.logging_to(folder)
     workspace.progress("Running the source", None)
     interface = source.describe(workspace, dynamic)
+    if interface.lost_outputs:
+        raise InputError(
+            f"The model of {source} returns {listed(interface.lost_outputs)}, which no file can give. "
+            "Return a tensor, or leave it out."
+        )
     original = Original(source, interface, make_cases(source, interface, data, workspace), data)
 
     written, rows = _write_and_verify(original, destination, workspace, cautious=False)
@@ -140,15 +150,15 @@ def _write_and_verify(
         verdicts = _verify_and_quantise(written, destination.quantisation, original, workspace)
         failed = dict.fromkeys(title for verdict in verdicts for title in verdict.failed)
         guards = written.cases.guards_against(failed)
-        if not (guards and written.with_guards):
+        can_hold = all(file.holds_guards for file, each in zip(written.files, verdicts, strict=True) if each.failed)
+        if not (guards and can_hold and written.with_guards):
             break
         workspace.progress("Writing the files again, with guards", None)
         written = written.with_guards(guards)
-    rows = [verdict.row for verdict in verdicts]
-    for file, row in zip(written.files, rows, strict=True):
-        if not row["passed"] and not row["quantised"] and file.find_wrong_layer:
-            row["first_wrong_layer"] = file.find_wrong_layer()
-    return written, rows
+    for file, verdict in zip(written.files, verdicts, strict=True):
+        if verdict.failed and not verdict.row["quantised"] and file.find_wrong_layer:
+            verdict.row["first_wrong_layer"] = file.find_wrong_layer(verdict.failed[0])
+    return written, [verdict.row for verdict in verdicts]
 
 
 def _verify_and_quantise(written: Written, mode: str | None, original: Original, workspace: Workspace) -> list[Verdict]:

@@ -18,13 +18,13 @@ from models_tf.convert.broadcasting import Operands, align, needed_kind, widest_
 from models_tf.convert.build_state import BuildState, Problem
 from models_tf.convert.dynamic_range import count_to, zero_from
 from models_tf.convert.op_table import OPS
+from models_tf.convert.operands import as_ops_take_them, typed
 from models_tf.convert.tensor import Tensor, Unsupported, Weight, kind_of
 from models_tf.convert.variables import TiedParameter, weights_in
 
 # A larger constant is held by a layer, and so in the weights file instead of the model's JSON.
 _INLINE_VALUES = 256
 _LARGEST_EXACT_FLOAT = 2**24
-_INDEX_ARGUMENTS = {"index", "indices"}
 
 
 class Builder:
@@ -119,7 +119,7 @@ class Builder:
             raise Unsupported("")
         function, raw = OPS[node.op]
         args = {key: map_refs(value, self.raw if key in raw else self.tensor_of) for key, value in node.args.items()}
-        args = _as_ops_take_them(node.op, args)
+        args = as_ops_take_them(node.op, args)
         previous = getattr(self, "node", node)  # a view of a weight is computed while its user is the current node
         self.node = node
         try:
@@ -131,7 +131,7 @@ class Builder:
 
     def _checked(self, x: Tensor, spec: Spec) -> Tensor:
         """Check a result against the graph, tell Keras the sizes that it could not infer, and note the free ones."""
-        x = _typed(x if spec.shape else x.squeezed(*range(x.rank)), spec)
+        x = typed(x if spec.shape else x.squeezed(*range(x.rank)), spec)
         for axis, (found, wanted) in enumerate(zip(x.shape, spec.shape, strict=True)):
             if isinstance(wanted, int) and found is None:
                 x = x.along(axis, functools.partial(_take_first, count=wanted))
@@ -272,29 +272,6 @@ class Builder:
         """Return an elementwise function of the values, computed in `kind`: by default the widest among them."""
         operands = self.aligned(values, [kind or widest_kind(values)] * len(values))
         return operands.result(function(*operands.values))
-
-
-def _as_ops_take_them(op: str, args: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments with indices as int32, and with an axis for a scalar that an op works along."""
-
-    def as_index(value: Any) -> Any:
-        return value.cast("int32") if isinstance(value, Tensor) and value.kind == "int64" else value
-
-    args = dict(args)
-    for key in args.keys() & _INDEX_ARGUMENTS:
-        args[key] = list(map(as_index, args[key])) if isinstance(args[key], list) else as_index(args[key])
-    if "dim" in args and op not in ("select", "select_scatter"):
-        for key in ("x", "index", "src"):
-            if isinstance(args.get(key), Tensor) and args[key].rank == 0:
-                args[key] = dataclasses.replace(args[key].widened(1), dims=(1,))
-    return args
-
-
-def _typed(x: Tensor, spec: Spec) -> Tensor:
-    """Return a result in the kind of its type. An int64 that was computed as int32 stays so, and so is any size."""
-    if spec.size is not None or (spec.dtype == "int64" and x.kind in ("bool", "int32")):
-        return x.cast("int32")
-    return x.cast(spec.dtype)
 
 
 def _take_first(x: Any, axis: int, count: int) -> Any:

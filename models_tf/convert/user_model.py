@@ -27,6 +27,7 @@ class UserModel:
         self.model, example = model_and_example(factory, returned, _MODELS, "Keras model or layer")
         self.factory = factory
         self.notes: list[str] = []
+        self.lost_outputs: list[str] = []
         self.structure = example if isinstance(example, Mapping | tuple | list) else (example,)
         self.leaves = tf.nest.flatten(self.structure)
         self.places = [at for at, leaf in enumerate(self.leaves) if isinstance(leaf, np.ndarray) or tf.is_tensor(leaf)]

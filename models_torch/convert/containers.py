@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,10 +16,6 @@ from models_torch import compat
 Path = tuple[str, ...]
 _NUMBERS: Any = (bool, int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _WITHOUT_DATA = (str, bytes, type(None), enum.Enum, torch.dtype, torch.device)
-
-
-class NoTensor(Exception):
-    """A part of a model's result can be no output of a file. The message names it."""
 
 
 def tensors_with_paths(
@@ -49,15 +44,17 @@ def outputs_in(result: Any) -> Iterator[tuple[Path, Tensor]]:
             is_whole = isinstance(leaf, int | torch.SymInt)
             yield keys, torch.full((), leaf, dtype=torch.int64 if is_whole else torch.float32)
             continue
-        found = list(tensors_with_paths(leaf, keys))
-        if (
-            not found
-            and not isinstance(leaf, _WITHOUT_DATA)
-            and (isinstance(leaf, np.ndarray) or not _attributes(leaf))
-        ):
-            raise NoTensor(f"{type(leaf).__name__} as {'.'.join(keys) or 'its result'}")
-        for path, x in found:
+        for path, x in tensors_with_paths(leaf, keys):
             yield path, torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+
+
+def lost_outputs_in(result: Any) -> list[str]:
+    """Name the parts of a result that hold data and can be no output, such as NumPy arrays."""
+    lost = []
+    for keys, leaf in _leaves(result):
+        if not isinstance(leaf, (Tensor, *_NUMBERS, *_WITHOUT_DATA)) and not any(tensors_with_paths(leaf)):
+            lost.append(f"{type(leaf).__name__} as {'.'.join(keys) or 'its result'}")
+    return lost
 
 
 def _leaves(value: Any) -> Iterator[tuple[Path, Any]]:

@@ -57,32 +57,7 @@ def _for_each_axis(value: int | Sequence[int], rank: int) -> list[int]:
 
 def _with_zeros_after_each(x: Tensor, axis: int, zeros: int) -> Tensor:
     """Return `x` with this many zeros after each entry along the axis."""
-    later_axes = x.dim() - axis - 1
-    return F.pad(x.unsqueeze(axis + 1), [0, 0] * later_axes + [0, zeros]).flatten(axis, axis + 1)
-
-
-def _batch_norm(
-    x: Tensor, mean: Any, variance: Any, weight: Any, bias: Any, training: bool, momentum: float, eps: float
-) -> Tensor:
-    """Keep it as one node, with its momentum. Without stored statistics, the node uses those of the batch."""
-    statistics = {"mean": None, "variance": None} if training else {"mean": mean, "variance": variance}
-    return stand_in("batch_norm", [x.shape], x=x, weight=weight, bias=bias, momentum=momentum, eps=eps, **statistics)[0]
-
-
-def _instance_norm(
-    x: Tensor,
-    running_mean: Any,
-    running_var: Any,
-    weight: Any,
-    bias: Any,
-    use_input_stats: bool,
-    momentum: float,
-    eps: float,
-) -> Tensor:
-    """Rewrite it as a group norm with a group for each channel or, with stored statistics, as a batch norm."""
-    if use_input_stats:
-        return torch.group_norm(x, x.shape[1], weight, bias, eps)
-    return _batch_norm(x, running_mean, running_var, weight, bias, False, momentum, eps)
+    return torch.stack([x, *[torch.zeros_like(x)] * zeros], axis + 1).flatten(axis, axis + 1)
 
 
 def _max_pool1d(
@@ -171,8 +146,6 @@ def _distances_of_pairs(input: Tensor, p: float = 2.0) -> Tensor:
 
 
 REWRITTEN: dict[Any, Callable[..., Tensor]] = {
-    F.batch_norm: _batch_norm,
-    F.instance_norm: _instance_norm,
     F.max_pool1d: _max_pool1d,
     torch.max_pool1d: _max_pool1d,
     torch.cdist: _distances,

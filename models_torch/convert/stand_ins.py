@@ -20,6 +20,7 @@ from models_torch.convert.attention import attention
 from models_torch.convert.call_log import DROPOUTS
 from models_torch.convert.fixed_masks import FixedMasks
 from models_torch.convert.free_slices import Cut, FreeSlices
+from models_torch.convert.norms import NORMS
 from models_torch.convert.opaque_op import dropout_node
 from models_torch.convert.read_values import READS, ReadValues
 from models_torch.convert.recurrent import CELLS, RecurrentCall, recurrent
@@ -28,6 +29,7 @@ from models_torch.convert.whole_modules import WholeModules
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **REWRITTEN,
+    **NORMS,
     compat.PACK_PADDED_SEQUENCE: packed_sequences.pack,
     compat.PAD_PACKED_SEQUENCE: packed_sequences.unpack,
 }

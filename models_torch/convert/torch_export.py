@@ -32,7 +32,7 @@ from models_torch.convert.user_model import UserModel
 from models_torch.convert.whole_modules import WholeModules
 
 # torch can take these apart, but torch.export does not by default.
-_ALSO_DECOMPOSED = re.compile("upsample|grid_sampler|native_(group|batch)_norm|unfold_backward|max_unpool|col2im")
+_ALSO_DECOMPOSED = re.compile("upsample|grid_sampler|native_batch_norm|unfold_backward|max_unpool|col2im")
 
 
 class Traced(NamedTuple):

@@ -19,7 +19,7 @@ from harness.workloads.contract import LayerCall, Trace
 from harness.workloads.signatures import Run, Signature, Tensors
 from models_torch import compat, layer_map
 from models_torch.convert.checkpoint_loader import load_weights
-from models_torch.convert.containers import NoTensor, key_name, outputs_in, tensors_with_paths, with_tensors
+from models_torch.convert.containers import key_name, lost_outputs_in, outputs_in, tensors_with_paths, with_tensors
 from models_torch.convert.rounding import OtherRounding
 from models_torch.convert.without_gpu import gpu_requests_ignored
 
@@ -54,7 +54,10 @@ class UserModel(nn.Module):
             )
         names = unique_names([self._input_name(path) for path, _ in inputs])
         self.example = {name: _as_tensor(x).numpy() for name, (_, x) in zip(names, inputs, strict=True)}
+        self._tensors_by_leaf = [[x for _, x in tensors_with_paths(leaf)] for leaf in self.leaves]
         self.output_names: list[str] = []
+        self.lost_outputs: list[str] = []
+        self._has_plain_outputs = True
         self.training = False
         # That path gives padded positions other values than the layers compute in training.
         torch.backends.mha.set_fastpath_enabled(False)
@@ -75,30 +78,32 @@ class UserModel(nn.Module):
         """Call a model as the example says, with these tensors in it, and return the tensors that it gives."""
         given = iter(inputs)
         leaves = []
-        for leaf in self.leaves:
-            old = [x for _, x in tensors_with_paths(leaf)]
-            leaves.append(with_tensors(leaf, old, [next(given) for _ in old]) if old else leaf)
+        for leaf, old in zip(self.leaves, self._tensors_by_leaf, strict=True):
+            new = [next(given) for _ in old]
+            if isinstance(leaf, Tensor):
+                leaves += new
+            else:
+                leaves.append(with_tensors(leaf, old, new) if old else leaf)
         positional, named = compat.tree_unflatten(leaves, self.structure)
         result = model(*positional, **named)
-        try:
-            outputs = list(outputs_in(result))
-        except NoTensor as part:
-            raise InputError(
-                f"The model of {self.factory} returns {part}, which no file can give. Return a tensor, or leave it out."
-            ) from None
         if not self.output_names:
-            self._name_outputs([path for path, _ in outputs], result)
-        return tuple(x for _, x in outputs)
+            self._name_outputs(result)
+        if self._has_plain_outputs:  # a comparison times this, and may compile it
+            return (result,) if isinstance(result, Tensor) else tuple(compat.tensors_in(result))
+        return tuple(x for _, x in outputs_in(result))
 
-    def _name_outputs(self, paths: Sequence[Sequence[str]], result: Any) -> None:
+    def _name_outputs(self, result: Any) -> None:
+        paths = [path for path, _ in outputs_in(result)]
+        plain = compat.tensors_in(result)  # they come first
+        self._has_plain_outputs = len(plain) == len(paths) and not any(x.is_complex() for x in plain)
+        self.lost_outputs = lost_outputs_in(result)
         if not paths:
             raise InputError(f"The model of {self.factory} returns {type(result).__name__}, with no tensor in it.")
-        plain = len(compat.tensors_in(result))  # they come first
         names = []
         for at, path in enumerate(paths):
             name = "_".join(path)
             if not name[:1].isalpha():
-                name = "output" if at == 0 and plain <= 1 else f"output_{at}"
+                name = "output" if at == 0 and len(plain) <= 1 else f"output_{at}"
             names.append(name)
         self.output_names = unique_names([*self.example, *names])[len(self.example) :]
 

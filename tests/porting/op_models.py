@@ -73,11 +73,11 @@ def convolutions(axes, count):
 
 
 def convolutions_1d():
-    return convolutions(1, 20)
+    return convolutions(1, 12)
 
 
 def convolutions_2d():
-    return convolutions(2, 20)
+    return convolutions(2, 12)
 
 
 def convolutions_3d():

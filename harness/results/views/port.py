@@ -48,7 +48,7 @@ def _wrong_layer(file: FileRow) -> str:
         return ""
     if file["first_wrong_layer"]:
         return f" The first layer that differs is {file['first_wrong_layer']}."
-    return " No layer differs on one short input, so look at its loop, its state or its shapes."
+    return " No layer differs on one input, so look at its loop, its state or its shapes."
 
 
 def _add_model(page: Page, report: PortReport) -> None:
