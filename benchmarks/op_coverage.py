@@ -26,7 +26,6 @@ from harness.workers.fork_server import fork_servers
 KNOWN_GAPS = {
     "as_strided.partial_views": "it reads memory outside its input",
     "resize_": "it shows memory that the graph knows nothing of",
-    "topk": "with `sorted=False`, the order of the results is torch's own",
 }
 """By op: why it does not port. The table gives the port's own message for any other."""
 _SAMPLES_IN_A_BUNDLE = 64

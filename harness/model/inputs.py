@@ -19,6 +19,7 @@ JITTER = 2**-20
 """A few of float32's last bits, as a share of a value."""
 _LARGEST_EXACT = 2**12
 _SEED = 6
+_SPREAD = 0.01
 
 
 def size_of(inputs: Tensors, places: Places) -> int:
@@ -70,7 +71,7 @@ def varied_inputs(example: Tensors, axes: Axes, scaling: Mapping[str, Scaling]) 
     """Yield inputs with their titles: other values, then other sizes of each axis, then of all axes at once."""
     generator = np.random.default_rng(_SEED)
     for number in (1, 2, 3):
-        yield f"random input {number}", fresh(example, generator, number > 1, scaling)
+        yield f"random input {number}", _without_new_ties(fresh(example, generator, number > 1, scaling))
     sizes, together = {}, {}
     for axis, places in axes.items():
         size = size_of(example, places)
@@ -79,6 +80,18 @@ def varied_inputs(example: Tensors, axes: Axes, scaling: Mapping[str, Scaling]) 
     yield from inputs_at(sizes, example, axes, scaling)
     if len(axes) > 1:
         yield "all free axes changed", fresh(resized(example, axes, together), generator, True, scaling)
+
+
+def _without_new_ties(inputs: Tensors) -> Tensors:
+    """Spread out the values that `fresh` has clipped to an end of the range. Ties are for the hard inputs."""
+    generator = np.random.default_rng(_SEED)
+    spread = dict(inputs)
+    for name, x in inputs.items():
+        if x.dtype.kind == "f" and np.isfinite(x).all() and np.unique(x).size > 2:
+            is_at_an_end = (x == x.min()) | (x == x.max())
+            inwards = (x.mean() - x) * generator.uniform(0, _SPREAD, x.shape)
+            spread[name] = np.array(x + is_at_an_end * inwards, x.dtype)
+    return spread
 
 
 def inputs_at(

@@ -16,7 +16,7 @@ _INEXACT = re.compile(
     r"|dist$|soft(max|min|plus)$|sigmoid$|(sin|cos|tan)h?$|exp$|log(2|10|1p)?$|erf$|pow$|sqrt$|div$|[gs]?elu$|silu$|mish$"
 )
 # torch does not say which of several equal values these choose.
-_OPEN_TIES = ("topk", "kthvalue", "median")
+_OPEN_TIES = ("topk", "kthvalue", "median", "sort", "argsort")
 _TINY = 1e-30
 
 
@@ -30,7 +30,7 @@ class OtherRounding(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
-        if name in _OPEN_TIES and args[0].is_floating_point():
+        if name in _OPEN_TIES and not kwargs.get("stable") and args and args[0].is_floating_point():
             offsets = torch.rand(args[0].shape, generator=self.generator) * _TINY
             return func(self._jittered(args[0]) + offsets, *args[1:], **kwargs)
         if not _INEXACT.search(name) or name.endswith("relu") or kwargs.get("inplace") or "out" in kwargs:
