@@ -28,7 +28,7 @@ KNOWN_GAPS = {
     "resize_": "it shows memory that the graph knows nothing of",
 }
 """By op: why it does not port. The table gives the port's own message for any other."""
-_SAMPLES_IN_A_BUNDLE = 64
+_SAMPLES_IN_A_BUNDLE = 64  # fewer for attention: the converter's time grows faster than a model's size
 _LONGEST_REASON = 240
 _FORK_SERVERS = contextlib.ExitStack()
 
@@ -58,8 +58,8 @@ def gap_in(calls: Sequence[op_samples.Call], as_inputs: bool = True) -> str | No
 def coverage_of(name: str, most: int | None) -> Coverage:
     calls = op_samples.calls_of(name)
     calls = random.Random(0).sample(calls, len(calls))[:most]
-    starts = range(0, len(calls), _SAMPLES_IN_A_BUNDLE)
-    gaps = (gap_in(calls[start : start + _SAMPLES_IN_A_BUNDLE], as_inputs=start == 0) for start in starts)
+    size = _SAMPLES_IN_A_BUNDLE // 8 if "Transformer" in name or "Multihead" in name else _SAMPLES_IN_A_BUNDLE
+    gaps = (gap_in(calls[start : start + size], as_inputs=start == 0) for start in range(0, len(calls), size))
     row = Coverage(name, len(calls), next(filter(None, gaps), None))
     print(*row, flush=True)
     return row

@@ -75,7 +75,7 @@ def switched(model: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[nn.Module, t
             self.model = model
 
         def forward(self, is_on: Tensor) -> Any:
-            return self.model(*(torch.where(is_on, x, 0) for x in inputs))
+            return self.model(*(torch.where(is_on, x, torch.zeros_like(x)) for x in inputs))
 
     return Switched(), (torch.tensor(True),)
 
