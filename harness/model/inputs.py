@@ -83,14 +83,15 @@ def varied_inputs(example: Tensors, axes: Axes, scaling: Mapping[str, Scaling]) 
 
 
 def _without_new_ties(inputs: Tensors) -> Tensors:
-    """Spread out the values that `fresh` has clipped to an end of the range. Ties are for the hard inputs."""
+    """Spread out the values that `fresh` has clipped, or drawn twice. Ties are for the hard inputs."""
     generator = np.random.default_rng(_SEED)
     spread = dict(inputs)
     for name, x in inputs.items():
         if x.dtype.kind == "f" and np.isfinite(x).all() and np.unique(x).size > 2:
-            is_at_an_end = (x == x.min()) | (x == x.max())
+            _, places, counts = np.unique(x, return_inverse=True, return_counts=True)
+            is_tied = counts[places] > 1
             inwards = (x.mean() - x) * generator.uniform(0, _SPREAD, x.shape)
-            spread[name] = np.array(x + is_at_an_end * inwards, x.dtype)
+            spread[name] = np.array(x + is_tied * inwards, x.dtype)
     return spread
 
 
@@ -152,4 +153,6 @@ def _in_order_of(x: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     if x.ndim != 1 or not ((x[1:] >= x[:-1]).all() or (x[1:] <= x[:-1]).all()):
         return drawn
     rest = np.sort(drawn[1:])
+    if x[0] == 0 and rest.size:  # offsets may also have to end where its own do
+        rest[-1] = x[-1]
     return np.append(x[0], rest if x[0] < x[-1] else rest[::-1])

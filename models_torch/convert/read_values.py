@@ -94,6 +94,7 @@ class ReadValues:
     def guarded(self, outputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         """Return the outputs, the first through a node for each check. Only what an output needs is kept."""
         first = outputs[0]
+        when = "the model's code reads another value from a tensor"
         for differs, expected in self._checks:
-            (first,) = stand_in("require", [first.shape], x=first, differs=differs, expected=expected)
+            (first,) = stand_in("require", [first.shape], x=first, differs=differs, when=when, why=f"it was {expected}")
         return first, *outputs[1:]

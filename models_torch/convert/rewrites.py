@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from models_torch import compat
+from models_torch.convert.grid_sampling import grid_sample, grid_sampler_2d
 from models_torch.convert.opaque_op import stand_in
-from models_torch.convert.volume_sampling import grid_sample
 
 _PLAIN_CONVOLUTIONS = {F.conv_transpose1d: F.conv1d, F.conv_transpose2d: F.conv2d, F.conv_transpose3d: F.conv3d}
 
@@ -122,6 +122,9 @@ def _embedding_bag(
         rows = rows * per_sample_weights[..., None]
     left_out = -1 if padding_idx is None else padding_idx % weight.shape[0]
     members = input != left_out
+    if offsets is not None and include_last_offset:
+        when, why = "an embedding bag's last offset is not its input's length", "torch gives no meaning to that"
+        (rows,) = stand_in("require", [rows.shape], x=rows, differs=offsets[-1] != input.shape[0], when=when, why=why)
     if offsets is not None:
         bags = (torch.arange(input.shape[0])[:, None] >= offsets).sum(1) - 1
         bag_count = offsets.shape[0] - 1 if include_last_offset else offsets.shape[0]
@@ -151,6 +154,7 @@ REWRITTEN: dict[Any, Callable[..., Tensor]] = {
     torch.cdist: _distances,
     torch.pdist: _distances_of_pairs,
     F.grid_sample: grid_sample,
+    torch.grid_sampler_2d: grid_sampler_2d,
     torch.einsum: _einsum,
     torch.as_strided: _strided,
     Tensor.as_strided: _strided,

@@ -499,6 +499,7 @@ def resizing():
     modes = [{"mode": "nearest"}, {"mode": "bilinear"}, {"mode": "bilinear", "align_corners": True}]
     branches = [nn.Upsample(scale_factor=2, **mode) for mode in modes] + [nn.Upsample((7, 3)), nn.PixelShuffle(2)]
     branches += [lambda x: (F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), align_corners=False), x.diagonal(1, 2, 3))]
+    branches += [lambda x: F.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), "nearest", align_corners=True)]
     branches += [nn.AdaptiveAvgPool2d((3, 2)), Calling(lambda x, layer: layer(x[0]), nn.Conv2d(4, 2, 2))]
     return Bundle(branches), (torch.randn(2, 4, 5, 6),)
 

@@ -19,8 +19,8 @@ def item(b: Builder, x: Tensor) -> Tensor:
 
 
 @op("require")
-def require(b: Builder, x: Tensor, differs: Tensor, expected: str) -> Tensor:
-    b.refuse(differs.keras, "the model's code reads another value from a tensor", f"it was {expected}")
+def require(b: Builder, x: Tensor, differs: Tensor, when: str, why: str) -> Tensor:
+    b.refuse(differs.keras, when, why)
     return x
 
 
