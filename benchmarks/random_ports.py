@@ -1,7 +1,7 @@
 """Port random small models, give the verified files hard inputs of this script's own, and count the wrong answers.
 
 A file may raise an error only if its port has guards. Its answer is wrong if it is off by a thousandth of the output's
-scale, beyond what rounding explains: the difference between torch's float32 and float64, also on a nudged input.
+scale, beyond what rounding explains: the difference between torch's float32 and float64, also on nudged inputs.
 """
 
 import argparse
@@ -67,8 +67,9 @@ def expected_of(model: torch.nn.Module, x: np.ndarray) -> list[Expected] | None:
         return None
     precise = copy.deepcopy(model).double()
     if x.dtype.kind == "f":
-        nudge = np.where(x == x.round(), 1, np.random.default_rng(0).uniform(1 - 1e-7, 1 + 1e-7, x.shape))
-        others = [run(precise, x.astype(np.float64)), run(precise, x * nudge)]
+        distinct, places = np.unique(x, return_inverse=True)  # equal values get one nudge, so ties are still judged
+        nudge = np.random.default_rng(0).uniform(-1e-7, 1e-7, distinct.size)[places]
+        others = [run(precise, x * (1 + sign * nudge)) for sign in (0, 1, -1)]
     else:
         others = [run(precise, x)]
     # Where float32 overflows, float64 has another answer, and says nothing about rounding.

@@ -10,7 +10,7 @@ import numpy as np
 from harness.graph.guards import SIZE, Assumption, Guard, term
 from harness.model.cases import Case, CaseSet
 from harness.model.hard_sizes import far_size, hard_sizes, refused_sizes, refuses_all_long_inputs, run_at_sizes
-from harness.model.hard_values import HardInput, hard_values, value_guards
+from harness.model.hard_values import HardInput, hard_values, rarer_values, value_guards
 from harness.model.inputs import Axes, attempt, changed_axes, jittered, resized, size_of
 from harness.model.source import Conversion, Interface, ModelSource
 from harness.model.workspace import Workspace
@@ -38,9 +38,10 @@ class RunHardInputs(Task[dict[str, Case]]):
         model(interface.example)
         is_quick = time.process_time() - started < _QUICK_S
         values = hard_values(model, interface.example)
-        if (
-            interface.free and is_quick
-        ):  # kernels treat the values that do not fill a vector apart, and NaN otherwise there
+        if is_quick:
+            values |= rarer_values(interface.example)
+        if interface.free and is_quick:
+            # Kernels treat the values that do not fill a vector apart, and NaN otherwise there.
             odd = {axis: size_of(interface.example, places) * 3 // 2 | 1 for axis, places in interface.free.items()}
             example = resized(interface.example, interface.free, odd)
             if attempt(model, example):

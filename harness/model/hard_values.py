@@ -16,11 +16,15 @@ from harness.workloads.signatures import Run, Tensors
 _SEED = 15
 _MOST_INPUTS_CHANGED_ALONE = 4
 # Factors on the example's values. Squares begin to overflow at 1e19, and have become 0 at 1e-25.
-_LARGER = {4.0: Difficulty.HARD, 30.0: Difficulty.HARD, 1e4: Difficulty.LARGE}
-_LARGER |= {1e9: Difficulty.EXTREME, 1e19: Difficulty.EXTREME, 1e30: Difficulty.EXTREME}
+_LARGER = {4.0: Difficulty.HARD, 30.0: Difficulty.HARD, 1e4: Difficulty.LARGE, 1e9: Difficulty.EXTREME}
+_OVERFLOWING = (1e19, 1e30)
+# A runtime may be wrong only just below an overflow, and the model's own gain decides where that lies.
+_NEAR_OVERFLOW = (1e18, 2e18, 5e18, 2e19, 5e19, 1e20, 2e20, 5e20)
 _SMALLER = {1e-4: Difficulty.HARD, 1e-12: Difficulty.EXTREME, 1e-25: Difficulty.EXTREME}
 # Products of the first pass 32 bits. float32 cannot hold the second, nor int32 the third.
 _INTEGER_BITS = {17: Difficulty.LARGE, 31: Difficulty.LARGE, 40: Difficulty.LARGE, 61: Difficulty.EXTREME}
+_NOT_FINITE = {"NaN": np.nan, "infinity": np.inf, "minus infinity": -np.inf}
+_SINGLE_PLACES = 6
 _SLOWEST_TRIAL_S = 0.25
 _LARGEST_NORMAL_DRAW = 5.0  # an example of zeros is tried with such draws
 
@@ -57,6 +61,16 @@ def hard_values(run: Run, example: Tensors) -> dict[str, HardInput]:
     return alone | together
 
 
+def rarer_values(example: Tensors) -> dict[str, HardInput]:
+    """Return more hard inputs by title, for a model that is quick to run. Each goes into all inputs at once."""
+    generator = np.random.default_rng(_SEED)
+    found: dict[str, HardInput] = {}
+    for name, x in example.items():
+        for title, values, difficulty in _rarer_variants(x, generator):
+            found.setdefault(title, HardInput(dict(example), difficulty)).inputs[name] = np.array(values, x.dtype)
+    return found
+
+
 def value_guards(example: Tensors) -> list[Guard]:
     """Return the guards that can keep each of the hard values out of a file that gets them wrong.
 
@@ -72,9 +86,11 @@ def value_guards(example: Tensors) -> list[Guard]:
             is_infinite = term("any", term("equal", magnitudes, math.inf))
             guards.append(Guard(is_infinite, "a runtime treats infinity otherwise than the source does"))
             has_nan = term("isnan", term("sum", magnitudes))  # a sum is faster than a comparison of each value
+            if not np.isinf(x).any():  # an infinity soon becomes NaN, in a difference or a product with 0
+                has_nan = term("logical_or", has_nan, is_infinite)
             guards.append(Guard(has_nan, "a runtime treats NaN otherwise than the source does"))
             guards += [_too_small(magnitudes, _rounded_up(scale * factor) / 10) for factor in list(_SMALLER)[-2::-1]]
-            guards += [_too_large(magnitudes, _rounded_up(scale * factor)) for factor in list(_LARGER)[-2::-1]]
+            guards += [_too_large(magnitudes, _rounded_up(scale * factor)) for factor in reversed(_LARGER)]
         else:
             guards += [_too_large(magnitudes, 2.0**bits) for bits in list(_INTEGER_BITS)[-2::-1]]
     return guards
@@ -132,10 +148,8 @@ def _floats(x: np.ndarray, generator: np.random.Generator) -> Iterator[_Variant]
     yield _Variant("ties", np.round(2 * finite / unit))
     yield _Variant("one value throughout", np.full(x.shape, unit))
     yield _Variant("negative values", -np.abs(finite))
-    for factor, difficulty in (_LARGER | _SMALLER).items():
-        if unit * factor < np.finfo(np.float32).max:
-            yield _Variant(f"values times {factor:g}", x * factor, difficulty)
-    for word, value in {"NaN": np.nan, "infinity": np.inf, "minus infinity": -np.inf}.items():
+    yield from _scaled(x, _LARGER | dict.fromkeys(_OVERFLOWING, Difficulty.EXTREME) | _SMALLER)
+    for word, value in _NOT_FINITE.items():
         # Which operand of a maximum is NaN decides what a runtime makes of it, so several places are tried.
         scattered = generator.choice(x.size, 1 + x.size // 8).tolist()
         places = {"first": [0], "last": [x.size - 1], "scattered": scattered}
@@ -145,6 +159,39 @@ def _floats(x: np.ndarray, generator: np.random.Generator) -> Iterator[_Variant]
             yield _Variant(f"{word} ({where})", values, Difficulty.NOT_FINITE)
     for title, values, _ in _paddings(x, np.nan, "NaN"):
         yield _Variant(title, values, Difficulty.NOT_FINITE)
+
+
+def _rarer_variants(x: np.ndarray, generator: np.random.Generator) -> Iterator[_Variant]:
+    if not x.size or not (_is_mask(x) or x.dtype.kind == "f"):
+        return
+    if x.ndim > 1:
+        yield from _single_frames(x)
+    if _is_mask(x):
+        return
+    yield from _scaled(x, dict.fromkeys(_NEAR_OVERFLOW, Difficulty.EXTREME))
+    for word, value in _NOT_FINITE.items():
+        for number, place in enumerate(generator.permutation(x.size)[:_SINGLE_PLACES], 1):
+            values = x.copy()
+            values.flat[place] = value
+            yield _Variant(f"{word} (at random place {number})", values, Difficulty.NOT_FINITE)
+
+
+def _single_frames(x: np.ndarray) -> Iterator[_Variant]:
+    """Yield one large frame with padding after it. Its attention score may lie below what stands for a masked one."""
+    for factor in list(_LARGER)[-2:]:
+        if _is_mask(x):  # its first entry says which value means visible
+            values = np.full(x.shape, -np.inf if np.isinf(x).any() else 1.0 - x.flat[0])
+            values[..., 0] = x.flat[0]
+        else:
+            values = np.zeros(x.shape)
+            values[:, 0] = x[:, 0] * factor
+        yield _Variant(f"one frame times {factor:g}, and padding", values, _LARGER[factor])
+
+
+def _scaled(x: np.ndarray, factors: dict[float, Difficulty]) -> Iterator[_Variant]:
+    for factor, difficulty in factors.items():
+        if largest_value(x) * factor < np.finfo(np.float32).max:
+            yield _Variant(f"values times {factor:g}", x * factor, difficulty)
 
 
 def _integers(x: np.ndarray, last: int, generator: np.random.Generator) -> Iterator[_Variant]:

@@ -88,11 +88,14 @@ def _without_new_ties(inputs: Tensors) -> Tensors:
     spread = dict(inputs)
     for name, x in inputs.items():
         if x.dtype.kind == "f" and np.isfinite(x).all() and np.unique(x).size > 2:
-            _, places, counts = np.unique(x, return_inverse=True, return_counts=True)
-            is_tied = counts[places] > 1
-            inwards = (x.mean() - x) * generator.uniform(0, _SPREAD, x.shape)
-            spread[name] = np.array(x + is_tied * inwards, x.dtype)
+            spread[name] = _ties_spread(_ties_spread(x, generator), generator)  # a few meet again the first time
     return spread
+
+
+def _ties_spread(x: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    _, places, counts = np.unique(x, return_inverse=True, return_counts=True)
+    inwards = (x.mean() - x) * generator.uniform(0, _SPREAD, x.shape)
+    return np.array(x + (counts[places] > 1) * inwards, x.dtype)
 
 
 def inputs_at(

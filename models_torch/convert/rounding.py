@@ -40,4 +40,5 @@ class OtherRounding(TorchFunctionMode):
     def _jittered(self, x: Tensor) -> Tensor:
         if not (x.is_floating_point() or x.is_complex()):
             return x
-        return x * torch.empty(x.shape).uniform_(1 - JITTER, 1 + JITTER, generator=self.generator)
+        factors = torch.empty(x.shape).uniform_(1 - JITTER, 1 + JITTER, generator=self.generator)
+        return torch.where(x.isfinite(), x * factors, x)  # a complex product would turn an infinity into NaN

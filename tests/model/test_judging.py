@@ -10,6 +10,7 @@ from harness.graph.ir import Graph
 from harness.model.cases import EXAMPLE, Case, CaseSet, Difficulty
 from harness.model.hard_sizes import hard_sizes
 from harness.model.hard_values import hard_values, value_guards
+from harness.model.inputs import varied_inputs
 from harness.model.judging import Refusal, judge
 
 ONES = np.ones(2, np.float32)
@@ -37,7 +38,10 @@ def test_rounding_excuses_only_as_much_as_it_explains():
 
 @pytest.mark.parametrize(
     ("x", "difficulty", "condition"),
-    [(math.nan, Difficulty.NOT_FINITE, "isnan(sum(abs(x)))"), (math.inf, Difficulty.NOT_FINITE, "any(abs(x) == inf)")],
+    [
+        (math.nan, Difficulty.NOT_FINITE, "isnan(sum(abs(x))) or any(abs(x) == inf)"),
+        (math.inf, Difficulty.NOT_FINITE, "any(abs(x) == inf)"),
+    ],
 )
 def test_a_number_in_the_place_of_nan_gets_a_guard_which_then_allows_an_error(x, difficulty, condition):
     cases = cases_with([x, 1], [math.nan, 1], difficulty)
@@ -55,6 +59,11 @@ def test_the_last_token_is_found():
     table = np.ones(321)
     hard = hard_values(lambda inputs: {"y": table[inputs["x"]]}, {"x": np.array([[3, 4, 5]])})
     assert hard["the largest number that it takes in x"].inputs["x"].tolist() == [[320] * 3]
+
+
+def test_an_ordinary_random_input_has_no_ties_of_its_own():
+    _, inputs = next(varied_inputs({"x": np.arange(8000, dtype=np.float32)}, {}, {}))
+    assert np.unique(inputs["x"]).size == 8000
 
 
 def test_sizes_lie_on_both_sides_of_assumptions_and_constants_and_far_beyond(tmp_path):

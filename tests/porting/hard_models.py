@@ -93,9 +93,32 @@ def checked_lengths():
     return Model(run, nn.Linear(4, 3)), series(6)
 
 
-def with_missing_value():
+def filled_spectrum():
+    def run(x, _):
+        return torch.fft.irfft(torch.fft.rfft(x.unflatten(-1, (2, 4))) * (0.5 + 1j)).nan_to_num(0, 3, -3)
+
+    return Model(run, None), [torch.randn(1, 3, 8)]
+
+
+def padded_attention():
+    """Keras gives a masked key the score -1e9. With large inputs, that of a visible key may be lower."""
+    attention = nn.MultiheadAttention(4, 1, batch_first=True)
+    model = Model(lambda x, layer: layer(x, x, x, (x == 0).all(-1), need_weights=False)[0], attention)
+    return model, [torch.randn(8, 6, 4).clamp(-2, 2)]
+
+
+def bags():
+    layer = nn.EmbeddingBag(4, 2, mode="sum", include_last_offset=True)
+    return Model(lambda x, layer: layer(torch.arange(4), x), layer), [torch.tensor([0, 2, 4])]
+
+
+def classes():
+    return Model(lambda x, _: torch.stack([x.argmax(-1), x.argmin(-1)]), None), [torch.randn(1, 3, 8)]
+
+
+def with_missing_value(value=torch.nan, place=0):
     x = torch.randn(1, 3, 8)
-    x[0, 0, 0] = torch.nan
+    x[0, 0, place] = value
     return x
 
 
@@ -111,6 +134,10 @@ TRAPS = {
     "hashed_pairs": lambda: [torch.tensor([[49_000, 17, 50_256, 45_000]])],
     "epsilons": lambda: [F.pad(*series(15), (0, 0, 0, 5))],
     "checked_lengths": lambda: [*series(11), F.pad(*series(1), (0, 0, 0, 5))],
+    "filled_spectrum": lambda: [with_missing_value(), with_missing_value(torch.inf)],
+    "padded_attention": lambda: [F.pad(torch.randn(8, 1, 4), (0, 0, 0, 5)) * factor for factor in (1, 1e6)],
+    "bags": lambda: [torch.tensor([0, 3, 4]), torch.tensor([0, 2, 3])],
+    "classes": lambda: [with_missing_value(place=5)],
     "counts": lambda: [torch.tensor([[1, 5, 2, 3]]), torch.tensor([[1, 5, 2, 2**40]])],
 }
 

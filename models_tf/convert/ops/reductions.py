@@ -11,7 +11,7 @@ from keras import ops
 
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
-from models_tf.convert.ops.arithmetic import maximum, minimum
+from models_tf.convert.ops.arithmetic import maximum, minimum, where
 from models_tf.convert.ops.nans import nan_mask, with_nans
 from models_tf.convert.tensor import Tensor
 
@@ -63,8 +63,11 @@ def position(
     if x.kind == "int64":  # TFLite finds its extreme, but not the place
         best = reduced(ops.max if function is ops.argmax else ops.min, x, dim)
         return position(ops.argmax, b, b.combine(ops.equal, x, best), dim, keepdim)
-    if x.kind == "float32":  # Keras would put -0 below 0
-        x = x.with_values(ops.where(ops.equal(x.keras, 0.0), 0.0, x.keras))
+    if x.kind == "float32":
+        x = x.with_values(ops.where(ops.equal(x.keras, 0.0), 0.0, x.keras))  # Keras would put -0 below 0
+        nans = nan_mask(x)  # torch gives the place of the first NaN
+        marks = nans if function is ops.argmax else b.combine(ops.negative, nans)
+        x = where(b, b.combine(ops.greater, reduced(ops.max, nans, dim), 0.0), marks, x)
     if dim is None:
         return Tensor(function(ops.reshape(x.to_keras(), [-1]), 0), (), x.rank if keepdim else 0)
     return reduced(function, x.with_axes(dim), dim, keepdim)
