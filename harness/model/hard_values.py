@@ -178,7 +178,7 @@ def _rarer_variants(x: np.ndarray, generator: np.random.Generator) -> Iterator[_
 
 def _single_frames(x: np.ndarray) -> Iterator[_Variant]:
     """Yield one large frame with padding after it. Its attention score may lie below what stands for a masked one."""
-    for factor in list(_LARGER)[-2:]:
+    for factor in (1e4, 1e9):
         if _is_mask(x):  # its first entry says which value means visible
             values = np.full(x.shape, -np.inf if np.isinf(x).any() else 1.0 - x.flat[0])
             values[..., 0] = x.flat[0]

@@ -122,12 +122,14 @@ def _embedding_bag(
         rows = rows * per_sample_weights[..., None]
     left_out = -1 if padding_idx is None else padding_idx % weight.shape[0]
     members = input != left_out
-    if offsets is not None and include_last_offset:
-        when, why = "an embedding bag's last offset is not its input's length", "torch gives no meaning to that"
-        (rows,) = stand_in("require", [rows.shape], x=rows, differs=offsets[-1] != input.shape[0], when=when, why=why)
     if offsets is not None:
+        bag_count = offsets.shape[0]
+        if include_last_offset:
+            bag_count -= 1
+            when, why = "an embedding bag's last offset is not its input's length", "torch gives no meaning to that"
+            differs = offsets[-1] != input.shape[0]
+            (rows,) = stand_in("require", [rows.shape], x=rows, differs=differs, when=when, why=why)
         bags = (torch.arange(input.shape[0])[:, None] >= offsets).sum(1) - 1
-        bag_count = offsets.shape[0] - 1 if include_last_offset else offsets.shape[0]
         members = members & (bags == torch.arange(bag_count)[:, None])
     members = members[..., None]
     if mode == "max":
