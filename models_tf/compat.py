@@ -4,9 +4,12 @@ When a new release of either breaks twinbench, look here first: each function ha
 this module, so the converter's internals, which are slow to import, are imported by the functions that need them.
 """
 
-from collections.abc import Collection
+import contextlib
+import importlib
+from collections.abc import Callable, Collection, Iterator
 from enum import Enum
 from typing import Any, NamedTuple
+from unittest import mock
 
 import keras
 import tensorflow as tf
@@ -35,6 +38,51 @@ def inner_layers(layer: keras.Layer) -> list[keras.Layer]:
 def own_trainable_variables(layer: keras.Layer) -> list[keras.Variable]:
     """Return the trainable variables that the layer made itself. The public list adds those of its inner layers."""
     return list(layer._trainable_variables)
+
+
+def own_variables(layer: keras.Layer) -> list[keras.Variable]:
+    """Return the weights that the layer made itself. The public list adds those of its inner layers."""
+    return [*layer._trainable_variables, *layer._non_trainable_variables]
+
+
+def call_takes(layer: keras.Layer, argument: str) -> bool:
+    """Return whether Keras hands `training` or `mask` to the layer's `call`. It decides that when the layer is made."""
+    return bool(layer._call_has_training_arg if argument == "training" else layer._call_has_mask_arg)
+
+
+def has_mask(x: Any) -> bool:
+    """Return whether a tensor carries a mask. Keras keeps it in a private attribute."""
+    return getattr(x, "_keras_mask", None) is not None
+
+
+class AttentionCall(NamedTuple):
+    """What multi-head attention attends with, after its projections."""
+
+    query: tf.Tensor
+    key: tf.Tensor
+    value: tf.Tensor
+    attention_mask: tf.Tensor | None = None
+    training: Any = None
+    return_attention_scores: bool = False
+    use_causal_mask: bool = False
+
+
+def wrapping_attention(
+    layer: keras.layers.MultiHeadAttention, wrapper: Callable[[Callable[[], Any], AttentionCall], Any]
+) -> contextlib.AbstractContextManager[Any]:
+    """Return a context in which the wrapper gets the step between the layer's projections, which is private."""
+    step = layer._compute_attention
+
+    def wrapped(*args: Any, **named: Any) -> Any:
+        return wrapper(lambda: step(*args, **named), AttentionCall(*args, **named))
+
+    return mock.patch.object(layer, "_compute_attention", wrapped)
+
+
+def backend_module(name: str) -> Any:
+    """Return a module, such as `nn`, of the functions behind `keras.ops`. Stock layers bypass the public names."""
+    backend = importlib.import_module("keras.src.backend")
+    return getattr(getattr(backend, "ops", backend), name)  # older releases have no `ops` in between
 
 
 def adam_moments(optimiser: keras.optimizers.Adam) -> tuple[list[keras.Variable], list[keras.Variable]]:
@@ -134,6 +182,31 @@ def called_graphs(graph: tf.Graph) -> dict[str, tf.Graph]:
     """
     functions = graph._functions.items()
     return {name: function.graph for name, function in functions if getattr(function, "graph", None) is not None}
+
+
+def function_graph(graph: tf.Graph, name: str) -> tf.Graph:
+    """Return the graph of a function that an op of this graph calls, with its tracebacks; see `called_graphs`."""
+    return graph._get_function(name).graph
+
+
+def has_custom_gradient(op: tf.Operation) -> bool:
+    """Return whether `tf.custom_gradient` has marked the op. Only a private attribute says so."""
+    return "_gradient_op_type" in op.node_def.attr
+
+
+@contextlib.contextmanager
+def watching_ops(watch: Callable[[str, Any, Any], None]) -> Iterator[None]:
+    """Call `watch` with the type, inputs and outputs of each eager op. Only TensorFlow's debugger has such a hook."""
+    from tensorflow.python.framework import op_callbacks
+
+    def callback(op_type: Any, inputs: Any, attributes: Any, outputs: Any, *names: Any, **named: Any) -> None:
+        watch(str(op_type), inputs, outputs)
+
+    op_callbacks.add_op_callback(callback)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(callback)
 
 
 def is_compiled_by_xla(op: tf.Operation) -> bool:

@@ -16,7 +16,7 @@ SIZE = "size"
 VALUES = "values"
 """The function whose operand is an input's name."""
 
-_SYMBOLS = {
+SYMBOLS = {
     **{"add": "+", "multiply": "*", "floor_divide": "//", "divide": "/", "mod": "%", "power": "**"},
     **{"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
     **{"logical_and": "and", "logical_or": "or"},
@@ -49,14 +49,14 @@ class Term:
             return "{}.shape[{}]".format(*self.operands)
         if self.function == VALUES:
             return str(self.operands[0])
-        if self.function not in _SYMBOLS:
+        if self.function not in SYMBOLS:
             return f"{self.function}({', '.join(map(str, self.operands))})"
-        return f" {_SYMBOLS[self.function]} ".join(map(self._operand_text, self.operands))
+        return f" {SYMBOLS[self.function]} ".join(map(self._operand_text, self.operands))
 
     def _operand_text(self, operand: Any) -> str:
         if isinstance(operand, float):
             return f"{operand:g}"
-        is_infix = isinstance(operand, Term) and operand.function in _SYMBOLS
+        is_infix = isinstance(operand, Term) and operand.function in SYMBOLS
         return f"({operand})" if is_infix and self.function not in _COMPARISONS else str(operand)
 
 

@@ -20,6 +20,8 @@ Dim = int | str
 """A size, or the expression of a free one. Equal expressions are equal sizes."""
 SOURCES = ("input", "parameter", "constant")
 """The ops that read no other node."""
+KERAS_GRAPH, TORCH_GRAPH = "graph", "graph-for-torch"
+"""The names of the saved graphs from which a Keras and a torch twin are generated."""
 
 
 @dataclass(frozen=True)
@@ -128,17 +130,17 @@ class Graph:
                 names.update(ref.node for ref in node.refs())
         return names
 
-    def save(self, folder: Path) -> None:
-        """Write `graph.json` and `graph.safetensors` into the folder."""
-        (folder / "graph.json").write_text(json.dumps(self, default=_encode))
+    def save(self, folder: Path, name: str = KERAS_GRAPH) -> None:
+        """Write `NAME.json` and `NAME.safetensors` into the folder."""
+        (folder / f"{name}.json").write_text(json.dumps(self, default=_encode))
         tensors = {name: np.array(value, order="C") for name, value in self.tensors.items()}
-        save_file(tensors, folder / "graph.safetensors")
+        save_file(tensors, folder / f"{name}.safetensors")
 
     @classmethod
-    def load(cls, folder: Path) -> "Graph":
+    def load(cls, folder: Path, name: str = KERAS_GRAPH) -> "Graph":
         """Read the graph that `save` wrote into the folder."""
-        graph: Graph = json.loads((folder / "graph.json").read_text(), object_hook=_decode)
-        return dataclasses.replace(graph, tensors=load_file(folder / "graph.safetensors"))
+        graph: Graph = json.loads((folder / f"{name}.json").read_text(), object_hook=_decode)
+        return dataclasses.replace(graph, tensors=load_file(folder / f"{name}.safetensors"))
 
 
 def map_refs(value: Any, change: Callable[[Ref], Any]) -> Any:

@@ -7,16 +7,42 @@ import numpy as np
 
 from harness.errors import InputError, listed
 from harness.model.inputs import Axes, Places, attempt, fresh, resized, size_of
+from harness.model.thrift import FEW_ROWS, Thrift
 from harness.workloads.signatures import Run, Tensors
 
 _MOST_PLACEMENTS = 64
 
 
-def find_axes(run: Run, example: Tensors) -> Axes:
-    """Return `batch` and `time`, as far as the model has them.
+def find_axes(run: Run, example: Tensors, declared: Sequence[tuple[str, int]] = ()) -> Axes:
+    """Return `batch` and `time` as far as the model has them, and each other axis that it has `declared` free."""
+    axes = _batch_and_time(run, example)
 
-    `batch` is an axis along which nothing mixes, or else axis 0. `time` is the first other axis that can change.
-    """
+    def run_in_order(inputs: Tensors) -> Tensors:
+        return run({name: inputs[name] for name in example})
+
+    for name, axis in declared:
+        taken = [place for places in axes.values() for place in places]
+        if (name, axis) not in taken:
+            leading = {name: example[name]} | example
+            if places := _resizable(run_in_order, leading, axis, taken, [2 * example[name].shape[axis]]):
+                axes["+".join(f"{name}:{axis}" for name, axis in places)] = places
+    return axes
+
+
+def find_thrift(run: Run, example: Tensors, short: Tensors, axes: Axes) -> Thrift | None:
+    """Return how to spare runs, if the example could be cut to `short` and its rows can run side by side."""
+    batch = [(name, 0) for name in example]
+    if all(short[name].shape[1:] == x.shape[1:] for name, x in example.items()) or axes.get("batch") != batch:
+        return None
+    rows = {"batch": min(FEW_ROWS, size_of(example, batch))}
+    probe = resized(short, axes, {"batch": FEW_ROWS + 1})
+    if not _is_independent(run, probe, batch) or any(y.shape[:1] != (FEW_ROWS + 1,) for y in run(probe).values()):
+        return None
+    return Thrift(resized(example, axes, rows), resized(short, axes, rows))
+
+
+def _batch_and_time(run: Run, example: Tensors) -> Axes:
+    """`batch` is an axis along which nothing mixes, or else axis 0. `time` is the first other axis that can change."""
     batch = _find_batch(run, example)
     axes = {"batch": batch} if batch else {}
     first_name, first = next(iter(example.items()))

@@ -12,14 +12,15 @@ from harness.errors import InputError
 from harness.files import PathLike
 from harness.frameworks import framework_module
 from harness.graph.guards import Guard
-from harness.graph.ir import Graph
-from harness.model.axes import chosen_axes, find_axes
+from harness.graph.ir import KERAS_GRAPH, TORCH_GRAPH, Graph
+from harness.model.axes import chosen_axes, find_axes, find_thrift, shrunk
 from harness.model.factory import Factory
 from harness.model.generated_job import generate_job
-from harness.model.inputs import Axes
+from harness.model.inputs import Axes, Places
 from harness.model.layer_matching import Inspected
 from harness.model.source import Conversion, Interface, JobRequest, Model, ModelSource, UserData
-from harness.model.source_outputs import TraceModel, check_repeatable
+from harness.model.source_outputs import check_repeatable
+from harness.model.thrift import SHORT_LENGTH
 from harness.model.user_data import read_arrays
 from harness.model.workspace import Workspace
 from harness.numerics import port_tolerance
@@ -38,12 +39,18 @@ class UserModel(Protocol):
     example: Tensors
     notes: list[str]
     lost_outputs: list[str]
+    is_slow: bool
 
     def run(self, inputs: Tensors) -> Tensors: ...
 
     def rounding_otherwise(self, seed: int) -> Run: ...
 
+    def trace(self, inputs: Tensors) -> Trace: ...
+
     def parameter_sizes(self) -> list[int]: ...
+
+    def declared_free(self) -> Places:
+        """Return the axes, besides the batch, for which the model itself gives no size."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +90,6 @@ class FactorySource(ModelSource):
         return TrainableWorkload.family
 
     def job(self, request: JobRequest, workspace: Workspace) -> tuple[Job, Reference | None]:
-        self.check_convertible("A Keras twin is generated from it.")
         return generate_job(self, self.factory, request, workspace)
 
     @property
@@ -92,7 +98,7 @@ class FactorySource(ModelSource):
 
     @property
     def default_formats(self) -> Sequence[str]:
-        return "keras", "tflite"
+        return ("keras", "tflite") if self.framework == "torch" else ("tflite", "torch")
 
     @property
     def files(self) -> list[Path]:
@@ -105,22 +111,27 @@ class FactorySource(ModelSource):
         return workspace.call(self.framework, DescribeModel(self, tuple(dynamic)))
 
     def convert(self, workspace: Workspace, interface: Interface, cautious: bool) -> Conversion:
-        workspace.progress("Capturing the torch model", None)
-        workspace.end_worker("tf")  # it may hold the model of an earlier graph
+        workspace.progress(f"Capturing the {'torch' if self.framework == 'torch' else 'Keras'} model", None)
+        self._forget_twins(workspace)
         supported = workspace.call("tf", ListOps(self.forms))
-        return workspace.call("torch", CaptureGraph(self, supported, interface.free, cautious, workspace.folder))
+        return workspace.call(self.framework, CaptureGraph(self, supported, interface.free, cautious, workspace.folder))
 
     @property
     def takes_guards(self) -> bool:
         return True
 
-    def set_guards(self, workspace: Workspace, guards: Sequence[Guard]) -> None:
-        workspace.end_worker("tf")  # it may hold the model without them
-        dataclasses.replace(Graph.load(workspace.folder), guards=list(guards)).save(workspace.folder)
+    @property
+    def has_generated_torch_twin(self) -> bool:
+        return self.framework == "tf"
 
-    def check_convertible(self, advice: str) -> None:
-        if self.framework != "torch":
-            raise InputError(f"{self} is a TensorFlow model, and this takes a torch model. {advice}")
+    def set_guards(self, workspace: Workspace, framework: str, guards: Sequence[Guard]) -> None:
+        name = TORCH_GRAPH if framework == "torch" else KERAS_GRAPH
+        dataclasses.replace(Graph.load(workspace.folder, name), guards=list(guards)).save(workspace.folder, name)
+        self._forget_twins(workspace)
+
+    def _forget_twins(self, workspace: Workspace) -> None:
+        for framework in workspace.started:
+            workspace.call(framework, ForgetTwin(self))
 
     def user_model(self, context: Context) -> UserModel:
         """Return what the factory makes, with its weights loaded. A worker calls the factory only once."""
@@ -128,9 +139,16 @@ class FactorySource(ModelSource):
         model: UserModel = context.keep(self, functools.partial(load, self.factory, self.weights))
         return model
 
-    def found_axes(self, context: Context) -> Axes:
+    def quick_example(self, context: Context) -> Tensors:
+        """Return the example, with its long axes cut if it is slow to run."""
         model = self.user_model(context)
-        return context.keep((self, "axes"), lambda: find_axes(model.run, model.example))
+        if not model.is_slow:
+            return model.example
+        return context.keep((self, "short"), lambda: shrunk(model.run, model.example, SHORT_LENGTH))
+
+    def found_axes(self, context: Context) -> Axes:
+        model, example = self.user_model(context), self.quick_example(context)
+        return context.keep((self, "axes"), lambda: find_axes(model.run, example, model.declared_free()))
 
     def original(self, context: Context) -> Run:
         return self.user_model(context).run
@@ -139,14 +157,15 @@ class FactorySource(ModelSource):
         return self.user_model(context).rounding_otherwise(seed)
 
     def load(self, context: Context, folder: Path) -> Model:
-        if context.framework == self.framework:
+        if context.framework == self.framework == "torch":
             return cast(Model, self.user_model(context))
-        make = framework_module(context.framework, "convert.generated_model").GeneratedModel.of
-        model: Model = context.keep(self, lambda: make(Graph.load(folder), self.factory.name, self.forms))
+        # A Keras model is converted through its twin too, which has guards, and only ops that TFLite has built in.
+        load = framework_module(context.framework, "convert.generated_model").GeneratedModel.load
+        model: Model = context.keep((self, "twin"), lambda: load(folder, self.factory, self.forms))
         return model
 
     def trace(self, workspace: Workspace, interface: Interface) -> Trace:
-        return workspace.call(self.framework, TraceModel(self, workspace.folder, interface.traced_example))
+        return workspace.call(self.framework, TraceOriginal(self, interface.traced_example))
 
     def inspect(self, context: Context) -> Inspected:
         inspection = framework_module(context.framework, "convert.inspection").Inspection
@@ -166,7 +185,8 @@ class DescribeModel(Task[Interface]):
 
     def run(self, context: Context) -> Interface:
         model = self.source.user_model(context)
-        check_repeatable(model.run, model.example)
+        quick = self.source.quick_example(context)
+        check_repeatable(model.run, quick)
         found = self.source.found_axes(context)
         free = chosen_axes(self.dynamic, found, model.example)
         taken = {place for places in free.values() for place in places}
@@ -183,7 +203,27 @@ class DescribeModel(Task[Interface]):
             onnx_exporter="tf",
             lost_outputs=model.lost_outputs,
             notes=model.notes,
+            thrift=find_thrift(model.run, model.example, quick, found),
         )
+
+
+@dataclass(frozen=True)
+class TraceOriginal(Task[Trace]):
+    source: FactorySource
+    inputs: Tensors
+
+    def run(self, context: Context) -> Trace:
+        return self.source.user_model(context).trace(self.inputs)
+
+
+@dataclass(frozen=True)
+class ForgetTwin(Task[None]):
+    """Drop the twin that a worker holds, because its graph has changed."""
+
+    source: FactorySource
+
+    def run(self, context: Context) -> None:
+        context.forget((self.source, "twin"))
 
 
 @dataclass(frozen=True)
@@ -210,7 +250,5 @@ class CaptureGraph(Task[Conversion]):
     def run(self, context: Context) -> Conversion:
         model, found = self.source.user_model(context), self.source.found_axes(context)
         converter = framework_module(context.framework, "convert.to_graph")
-        graph, conversion = converter.to_graph(model, self.supported, found, self.free, self.cautious)
-        graph.save(self.folder)
-        assert isinstance(conversion, Conversion)
+        conversion: Conversion = converter.save_graph(model, self.supported, found, self.free, self.cautious, self.folder)
         return conversion

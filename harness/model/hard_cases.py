@@ -11,11 +11,12 @@ from harness.graph.guards import SIZE, Assumption, Guard, term
 from harness.model.cases import Case, CaseSet
 from harness.model.hard_sizes import far_size, hard_sizes, refused_sizes, refuses_all_long_inputs, run_at_sizes
 from harness.model.hard_values import HardInput, hard_values, rarer_values, value_guards
-from harness.model.inputs import Axes, attempt, changed_axes, jittered, resized, size_of
+from harness.model.inputs import Axes, attempt, jittered, resized, size_of
 from harness.model.source import Conversion, Interface, ModelSource
+from harness.model.thrift import run_each
 from harness.model.workspace import Workspace
 from harness.workers.task import Context, Task
-from harness.workloads.signatures import Tensors
+from harness.workloads.signatures import Run, Tensors
 
 _ROUNDING_TRIALS = 4
 _QUICK_S = 0.05
@@ -30,14 +31,12 @@ class RunHardInputs(Task[dict[str, Case]]):
     sizes: dict[str, set[int]]
 
     def run(self, context: Context) -> dict[str, Case]:
-        model, interface = self.source.original(context), self.interface
+        model, interface, thrift = self.source.original(context), self.interface, self.interface.thrift
         ran: dict[str, tuple[HardInput, Tensors]] = {}
         for axis, sizes in self.sizes.items():
-            ran |= run_at_sizes(model, interface, axis, sizes)
-        started = time.process_time()
-        model(interface.example)
-        is_quick = time.process_time() - started < _QUICK_S
-        values = hard_values(model, interface.example)
+            ran |= run_at_sizes(model, _at_short_length(interface), axis, sizes)
+        is_quick = not thrift and _seconds(model, interface.example) < _QUICK_S
+        values = hard_values(thrift.on_short(model), thrift.thin) if thrift else hard_values(model, interface.example)
         if is_quick:
             values |= rarer_values(interface.example)
         if interface.free and is_quick:
@@ -46,35 +45,57 @@ class RunHardInputs(Task[dict[str, Case]]):
             example = resized(interface.example, interface.free, odd)
             if attempt(model, example):
                 values |= {f"{title}, at other sizes": hard for title, hard in hard_values(model, example).items()}
-        for title, hard in values.items():
-            if hard.difficulty in interface.difficulties and (outputs := attempt(model, hard.inputs)) is not None:
-                ran[title] = hard, outputs
+        wanted = {title: hard.inputs for title, hard in values.items() if hard.difficulty in interface.difficulties}
+        ran |= {title: (values[title], outputs) for title, outputs in run_each(model, wanted, bool(thrift)).items()}
         cases = {}
         for title, ((inputs, difficulty), outputs) in ran.items():
-            changed = changed_axes(inputs, interface.example, interface.axes)
-            cases[title] = Case(inputs, outputs, changed, difficulty=difficulty)
+            cases[title] = Case(inputs, outputs, interface.changed_axes(inputs), difficulty=difficulty)
         return cases
 
 
+def _seconds(model: Run, inputs: Tensors) -> float:
+    started = time.process_time()
+    model(inputs)
+    return time.process_time() - started
+
+
+def _at_short_length(interface: Interface) -> Interface:
+    """Return the interface with the example around which other sizes are tried."""
+    return dataclasses.replace(interface, example=interface.thrift.short) if interface.thrift else interface
+
+
 @dataclass(frozen=True)
-class MeasureRounding(Task[Tensors]):
-    """Return how far each output moves when the source rounds otherwise. That is infinite where it is not finite."""
+class MeasureRounding(Task[dict[str, Tensors]]):
+    """Return how far each case's outputs move when the source rounds otherwise, or infinity where one is not finite."""
 
     source: ModelSource
-    case: Case
+    cases: dict[str, Case]
+    side_by_side: bool
 
-    def run(self, context: Context) -> Tensors:
-        moved = {name: np.zeros(output.shape) for name, output in self.case.outputs.items()}
-        generator = np.random.default_rng(0)
+    def run(self, context: Context) -> dict[str, Tensors]:
+        cases = self.cases
+        moved = {title: {name: np.zeros(y.shape) for name, y in case.outputs.items()} for title, case in cases.items()}
+        generators = {title: np.random.default_rng(0) for title in cases}
         for seed in range(_ROUNDING_TRIALS):
-            inputs = {name: jittered(x, generator) for name, x in self.case.inputs.items()}
-            outputs = attempt(self.source.rounding_otherwise(context, seed), inputs) or {}
-            for name, output in outputs.items():
-                if output.shape == moved[name].shape:
-                    with np.errstate(invalid="ignore"):
-                        distance = np.abs(output.astype(np.float64) - self.case.outputs[name])
-                    moved[name] = np.maximum(moved[name], np.where(np.isnan(distance), np.inf, distance))
+            inputs = {
+                title: {name: jittered(x, generators[title]) for name, x in case.inputs.items()}
+                for title, case in cases.items()
+            }
+            model = self.source.rounding_otherwise(context, seed)
+            for title, outputs in run_each(model, inputs, self.side_by_side).items():
+                moved[title] = _farthest(moved[title], outputs, cases[title].outputs)
         return moved
+
+
+def _farthest(distances: Tensors, found: Tensors, expected: Tensors) -> Tensors:
+    """Return each output's distances, raised to those between what was found and what is expected."""
+    farthest = dict(distances)
+    for name, output in found.items():
+        if output.shape == distances[name].shape:
+            with np.errstate(invalid="ignore"):
+                distance = np.abs(output.astype(np.float64) - expected[name])
+            farthest[name] = np.maximum(distances[name], np.where(np.isnan(distance), np.inf, distance))
+    return farthest
 
 
 def with_hard_cases(
@@ -82,9 +103,10 @@ def with_hard_cases(
 ) -> CaseSet:
     """Return the set with hard values, and with hard sizes of the conversion's free axes."""
     workspace.progress("Running the source on hard inputs", None)
-    sizes = hard_sizes(interface.example, conversion.free, conversion.assumptions, conversion.size_constants)
+    example = _at_short_length(interface).example
+    sizes = hard_sizes(example, conversion.free, conversion.assumptions, conversion.size_constants)
     fixed = [axis for axis in interface.axes if axis not in sizes]
-    sizes |= {axis: {far_size(interface.example, interface.axes[axis])} for axis in fixed if axis != "batch"}
+    sizes |= {axis: {far_size(example, interface.axes[axis])} for axis in fixed if axis != "batch"}
     added = workspace.call(interface.framework, RunHardInputs(source, interface, sizes))
     scale = cases.scale(next(iter(cases.example.outputs)))
     all_cases = dict(cases.cases)
@@ -98,11 +120,9 @@ def with_rounding(
     cases: CaseSet, titles: Collection[str], source: ModelSource, interface: Interface, workspace: Workspace
 ) -> CaseSet:
     """Return the set with the rounding measured in those of these cases that are hard."""
-    measured = dict(cases.cases)
-    for title in titles:
-        if measured[title].is_hard:
-            rounding = workspace.call(interface.framework, MeasureRounding(source, measured[title]))
-            measured[title] = dataclasses.replace(measured[title], rounding=rounding)
+    hard = {title: cases.cases[title] for title in titles if cases.cases[title].is_hard}
+    moved = workspace.call(interface.framework, MeasureRounding(source, hard, bool(interface.thrift))) if hard else {}
+    measured = cases.cases | {title: dataclasses.replace(hard[title], rounding=moved[title]) for title in moved}
     return cases.with_cases(measured)
 
 
@@ -110,7 +130,7 @@ def with_first_guards(cases: CaseSet, interface: Interface, conversion: Conversi
     """Return the set with the guards that no case can show to be needless, and with all others as possible ones."""
     example = cases.example.inputs
     needed = [each.guard for each in conversion.assumptions if _needs_guard(each, cases, conversion.free)]
-    needed += _fixed_first_axes(interface, conversion.free)
+    needed += _fixed_first_axes(interface, conversion.free_in("tf"))
     possible = [*needed, *(each.guard for each in conversion.assumptions)]
     possible += [*_least_sizes(conversion.free), *value_guards(example)]
     own = [cases.example, *(case for case in cases.cases.values() if case.is_users)]

@@ -17,8 +17,9 @@ from harness.data.scaling import Scaling
 from harness.data.windows import Batch
 from harness.graph.guards import Assumption, Guard
 from harness.model.cases import Difficulty
-from harness.model.inputs import Axes
+from harness.model.inputs import Axes, changed_axes
 from harness.model.layer_matching import Inspected
+from harness.model.thrift import Thrift, rows_of
 from harness.model.workspace import Workspace
 from harness.results.port_report import PortReport
 from harness.workers.task import Context
@@ -80,6 +81,14 @@ class Interface:
     difficulties: Collection[Difficulty] = tuple(Difficulty)
     """The kinds of hard value that the model is meant to take, or can be guarded against."""
     notes: Sequence[str] = ()
+    thrift: Thrift | None = None
+    """How to spare runs of a source that is slow."""
+
+    def changed_axes(self, inputs: Tensors) -> tuple[str, ...]:
+        """Return the axes along which a file must be free to take the inputs. A thin input is repeated to fit."""
+        changed = changed_axes(inputs, self.example, self.axes)
+        is_thin = self.thrift is not None and rows_of(inputs) == rows_of(self.thrift.thin)
+        return tuple(axis for axis in changed if not (is_thin and axis == "batch"))
 
 
 @dataclass(frozen=True)
@@ -95,6 +104,11 @@ class Conversion:
     size_constants: Sequence[int] = ()
     """The numbers that meet a free size in the graph."""
     notes: Sequence[str] = ()
+    free_in_keras: Axes | None = None
+    """The free axes of the Keras twin, if it has fewer than the torch one."""
+
+    def free_in(self, framework: str) -> Axes:
+        return self.free_in_keras if framework == "tf" and self.free_in_keras is not None else self.free
 
 
 @dataclass(frozen=True)
@@ -152,9 +166,6 @@ class ModelSource(ABC):
     def describe(self, workspace: Workspace, dynamic: Sequence[str]) -> Interface:
         """Find out what the model takes. `dynamic` names the axes that the user wants free."""
 
-    def check_convertible(self, advice: str) -> None:  # noqa: B027  (most are)
-        """Refuse, with this advice, if the source can have no twin in the other framework."""
-
     @abstractmethod
     def convert(self, workspace: Workspace, interface: Interface, cautious: bool) -> Conversion:
         """Make `load` work in both frameworks. If `cautious`, guess nothing."""
@@ -163,8 +174,13 @@ class ModelSource(ABC):
     def takes_guards(self) -> bool:
         return False
 
-    def set_guards(self, workspace: Workspace, guards: Sequence[Guard]) -> None:
-        """Put these guards into the twin that `convert` has made, if the source `takes_guards`."""
+    @property
+    def has_generated_torch_twin(self) -> bool:
+        """Whether its torch model is source code of ours, which can hold guards too."""
+        return False
+
+    def set_guards(self, workspace: Workspace, framework: str, guards: Sequence[Guard]) -> None:
+        """Put these guards into the twin that `convert` has made for a framework, if the source `takes_guards`."""
         raise NotImplementedError
 
     @abstractmethod

@@ -9,8 +9,9 @@ import numpy as np
 
 from harness.errors import InputError, TwinbenchError
 from harness.model.cases import EXAMPLE, REPEATED, Case, CaseSet
-from harness.model.inputs import attempt, changed_axes, varied_inputs
+from harness.model.inputs import varied_inputs
 from harness.model.source import Interface, ModelSource, UserData
+from harness.model.thrift import run_each
 from harness.model.user_data import verified_inputs
 from harness.model.workspace import Workspace
 from harness.workers.task import Context, Task
@@ -24,15 +25,12 @@ class RunSource(Task[dict[str, Tensors]]):
 
     source: ModelSource
     inputs: dict[str, Tensors]
+    side_by_side: bool
 
     def run(self, context: Context) -> dict[str, Tensors]:
         model = self.source.original(context)
-        replies = {}
-        for title, inputs in self.inputs.items():
-            outputs = model(inputs) if title == EXAMPLE else attempt(model, inputs)
-            if outputs is not None:
-                replies[title] = outputs
-        return replies
+        replies = run_each(model, self.inputs, self.side_by_side)
+        return replies if EXAMPLE in replies else {EXAMPLE: model(self.inputs[EXAMPLE]), **replies}
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,8 @@ def check_repeatable(run: Run, example: Tensors) -> None:
     if not all(np.allclose(again[name], output, 1e-4, 1e-6, equal_nan=True) for name, output in expected.items()):
         raise InputError(
             "In inference mode the model gives other outputs on each call, so no port of it can be verified. "
-            "It draws random numbers (F.dropout needs training=self.training), or keeps state between calls."
+            "It draws random numbers (F.dropout needs training=self.training), or keeps state between calls, as a "
+            "stateful layer does: take the state as an input, and return the new one."
         )
 
 
@@ -68,7 +67,11 @@ def make_cases(source: ModelSource, interface: Interface, data: UserData | None,
     """Return the example, the user's data and varied inputs, with the source's outputs. The last is the example."""
     given = verified_inputs(data, interface) if data else {}
     inputs = {EXAMPLE: interface.example, **given, **interface.samples}
-    inputs.update(varied_inputs(interface.example, interface.axes, interface.scaling))
+    if interface.thrift:
+        inputs.update(varied_inputs(interface.thrift.short, interface.axes, interface.scaling))
+        inputs.update(varied_inputs(interface.thrift.thin, {"batch": interface.axes["batch"]}, interface.scaling))
+    else:
+        inputs.update(varied_inputs(interface.example, interface.axes, interface.scaling))
     cases = _run(source, interface, inputs, given, workspace)
     if given and not any(case.is_users for case in cases.values()):
         raise InputError("The model fails on --data, or gives NaN. Check that it holds what the model takes.")
@@ -85,14 +88,13 @@ def _run(
     source: ModelSource, interface: Interface, inputs: dict[str, Tensors], users: Collection[str], workspace: Workspace
 ) -> dict[str, Case]:
     """Return a case for each input, unless the source refuses it or makes NaN of it."""
-    outputs = workspace.call(interface.framework, RunSource(source, inputs))
+    outputs = workspace.call(interface.framework, RunSource(source, inputs, interface.thrift is not None))
     example = outputs[EXAMPLE]
     cases = {}
     for title, found in outputs.items():
         if found.keys() != example.keys() or (_is_finite(example) and not _is_finite(found)):
             continue
-        changed = changed_axes(inputs[title], interface.example, interface.axes)
-        cases[title] = Case(inputs[title], found, changed, is_users=title in users)
+        cases[title] = Case(inputs[title], found, interface.changed_axes(inputs[title]), is_users=title in users)
     return cases
 
 

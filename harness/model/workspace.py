@@ -31,6 +31,11 @@ class Workspace:
             self.end_worker(framework)
             raise
 
+    @property
+    def started(self) -> list[str]:
+        """The frameworks that have a lasting worker now."""
+        return list(self._workers)
+
     def end_worker(self, framework: str) -> None:
         if framework in self._workers:
             self._workers.pop(framework).end()

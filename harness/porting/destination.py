@@ -56,6 +56,8 @@ class WrittenFile:
     add_shape_checks: Callable[[], None] | None = None
     """Changes the file so that it refuses other sizes of its fixed axes."""
     holds_guards: bool = False
+    takes_own_guards: bool = False
+    """Whether it is judged as a file without guards, but can get those that keep out its own failures."""
     is_delivered: bool = True
     """False for a file of the user's, which is only verified."""
     advice: str = ""
@@ -82,8 +84,8 @@ class Written:
     notes: Sequence[str] = ()
     is_guess: bool = False
     """Whether a cautious attempt would write other files."""
-    with_guards: Callable[[Sequence[Guard]], "Written"] | None = None
-    """Writes the files again, with these guards besides."""
+    with_guards: Callable[[Sequence[Guard], Sequence[Guard]], "Written"] | None = None
+    """Writes the files again, with these guards besides. The second are for a file that `takes_own_guards`."""
     inner_guards: Sequence[GuardRow] = ()
     """Those on values that the model computes. `cases` has those on its inputs."""
     loops: int = 0
@@ -115,7 +117,7 @@ def cases_for_another_model(original: Original, axes: Axes, workspace: Workspace
     """Return all cases for a model that we have not generated. The source's graph, if it has one, guides the sizes."""
     source, interface = original.source, original.interface
     conversion = Conversion(axes)
-    if axes and source.framework == "torch":
+    if axes:
         with contextlib.suppress(TwinbenchError):  # a model is often written by hand because it cannot be captured
             conversion = source.convert(workspace, dataclasses.replace(interface, free=axes), cautious=False)
     return with_hard_cases(original.cases, source, interface, dataclasses.replace(conversion, free=axes), workspace)

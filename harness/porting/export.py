@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import InputError, TwinbenchError, listed
+from harness.graph.guards import Guard
 from harness.model.cases import CaseSet, Difficulty
 from harness.model.hard_cases import with_first_guards, with_hard_cases
 from harness.model.inputs import Axes
@@ -26,7 +27,8 @@ from harness.porting.export_tasks import (
     WriteQuantised,
     WriteTraced,
 )
-from harness.porting.targets import LAYER_FILE, Format, Target, whole_model
+from harness.porting.formatting import format_python
+from harness.porting.targets import LAYER_FILE, TORCH_SOURCE_FILE, Format, Target, whole_model
 from harness.workers.messages import WorkerFailure
 from harness.workers.task import Reply, Task
 from harness.workloads.contract import CONVERTING, Trace
@@ -59,28 +61,38 @@ class Export:
         if source.takes_guards:
             cases = with_first_guards(cases, interface, conversion)
         try:
-            return self._write(original, conversion, cases, workspace)
+            return self._write(original, conversion, cases, cases.guards, workspace)
         except TwinbenchError:
             if conversion.is_guess:  # an op may have a form for fixed sizes alone
                 with contextlib.suppress(TwinbenchError):
                     return self.write(original, workspace, cautious=True)
             raise
 
-    def _write(self, original: Original, conversion: Conversion, cases: CaseSet, workspace: Workspace) -> Written:
+    def _write(
+        self,
+        original: Original,
+        conversion: Conversion,
+        cases: CaseSet,
+        torch_guards: Sequence[Guard],
+        workspace: Workspace,
+    ) -> Written:
+        """Write all files. Generated torch source gets only the guards that it needs itself, as each slows training."""
         source, interface = original.source, original.interface
         if cases.guards:
-            source.set_guards(workspace, cases.guards)
+            source.set_guards(workspace, "tf", cases.guards)
+        if torch_guards and source.has_generated_torch_twin:
+            source.set_guards(workspace, "torch", torch_guards)
         exporter = _Exporter(
             original, cases, workspace, self.onnx_exporter or interface.onnx_exporter, self.quantisation
         )
         files = []
         for each in self.formats:
             # Only a framework's own file gets the axes that were freed unasked: a converted one is faster without.
-            files += exporter.write_format(each, conversion.free if each.framework else interface.free)
+            files += exporter.write_format(each, conversion.free_in(each.framework) if each.framework else interface.free)
         inner_guards = []
         if any(file.holds_guards for file in files):
             inner_guards = workspace.call("tf", ListGuards(source, workspace.folder))
-        else:
+        elif not any(file.takes_own_guards for file in files):
             cases = dataclasses.replace(cases, guards=(), possible_guards=())
         if inner_guards:
             cases = dataclasses.replace(cases, refusable=set(Difficulty) - {Difficulty.ORDINARY})
@@ -89,10 +101,19 @@ class Export:
         notes = list(conversion.notes)
         if conversion.loops:
             notes.append(f"{conversion.loops} Python loop(s) stayed a loop.")
-        if cases.guards and (unguarded := [file.path.name for file in files if not file.holds_guards]):
+        unguarded = [file.path.name for file in files if not (file.holds_guards or file.takes_own_guards)]
+        if cases.guards and unguarded:
             notes.append(f"torch has written {listed(unguarded)}, without guards.")
         if companions:
             notes.append(f"Import {LAYER_FILE} before you load model.keras.")
+        if any(file.takes_own_guards for file in files):
+            companions.append(workspace.folder / TORCH_SOURCE_FILE)
+            notes.append(f"{TORCH_SOURCE_FILE} defines Model, which loads model.pt. It has only the guards it needs.")
+
+        def with_guards(more: Sequence[Guard], for_torch: Sequence[Guard]) -> Written:
+            in_torch = list(dict.fromkeys([*torch_guards, *for_torch]))
+            return self._write(original, conversion, cases.with_guards(more), in_torch, workspace)
+
         return Written(
             files=files,
             cases=cases,
@@ -100,7 +121,7 @@ class Export:
             companions=companions,
             notes=notes,
             is_guess=conversion.is_guess,
-            with_guards=lambda more: self._write(original, conversion, cases.with_guards(more), workspace),
+            with_guards=with_guards,
             inner_guards=inner_guards,
             loops=conversion.loops,
             onnx_exporter=exporter.onnx_exporter if Format.ONNX in self.formats else None,
@@ -128,6 +149,9 @@ class _Exporter:
         for target in (Target(signature, file_format) for signature in signatures):
             path = self.workspace.folder / target.name
             seconds = self._write(f"Writing {target.name}", target, WriteFile(*self._model, target, path))
+            is_source = file_format is Format.TORCH and self.original.source.has_generated_torch_twin
+            if is_source:
+                format_python(path.with_name(TORCH_SOURCE_FILE))
             quantise = functools.partial(self._quantise, target) if self.quantisation and target.quantisable else None
             check_shapes = functools.partial(self.workspace.call, "tf", AddShapeChecks(path))
             file = WrittenFile(
@@ -140,6 +164,7 @@ class _Exporter:
                 quantise=quantise,
                 add_shape_checks=check_shapes if file_format is Format.TFLITE else None,
                 holds_guards=holds_guards,
+                takes_own_guards=is_source,
             )
             files.append(file)
         return files

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from harness.frameworks import framework_module
 from harness.model.source import ModelSource
 from harness.porting.runtimes import RUNTIMES
-from harness.porting.targets import Format, Target
+from harness.porting.targets import TORCH_SOURCE_FILE, Format, Target
 from harness.results.port_report import GuardRow
 from harness.workers.task import Context, Task
 from harness.workloads.contract import LayerCall, Trace
@@ -139,6 +139,9 @@ class FormatReader:
     def open(self, context: Context, path: Path) -> Run:
         if self.target.format is Format.KERAS:
             run: Run = framework_module("tf", "convert.keras_file").open_alone(path, self.target.signature.outputs)
+            return run
+        if self.target.format is Format.TORCH and path.with_name(TORCH_SOURCE_FILE).exists():
+            run = framework_module("torch", "convert.generated_model").open_alone(path, self.target.signature.outputs)
             return run
         if self.target.format is Format.TORCH:  # a state dict needs the model's code
             model = self.source.load(context, self.folder)

@@ -8,6 +8,7 @@ from pathlib import Path
 from harness.model.inputs import attempt
 from harness.model.judging import Refusal
 from harness.model.layer_trace import layer_error
+from harness.model.thrift import with_rows
 from harness.model.workspace import Workspace
 from harness.numerics import QUANTISED_LIMIT
 from harness.porting.destination import Reader, WrittenFile
@@ -38,9 +39,11 @@ class RunFile(_FileTask, Task[Tensors | Refusal]):
 
     signature: Signature
     arrays: Tensors
+    rows: int | None = None
+    """The file's fixed batch size, if the case may have fewer rows."""
 
     def run(self, context: Context) -> Tensors | Refusal:
-        file = self._open(context)
+        file = with_rows(self._open(context), self.rows) if self.rows else self._open(context)
         try:
             return self.signature.run(file, self.arrays)
         except Exception as error:  # each runtime has its own kinds

@@ -102,7 +102,6 @@ def _destination(
         return HandWritten.facing(source, as_factory(into, workspace.folder))
     if check is not None:
         return ForeignFile.named(check, axes)
-    source.check_convertible("To move Keras weights into a torch model of yours, pass --into FILE.py:FACTORY.")
     return export
 
 
@@ -148,13 +147,14 @@ def _write_and_verify(
     written = destination.write(original, workspace, cautious)
     while True:
         verdicts = _verify_and_quantise(written, destination.quantisation, original, workspace)
-        failed = dict.fromkeys(title for verdict in verdicts for title in verdict.failed)
-        guards = written.cases.guards_against(failed)
-        can_hold = all(file.holds_guards for file, each in zip(written.files, verdicts, strict=True) if each.failed)
+        failing = [(file, each.failed) for file, each in zip(written.files, verdicts, strict=True) if each.failed]
+        guards = written.cases.guards_against(dict.fromkeys(title for _, failed in failing for title in failed))
+        own = [title for file, failed in failing if file.takes_own_guards for title in failed]
+        can_hold = all(file.holds_guards or file.takes_own_guards for file, _ in failing)
         if not (guards and can_hold and written.with_guards):
             break
         workspace.progress("Writing the files again, with guards", None)
-        written = written.with_guards(guards)
+        written = written.with_guards(guards, written.cases.guards_against(own))
     for file, verdict in zip(written.files, verdicts, strict=True):
         if verdict.failed and not verdict.row["quantised"] and file.find_wrong_layer:
             verdict.row["first_wrong_layer"] = file.find_wrong_layer(verdict.failed[0])

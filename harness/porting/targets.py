@@ -11,6 +11,8 @@ from harness.workloads.signatures import WHOLE_MODEL, Signature, Tensors, Tensor
 QUANTISATIONS = ("float16", "dynamic", "int8")
 LAYER_FILE = "model.py"
 """Defines the custom layers of a `model.keras` that has any."""
+TORCH_SOURCE_FILE = "torch_model.py"
+"""Defines the module for the `model.pt` of a Keras model."""
 
 
 class Format(StrEnum):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from harness.model.cases import EXAMPLE, CaseSet
 from harness.model.hard_cases import with_rounding
 from harness.model.judging import Answers, Refusal, judge, judge_quantised
+from harness.model.thrift import rows_of
 from harness.model.user_data import HELD_OUT
 from harness.model.workspace import Workspace
 from harness.porting.destination import Original, WrittenFile
@@ -33,7 +34,7 @@ def verify(file: WrittenFile, cases: CaseSet, original: Original, workspace: Wor
             runtime.close()
             file.add_shape_checks()
             other_lengths, has_shape_checks = _other_lengths(runtime, cases, original), True
-        answers, latency = _run_cases(runtime, own_cases)
+        answers, latency = _run_cases(runtime, own_cases, original)
     judgement = judge(own_cases, answers)
     if judgement.failures and EXAMPLE not in judgement.failures:
         wrong = [title for title in judgement.failures if not isinstance(answers[title], Refusal)]
@@ -58,15 +59,16 @@ def verify(file: WrittenFile, cases: CaseSet, original: Original, workspace: Wor
     return Verdict(row, list(judgement.failures), has_shape_checks)
 
 
-def _run_cases(runtime: Runtime, cases: CaseSet) -> tuple[Answers, float | None]:
+def _run_cases(runtime: Runtime, cases: CaseSet, original: Original) -> tuple[Answers, float | None]:
     """Return the file's answer to each case, and its latency. One that refuses the example is asked no more."""
     file, signature = runtime.file, runtime.file.target.signature
     answers: dict[str, Tensors | Refusal] = {}
     latency = None
+    rows = rows_of(cases.example.inputs) if original.interface.thrift and "batch" not in file.free else None
     for title, case in cases.cases.items():
         arrays = case.outputs | case.inputs if signature.streams else case.inputs
         try:
-            answers[title] = runtime.call(RunFile(file.reader, file.path, signature, arrays))
+            answers[title] = runtime.call(RunFile(file.reader, file.path, signature, arrays, rows))
             if title == EXAMPLE and not isinstance(answers[title], Refusal):
                 latency = runtime.call(TimeFile(file.reader, file.path, signature.first_call(arrays)))
         except WorkerFailure as failure:
@@ -102,7 +104,7 @@ def quantise(
     row = verified.row
     own_cases = file.own(cases)
     with contextlib.closing(Runtime(file, workspace)) as runtime:
-        answers, latency = _run_cases(runtime, own_cases)
+        answers, latency = _run_cases(runtime, own_cases, original)
     judgement = judge_quantised(own_cases, answers)
     row["quantised"] = {
         "mode": mode,

@@ -44,6 +44,9 @@ class Context:
         kept: Kept = self._kept[key]
         return kept
 
+    def forget(self, key: Hashable) -> None:
+        self._kept.pop(key, None)
+
 
 class Task(ABC, Generic[Reply]):
     """Subclass it as a dataclass whose fields are the request. Neither they nor the reply may hold framework types."""

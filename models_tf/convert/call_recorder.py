@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from harness.graph.same_padding import same_padding
 from harness.model.layer_matching import Layer
 
 
@@ -97,8 +98,8 @@ def _padding(layer: keras.Layer, lengths: tuple[int, ...]) -> Iterator[list[int]
     """Yield what a convolution adds before and after each axis. With a stride, `same` depends on the length."""
     for length, taps, stride, gap in zip(lengths, layer.kernel_size, layer.strides, layer.dilation_rate, strict=True):
         reach = gap * (taps - 1)
-        total = max(0, (length - 1) // stride * stride + reach + 1 - length)
-        yield {"valid": [0, 0], "causal": [reach, 0], "same": [total // 2, total - total // 2]}[layer.padding]
+        same = list(same_padding(length, reach + 1, stride))
+        yield {"valid": [0, 0], "causal": [reach, 0], "same": same}[layer.padding]
 
 
 def _step_name(layer: keras.Layer) -> str:

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from harness.graph.ir import Graph
+from harness.model.factory import Factory
 from harness.workloads.contract import LayerCall, Trace
 from models_tf.convert.build import Built, build
 from models_tf.convert.exportable import Exportable, call_flat
@@ -30,10 +31,11 @@ class GeneratedModel(Exportable):
         self.inner_guards = built.builder.state.inner_guards
 
     @classmethod
-    def of(cls, graph: Graph, name: str, forms: Path | None) -> "GeneratedModel":
+    def load(cls, folder: Path, factory: Factory, forms: Path | None) -> "GeneratedModel":
         if forms:
             register_forms(forms)
-        return cls(graph, build(graph, name))
+        graph = Graph.load(folder)
+        return cls(graph, build(graph, factory.name))
 
     @functools.cached_property
     def _tapped(self) -> tuple[keras.Model, list[str]]:

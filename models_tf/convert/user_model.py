@@ -1,9 +1,12 @@
 """What a TensorFlow factory returns, as a function with a flat list of named tensors in and out."""
 
+import contextlib
 import inspect
 import math
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import keras
 import numpy as np
@@ -12,11 +15,18 @@ import tensorflow as tf
 from harness.errors import InputError
 from harness.model.factory import Factory, model_and_example
 from harness.model.factory_source import WeightsFile
-from harness.model.inputs import jittered
+from harness.model.inputs import Places, jittered
+from harness.naming import identifier, unique_names
 from harness.workers.tracebacks import first_line
+from harness.workloads.contract import LayerCall, Trace
 from harness.workloads.signatures import Run, Tensors
+from models_tf import compat, layer_map
+from models_tf.convert.capture.weights import is_stock, layer_names
 from models_tf.convert.layer_places import noting_places
+from models_tf.convert.repeated_layers import RepeatedLayers
 
+_SLOW_S = 1.0
+_NOT_INPUTS = ("training", "mask", "kwargs")
 _MODELS: Any = keras.Layer | tf.Module | tf.types.experimental.PolymorphicFunction
 
 
@@ -35,9 +45,56 @@ class UserModel:
             raise InputError(f"{factory} gives no tensor or array among its example inputs. Return (model, (x,)).")
         arrays = [np.asarray(self.leaves[at]) for at in self.places]
         self.example = {
-            f"input_{at}": array.astype(np.float32) if array.dtype.kind == "f" else array
-            for at, array in enumerate(arrays)
+            name: array.astype(np.float32) if array.dtype.kind == "f" else array
+            for name, array in zip(self._input_names(), arrays, strict=True)
         }
+        if any(array.dtype.kind not in "fiub" for array in arrays):
+            raise InputError(
+                f"{factory} gives an input that is no array of real numbers. Text and the like have no place in the "
+                "ported files: turn them into numbers before the model."
+            )
+        self.output_names: list[str] = []
+        self.is_slow = False
+        self._repeated = RepeatedLayers()
+
+    def _input_names(self) -> list[str]:
+        """Name each input after its key, else its `keras.Input` if the user has named that, else its argument."""
+        paths = [path for path, _ in keras.tree.flatten_with_path(self.structure)]
+        declared = [x.name for x in self._declared_inputs()]
+        arguments = [] if is_stock(self.model) else self._argument_names()
+        names = []
+        for number, at in enumerate(self.places):
+            if isinstance(paths[at][-1], str):
+                names.append(paths[at][-1])
+            elif declared and not declared[number].startswith(("keras_tensor", "input_layer")):
+                names.append(declared[number])
+            elif len(arguments) >= len(self.leaves):
+                names.append(arguments[at])
+            else:
+                names.append("x" if len(self.places) == 1 else f"input_{number}")
+        return unique_names(map(identifier, names))
+
+    def _declared_inputs(self) -> list[keras.KerasTensor]:
+        """Return the `keras.Input` of each of the example's arrays, or nothing for a subclassed model."""
+        inputs = list(getattr(self.model, "inputs", None) or ()) if self.model_is_built else []
+        return inputs if len(inputs) == len(self.places) else []
+
+    @property
+    def model_is_built(self) -> bool:
+        return bool(getattr(self.model, "built", False))
+
+    def declared_free(self) -> Places:
+        """Return the axes, besides the batch, for which the model's inputs give no size."""
+        pairs = zip(self.example, self._declared_inputs(), strict=False)
+        return [(name, axis) for name, x in pairs for axis, size in enumerate(x.shape) if axis and size is None]
+
+    @property
+    def has_own_code(self) -> bool:
+        layers = compat.all_layers(self.model)
+        return not all(is_stock(layer) and not isinstance(layer, keras.layers.Lambda) for layer in layers)
+
+    def _argument_names(self) -> list[str]:
+        return [name for name in inspect.signature(self.function).parameters if name not in _NOT_INPUTS]
 
     @property
     def function(self) -> Any:
@@ -53,9 +110,7 @@ class UserModel:
         for at, tensor in zip(self.places, inputs, strict=True):
             leaves[at] = tensor
         given = tf.nest.pack_sequence_as(self.structure, leaves)
-        names = [
-            name for name in inspect.signature(self.function).parameters if name not in ("training", "mask", "kwargs")
-        ]
+        names = self._argument_names()
         together = len(names) == 1 and (len(given) > 1 or (isinstance(given, Mapping) and names[0] not in given))
         args: Sequence[Any] = []
         named = {}
@@ -69,26 +124,67 @@ class UserModel:
             named["training"] = training
         return args, named
 
-    def call(self, inputs: Sequence[Any], training: bool = False) -> list[tf.Tensor]:
+    def call(self, inputs: Sequence[Any], training: Any = False) -> list[tf.Tensor]:
         args, named = self._arguments(inputs, training)
-        return [leaf for leaf in tf.nest.flatten(self.model(*args, **named)) if tf.is_tensor(leaf)]
+        result = self.model(*args, **named)
+        if not self.output_names:
+            self._name_outputs(result)
+        return [leaf for leaf in keras.tree.flatten(result) if tf.is_tensor(leaf)]
+
+    @tf.autograph.experimental.do_not_convert
+    def _name_outputs(self, result: Any) -> None:
+        leaves = keras.tree.flatten_with_path(result)
+        self.lost_outputs = ["a NumPy array" for _, leaf in leaves if isinstance(leaf, np.ndarray)]
+        paths = [path for path, leaf in leaves if tf.is_tensor(leaf)]
+        names = ["output" if len(paths) == 1 else f"output_{at}" for at in range(len(paths))]
+        for at, path in enumerate(paths):
+            if path and isinstance(path[0], str):
+                names[at] = identifier("_".join(map(str, path)))
+        self.output_names = unique_names([*self.example, *names])[len(self.example) :]
 
     def run(self, inputs: Tensors) -> Tensors:
-        outputs = self.call([tf.constant(x) for x in inputs.values()])
+        with self._repeated.traced():
+            outputs = self.call([tf.constant(x) for x in inputs.values()])
         if not outputs:
             raise InputError(f"The model of {self.factory} returns no tensor.")
-        return {
-            f"output_{at}" if len(outputs) > 1 else "output": np.asarray(output) for at, output in enumerate(outputs)
-        }
+        arrays = [np.asarray(output) for output in outputs]
+        plain = [array.astype(np.float32) if array.dtype.kind == "f" else array for array in arrays]
+        return dict(zip(self.output_names, plain, strict=True))
+
+    def trace(self, inputs: Tensors) -> Trace:
+        return layer_map.as_arrays(self.traced(*map(tf.constant, inputs.values())))
+
+    def traced(self, *inputs: tf.Tensor) -> Trace:
+        """Run the model, and return the float output of each layer that holds no other, at its first call."""
+        calls: dict[str, LayerCall] = {}
+
+        def recording(name: str, call: Any) -> Any:
+            def recorded(*args: Any, **named: Any) -> Any:
+                output = call(*args, **named)
+                if tf.is_tensor(output) and output.dtype.is_floating and tf.executing_eagerly():
+                    calls.setdefault(name, LayerCall(name, outputs=output))
+                return output
+
+            return recorded
+
+        with contextlib.ExitStack() as patches:
+            for layer, name in layer_names(self.model).items():
+                if not compat.inner_layers(layer) or isinstance(layer, keras.layers.RNN):
+                    patches.enter_context(mock.patch.object(layer, "call", recording(name, layer.call)))
+            self.call(inputs)
+        return list(calls.values())
 
     def rounding_otherwise(self, seed: int) -> Run:
         """Return the model with other last bits in its weights. Keras has no way into each op's result."""
 
         def run(inputs: Tensors) -> Tensors:
             generator = np.random.default_rng(seed)
-            values = [(variable, jittered(variable.numpy(), generator)) for variable in self.model.weights]
-            with keras.StatelessScope(values):
+            weights = self.model.get_weights()
+            self.model.set_weights([jittered(np.asarray(weight), generator) for weight in weights])
+            try:
                 return self.run(inputs)
+            finally:
+                self.model.set_weights(weights)
 
         return run
 
@@ -104,8 +200,11 @@ def load_user_model(factory: Factory, weights: WeightsFile | None = None) -> Use
         if not isinstance(program.model, keras.Layer):
             kind = type(program.model).__name__
             raise InputError(f"{factory} returned a {kind}, which has no layers to match. Return a Keras model.")
+        _compute_in_float32(program)
+        started = time.process_time()
         with factory.blamed("Running the model on its example"):
             program.run(program.example)  # this builds it
+        program.is_slow = time.process_time() - started > _SLOW_S and program.has_own_code
     if weights:
         try:
             program.model.load_weights(weights.path)
@@ -116,3 +215,11 @@ def load_user_model(factory: Factory, weights: WeightsFile | None = None) -> Use
             ) from error
         program.notes.append(f"Loaded the weights from {weights.path}.")
     return program
+
+
+def _compute_in_float32(program: UserModel) -> None:
+    mixed = [layer for layer in compat.all_layers(program.model) if layer.dtype_policy.name.startswith("mixed")]
+    for layer in mixed:
+        layer.dtype_policy = "float32"
+    if mixed:
+        program.notes.append("The model's mixed precision was turned off: the port computes in float32.")

@@ -27,6 +27,7 @@ _on_gpu = False
 def preload(uses: Collection[str]) -> None:
     if CONVERTING in uses:
         importlib.import_module("models_tf.convert.generated_model")
+        importlib.import_module("models_tf.convert.to_graph")
 
 
 def start(device: str, threads: int, precision: str = "float32", setting: Setting | None = None) -> FrameworkInfo:

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 
 from harness.errors import Unavailable
 from harness.porting.export_tasks import tap_outputs
-from harness.porting.targets import Format, Target, whole_model
+from harness.porting.targets import TORCH_SOURCE_FILE, Format, Target, whole_model
 from harness.workloads.contract import Trace
 from harness.workloads.signatures import Signature, Tensors, TensorSpec
+from models_torch.convert.generated_model import GeneratedModel
 
 # torch.export would fix an axis whose example has 0 or 1 entries.
 _FREE_SIZE = 3
@@ -39,6 +40,8 @@ class Exportable(Protocol):
 def write(model: Exportable, target: Target, path: Path) -> None:
     if target.format is Format.TORCH:
         torch.save(dict(model.model.state_dict()), path)
+        if isinstance(model, GeneratedModel):
+            path.with_name(TORCH_SOURCE_FILE).write_text(model.source.text)
     else:
         _write_onnx(model.model, model.function(target.signature), target.signature, model.example, path)
 

@@ -1,37 +1,56 @@
 """From a user's torch model to its graph, with all that the user should know about that graph."""
 
 from collections.abc import Collection
+from pathlib import Path
 
 from harness.errors import listed
 from harness.graph.ir import Graph
-from harness.graph.size_constants import size_constants
-from harness.model.inputs import Axes
+from harness.model.capture import Capture
+from harness.model.inputs import Axes, resized
 from harness.model.source import Conversion
-from models_torch.convert.capture import Capture
+from models_torch import compat
+from models_torch.convert.call_log import log_calls, log_training_calls, own_backward_passes
+from models_torch.convert.tracer import TorchTracer
 from models_torch.convert.user_model import UserModel
 
+# Calls that change no output, so that they are worth no note if only training makes them.
+_BOOKKEEPING = {"__get__", "dim", "size", "add_", "__float__", compat.BATCH_NORM_INPUT_CHECK}
 
-def to_graph(
-    model: UserModel, supported: Collection[str], found: Axes, free: Axes, cautious: bool
-) -> tuple[Graph, Conversion]:
-    """Capture the model. The arguments are those of `Capture`."""
-    capture = Capture(model, supported, found, free, cautious)
+
+def save_graph(
+    model: UserModel, supported: Collection[str], found: Axes, asked: Axes, cautious: bool, folder: Path
+) -> Conversion:
+    """Capture the model into the folder. `supported` has the ops that Keras can build; see `Capture` for the rest."""
+    capture = Capture(TorchTracer(model, supported), found, asked, cautious)
     graph = capture.graph()
-    notes = list(capture.notes)
+    graph.save(folder)
+    capture.notes += _training_differences(model, found)
     if unused := _unused_parameters(model, graph):
-        notes.append(f"No output depends on {listed(unused, 4)}, so the port leaves them out.")
+        capture.notes.append(f"No output depends on {listed(unused, 4)}, so the port leaves them out.")
     if any(node.args.get("scale_grad_by_freq") for node in graph.walk()):
-        notes.append("scale_grad_by_freq is NOT ported. In training, Keras takes an embedding's plain gradient.")
-    loops = sum(node.op == "loop" for node in graph.nodes)
-    conversion = Conversion(
-        free=capture.free,
-        is_guess=bool(loops) or capture.free != free,
-        loops=loops,
-        assumptions=capture.assumptions,
-        size_constants=size_constants(graph),
-        notes=notes,
-    )
-    return graph, conversion
+        capture.notes.append(
+            "scale_grad_by_freq is NOT ported. In training, Keras takes an embedding's plain gradient."
+        )
+    return capture.conversion(graph)
+
+
+def _training_differences(model: UserModel, found: Axes) -> list[str]:
+    """Return a note for each part of the model's training that the graph does not hold."""
+    notes = []
+    inputs = resized(model.example, found, {"batch": 3} if "batch" in found else {})
+    if training := log_training_calls(model, inputs):
+        only_in_training = set(training.names) - set(log_calls(model, inputs).names) - _BOOKKEEPING
+        if only_in_training:
+            notes.append(
+                f"In training mode the model also calls {listed(sorted(only_in_training), 5)}. The Keras model "
+                "has what inference mode computes, with its dropout and batch norm."
+            )
+    if functions := own_backward_passes(model, inputs):
+        notes.append(
+            f"The backward pass of {listed(functions)} is NOT ported. In training, Keras takes the plain gradient "
+            "of its forward pass."
+        )
+    return notes
 
 
 def _unused_parameters(model: UserModel, graph: Graph) -> list[str]:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from harness.errors import InputError
 from harness.model.factory import Factory, model_and_example
 from harness.model.factory_source import WeightsFile
+from harness.model.inputs import Places
 from harness.naming import unique_names
 from harness.workloads.contract import LayerCall, Trace
 from harness.workloads.signatures import Run, Signature, Tensors
@@ -34,6 +35,7 @@ class UserModel(nn.Module):
         self.factory = factory
         self.model = _unwrapped(model).cpu().eval()
         self.notes: list[str] = []
+        self.is_slow = False  # a call of torch costs microseconds, so running inputs side by side would gain little
         if isinstance(self.model, torch.jit.ScriptModule):
             raise InputError(f"{factory} returned a TorchScript module, which hides its layers. Return the plain one.")
         if any(parameter.dtype not in (torch.float32, torch.complex64) for parameter in self.model.parameters()):
@@ -146,6 +148,9 @@ class UserModel(nn.Module):
 
     def load_weights(self, path: Path) -> None:
         self.model.load_state_dict(torch.load(path, weights_only=True))
+
+    def declared_free(self) -> Places:
+        return []
 
     def parameter_sizes(self) -> list[int]:
         return [parameter.numel() for parameter in self.model.parameters()]

@@ -12,6 +12,7 @@ from harness.graph.passes.fold_constants import Evaluator, fold_constants
 from harness.graph.passes.merge_duplicates import merge_duplicates
 from harness.graph.passes.prune import prune
 from harness.graph.passes.roll_loops import Rolled, roll_loops
+from harness.graph.passes.sink_permutes import sink_permutes
 from harness.graph.passes.split_complex import split_complex
 from harness.graph.passes.stack_assignments import stack_assignments
 
@@ -28,13 +29,16 @@ class Stage(Enum):
     """Turn repeated steps into `loop` nodes. A port that must not roll leaves this stage out."""
     FOLD = auto()
     """Compute what does not depend on the inputs."""
+    LAYOUT = auto()
+    """Leave as few permutes as possible, for source code. The Keras builder keeps track of axes by itself."""
 
 
 @dataclass
 class PassManager:
     """Runs the passes, and holds their options and results."""
 
-    evaluator: Evaluator
+    evaluator: Evaluator | None = None
+    """Without one, no constant is folded."""
     recurrences_only: bool = False
     """Roll only the loops that carry a state from step to step."""
     rolled: Rolled = Rolled(0, None)  # noqa: RUF009  (it is immutable)
@@ -56,6 +60,10 @@ class PassManager:
             # Folding comes after it, since a folded constant would keep the length that it was computed for.
             (Stage.FOLD, self._fold_constants),
             (Stage.FOLD, prune),
+            (Stage.LAYOUT, sink_permutes),
+            (Stage.LAYOUT, drop_no_ops),
+            (Stage.LAYOUT, merge_duplicates),
+            (Stage.LAYOUT, prune),
         ]
 
     def run(self, graph: Graph, *stages: Stage) -> None:
@@ -68,4 +76,5 @@ class PassManager:
         self.rolled = roll_loops(graph, self.recurrences_only)
 
     def _fold_constants(self, graph: Graph) -> None:
-        fold_constants(graph, self.evaluator)
+        if self.evaluator:
+            fold_constants(graph, self.evaluator)

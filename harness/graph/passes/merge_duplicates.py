@@ -12,7 +12,7 @@ def merge_duplicates(graph: Graph) -> None:
     first_nodes: dict[str, Node] = {}
 
     def earlier_outputs(node: Node) -> list[Ref] | None:
-        if node.op in SOURCES or _may_be_random(node):
+        if node.op in SOURCES or node.body or _may_be_random(node):
             return None
         first = first_nodes.setdefault(repr((node.op, node.args, node.outputs)), node)
         if first is node:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from keras import layers, ops
 
+from harness.graph.same_padding import same_padding
 from harness.model.layouts import convolution_kernel
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
@@ -32,12 +33,6 @@ def per_axis(values: int | Sequence[int], axes: int) -> list[int]:
     return listed * axes if len(listed) == 1 else listed
 
 
-def _same_padding(taps: int, dilation: int) -> tuple[int, int]:
-    """Return what keeps an axis as long as it is, with the odd element at the end."""
-    total = dilation * (taps - 1)
-    return total // 2, total - total // 2
-
-
 def _kernel_tensor(b: Builder, weight: Any) -> Any:
     """Return a computed or tied weight as a Keras tensor in the layout of a kernel."""
     # An array whose size along each axis is that axis's number shows where the layout puts it.
@@ -55,7 +50,7 @@ def convolution(
     axes = len(taps)
     x = channels_last(x, axes)
     strides, dilations = per_axis(stride, axes), per_axis(dilation, axes)
-    same = [_same_padding(size, gap) for size, gap in zip(taps, dilations, strict=True)]
+    same = [same_padding(1, gap * (size - 1) + 1, 1) for size, gap in zip(taps, dilations, strict=True)]
     if padding == "same":
         sides = same
     else:
@@ -68,7 +63,7 @@ def convolution(
         "dilation_rate": dilations,
         "padding": "same",
     }
-    if sides != same or max(strides) > 1:
+    if padding != "same" and (sides != same or max(strides) > 1):
         x = padded(x, dict(enumerate(sides, 2)))
         config["padding"] = "valid"
     if layer_can_hold(weight, bias):
@@ -134,21 +129,23 @@ def transposed(
     groups: int,
     dilation: Any,
 ) -> Tensor:
-    """Compute the whole result, and crop it. Groups and dilation are rewritten when the model is captured."""
+    """Compute the whole result, and crop it. Groups are rewritten when the model is captured."""
     _, filters, *taps = weight.shape
     axes = len(taps)
+    gaps = per_axis(dilation, axes)
+    taps = [gap * (size - 1) + 1 for size, gap in zip(taps, gaps, strict=True)]
     x = channels_last(x, axes)
-    if groups > 1 or max(per_axis(dilation, axes)) > 1:
-        raise Unsupported("groups or dilation")
+    if groups > 1:
+        raise Unsupported("groups")
     strides, befores, extras = (per_axis(each, axes) for each in (stride, padding, output_padding))
     afters = [max(0, strides[at] - taps[at]) + befores[at] - extras[at] for at in range(axes)]
     x = padded(x, {2 + at: (0, int(after < 0)) for at, after in enumerate(afters)})  # what lies past the end is bias
-    if layer_can_hold(weight, bias):
+    if layer_can_hold(weight, bias) and max(gaps) == 1:
         weights = {"kernel": weight.arranged(convolution_kernel), "bias": bias}
         config = {"filters": filters, "kernel_size": taps, "strides": strides, "use_bias": bias is not None}
         y = x.with_values(b.apply(getattr(layers, f"Conv{axes}DTranspose"), x.keras, weights, **config))
     else:
-        kernel = _kernel_tensor(b, weight)
+        kernel = _dilated(_kernel_tensor(b, weight), gaps)
         y = _with_bias(b, x.with_values(ops.conv_transpose(x.keras, kernel, strides)), bias)
     for at, (before, after) in enumerate(zip(befores, afters, strict=True)):
         if after < 0:  # the input was padded by one

@@ -72,7 +72,12 @@ def bilinear(b: Builder, input1: Tensor, input2: Tensor, weight: Tensor, bias: T
 
 
 @op("embedding", raw=("weight",))
-def embedding(b: Builder, weight: Any, indices: Tensor, padding_idx: int, scale_grad_by_freq: bool) -> Tensor:
+def embedding(
+    b: Builder, weight: Any, indices: Tensor, padding_idx: int, scale_grad_by_freq: bool, wraps: bool = False
+) -> Tensor:
+    """Look up rows. With `wraps`, a negative index counts from the end, as in Keras."""
+    if wraps:
+        indices = indices.with_values(ops.where(indices.keras < 0, indices.keras + weight.shape[0], indices.keras))
     if layer_can_hold(weight):
         sizes = {"input_dim": weight.shape[0], "output_dim": weight.shape[1]}
         rows = Tensor.plain(b.apply(layers.Embedding, indices.to_keras(), {"embeddings": weight}, **sizes))

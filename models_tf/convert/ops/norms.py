@@ -42,8 +42,17 @@ def _statistic(b: Builder, argument: str, value: np.ndarray) -> Weight:
 
 @op("batch_norm", raw=_WEIGHTS)
 def batch_norm(
-    b: Builder, x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, momentum: float, eps: float
+    b: Builder,
+    x: Tensor,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    momentum: float,
+    eps: float,
+    frozen: bool = False,
 ) -> Tensor:
+    """Normalise the channels. One that is `frozen` keeps to its stored statistics in training too."""
     x = x.with_last(1)
     if mean is None:  # it keeps no statistics, and always uses the batch's
         others = [axis for axis in range(x.rank) if axis != 1]
@@ -51,7 +60,8 @@ def batch_norm(
         spread = reduced(ops.mean, b.combine(ops.square, centred), others)
         y = b.combine(lambda centred, spread: centred * ops.rsqrt(spread + eps), centred, spread).with_last(1)
         return y.with_values(_scaled(b, y.keras, weight, bias))
-    if not (isinstance(mean, np.ndarray) and isinstance(variance, np.ndarray)):  # a layer can hold only stored ones
+    are_stored = isinstance(mean, np.ndarray) and isinstance(variance, np.ndarray)  # a layer can hold only those
+    if frozen or not are_stored:
         mean, variance = b.tensor(mean).to_keras(), b.tensor(variance).to_keras()
         return x.with_values(_scaled(b, (x.keras - mean) * ops.rsqrt(variance + eps), weight, bias))
     statistics = {"moving_mean": _statistic(b, "mean", mean), "moving_variance": _statistic(b, "variance", variance)}

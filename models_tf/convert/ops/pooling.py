@@ -1,4 +1,4 @@
-"""The Keras forms of max, average and adaptive pooling over 1 to 3 axes."""
+"""The Keras forms of max, average and adaptive pooling over 1 to 3 axes, and of resizing."""
 
 import functools
 import math
@@ -7,6 +7,7 @@ from typing import Any
 
 from keras import layers, ops
 
+from harness.graph.same_padding import same_padding
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
 from models_tf.convert.ops.convolution import channels_last, per_axis, without_added_batch
@@ -15,7 +16,7 @@ from models_tf.convert.ops.nans import keeping_nan
 from models_tf.convert.ops.padding import padded
 from models_tf.convert.ops.reductions import position, reduced
 from models_tf.convert.ops.shapes import cat, element_numbers
-from models_tf.convert.tensor import Tensor
+from models_tf.convert.tensor import Tensor, Unsupported
 
 
 def _sides(reaches: list[int], strides: list[int], paddings: list[int], ceil_mode: bool) -> dict[int, tuple[int, int]]:
@@ -26,9 +27,18 @@ def _sides(reaches: list[int], strides: list[int], paddings: list[int], ceil_mod
     }
 
 
-def _pooled(b: Builder, kind: str, x: Tensor, sizes: list[int], strides: list[int]) -> Tensor:
+def _same_sides(x: Tensor, sizes: list[int], strides: list[int]) -> dict[int, tuple[int, int]]:
+    sides = {}
+    for axis, (size, stride) in enumerate(zip(sizes, strides, strict=True), 2):
+        if x.shape[axis] is None and stride > 1:
+            raise Unsupported("the padding `same` with a stride along a free axis, in 3-D")
+        sides[axis] = same_padding(x.shape[axis] or 1, size, stride)
+    return sides
+
+
+def _pooled(b: Builder, kind: str, x: Tensor, sizes: list[int], strides: list[int], **config: Any) -> Tensor:
     layer = getattr(layers, f"{kind}Pooling{len(sizes)}D")
-    return x.with_values(b.apply(layer, x.keras, {}, pool_size=sizes, strides=strides))
+    return x.with_values(b.apply(layer, x.keras, {}, pool_size=sizes, strides=strides, **config))
 
 
 def _taps(x: Tensor, axis: int, reach: int, stride: int, gap: int = 1) -> list[Any]:
@@ -46,7 +56,12 @@ def max_pool(
     sizes, strides, gaps = (per_axis(each, axes) for each in (kernel_size, stride or kernel_size, dilation))
     reaches = [gap * (size - 1) + 1 for size, gap in zip(sizes, gaps, strict=True)]
     given = channels_last(x, axes)
-    sides = _sides(reaches, strides, per_axis(padding, axes), ceil_mode)
+    if padding != "same":
+        sides = _sides(reaches, strides, per_axis(padding, axes), ceil_mode)
+    elif axes == 3:
+        sides = _same_sides(given, sizes, strides)
+    else:
+        return [_pooled(b, "Max", given, sizes, strides, padding="same")]
     x = padded(given, sides, value=-math.inf)
     if b.is_read(1):
         windows = {
@@ -91,9 +106,14 @@ def average_pool(
     count_include_pad: bool,
     divisor_override: int | None = None,
 ) -> list[Tensor]:
-    sizes, strides, paddings = (per_axis(each, axes) for each in (kernel_size, stride or kernel_size, padding))
+    sizes, strides = (per_axis(each, axes) for each in (kernel_size, stride or kernel_size))
     x = channels_last(x, axes)
-    sides = _sides(sizes, strides, paddings, ceil_mode)
+    if padding != "same":
+        sides = _sides(sizes, strides, per_axis(padding, axes), ceil_mode)
+    elif axes == 3:
+        sides = _same_sides(x, sizes, strides)
+    else:
+        return [_pooled(b, "Average", x, sizes, strides, padding="same")]
     y = _averaged(b, padded(x, sides), sizes, strides)
     counted = {axis: (before, before) if count_include_pad else (0, 0) for axis, (before, _) in sides.items()}
     if divisor_override:
@@ -143,6 +163,15 @@ def _adaptive_windows(b: Builder, length: Any, size: Any) -> tuple[Tensor, Tenso
     places = b.combine(ops.add, starts, b.arange(length // size + 2, 1, 2))
     filled = b.combine(lambda place, end: ops.minimum(place, end - 1), places, ends)
     return filled, b.combine(ops.less, places, ends)
+
+
+@op("resize")
+def resize(b: Builder, x: Tensor, size: list[int] | None, factors: list[int] | None, mode: str) -> Tensor:
+    """Resize an image to a size or by whole factors, with pixels' centres at half steps. Only Keras graphs have it."""
+    x = channels_last(x, 2)
+    if factors:
+        return x.with_values(b.apply(layers.UpSampling2D, x.keras, {}, size=tuple(factors), interpolation=mode))
+    return x.with_values(ops.image.resize(x.keras, size, mode))
 
 
 for _axes in (1, 2, 3):

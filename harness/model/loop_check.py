@@ -7,25 +7,17 @@ import inspect
 import time
 import traceback
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
-from torch.overrides import TorchFunctionMode
-
 from harness.graph.free_length import LENGTHS
-from harness.model.inputs import Places, resized
-from models_torch import compat
-from models_torch.convert.user_model import UserModel
+from harness.model.factory import Factory
 
 _LONG = 1536
 _LARGEST_CONSTANT = 20_000
 _GROWTH = 4
 _MOST_SECONDS = 8.0
-# Their whole numbers say which frame a step takes.
-_INDEXING = ("__getitem__", "__setitem__", "select", "narrow")
 
 
 class Change(NamedTuple):
@@ -45,32 +37,26 @@ class _Call(NamedTuple):
     """For indexing. A slice such as `[:100]` changes nothing at a short length."""
 
 
-class _CallCounter(TorchFunctionMode):
-    def __init__(self, program: UserModel) -> None:
-        super().__init__()
-        self.factory = program.factory
+class CallCounter:
+    """Counts the calls of one run by their kind. Each framework tells it of them in its own way."""
+
+    def __init__(self, factory: Factory) -> None:
+        self.factory = factory
         self.calls: Counter[_Call] = Counter()
         self.constants: set[int] = set()
         """The whole numbers that the user's functions hold or name."""
         self._makers: dict[int, Hashable] = {}
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        results = compat.tensors_in(result)
-        name = getattr(func, "__name__", "")
-        if not results and name != "__setitem__":
-            return result
-        operands = compat.tree_leaves((args, kwargs))
-        kinds = (float,) if name in _INDEXING else (float, int)
-        numbers = tuple(each for each in operands if isinstance(each, kinds))
-        reads = frozenset(self._makers.get(id(each)) for each in operands if isinstance(each, Tensor))
-        keeps_shape = result.shape == args[0].shape if name == "__getitem__" else None
-        call = _Call(self.factory.running(), name, numbers, reads, keeps_shape)
+    def add(
+        self, function: str, numbers: Iterable[Any], read: Iterable[Any], made: Iterable[Any], keeps_shape: bool | None
+    ) -> None:
+        """Count the call that is running, which takes these numbers, and reads and makes these tensors."""
+        reads = frozenset(self._makers.get(id(each)) for each in read)
+        call = _Call(self.factory.running(), function, tuple(numbers), reads, keeps_shape)
         if call not in self.calls:
             self._note_constants()
         self.calls[call] += 1
-        self._makers |= {id(each): (call.line, name) for each in results}
-        return result
+        self._makers |= {id(each): (call.line, function) for each in made}
 
     def _note_constants(self) -> None:
         for frame, _ in traceback.walk_stack(inspect.currentframe()):
@@ -83,16 +69,15 @@ class _CallCounter(TorchFunctionMode):
 class LoopCheck:
     """Compares runs of the model at any length with those at the two short ones."""
 
-    def __init__(self, program: UserModel, places: Places) -> None:
-        self.program = program
-        self.places = places
-        self.short, self.long = (self._count(length) for length in LENGTHS)
+    def __init__(self, count: Callable[[int], CallCounter], layers: Iterable[Any]) -> None:
+        """`count` runs the model at a length. The layers' own whole numbers may be compared with a loop's counter."""
+        self._count = count
+        self.short, self.long = map(count, LENGTHS)
+        self.settings = [value for layer in layers for value in vars(layer).values() if type(value) is int]
 
     def first_change(self, at_least: int) -> Change | None:
         """Look up to this length and far beyond, past any number in the model that may meet the loop's counter."""
-        numbers = [*self.long.constants]
-        for module in self.program.modules():
-            numbers += [value for value in vars(module).values() if type(value) is int]
+        numbers = [*self.long.constants, *self.settings]
         longest = max(_LONG, at_least, *(2 * each for each in numbers if each <= _LARGEST_CONSTANT))
         right = LENGTHS[1]
         while right < longest:
@@ -130,10 +115,3 @@ class LoopCheck:
             else:
                 right = middle
         return change
-
-    @torch.no_grad()
-    def _count(self, length: int) -> _CallCounter:
-        tensors = self.program.tensors(resized(self.program.example, {"time": self.places}, {"time": length}))
-        with _CallCounter(self.program) as counter:
-            self.program(*tensors)
-        return counter

@@ -1,0 +1,132 @@
+"""A user's Keras model, as a capture traces and runs it."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import models_tf.convert.capture.ops  # noqa: F401  (fills the table)
+from harness.errors import InputError, listed
+from harness.graph.guards import Assumption
+from harness.graph.ir import Graph, Node
+from harness.graph.passes import PassManager, Stage
+from harness.model.inputs import Axes, Places, resized, size_of
+from harness.model.loop_check import CallCounter, Change, LoopCheck
+from harness.naming import identifier
+from harness.workloads.description import Tensors
+from models_tf import compat
+from models_tf.convert.capture.emitter import graph_dtype
+from models_tf.convert.capture.function_stand_ins import functions_kept_whole
+from models_tf.convert.capture.layer_stand_ins import layers_kept_whole
+from models_tf.convert.capture.stand_ins import StandIns
+from models_tf.convert.capture.translator import UNSUPPORTED, Translator
+from models_tf.convert.capture.weights import Handle, named_variables
+from models_tf.convert.user_model import UserModel
+
+_TRACING = "Tracing it{}, as tf.function and Keras's fit do,"
+# Their whole numbers say which frame a step takes.
+_INDEXING = ("StridedSlice", "Slice", "GatherV2", "Pack")
+
+
+class KerasTracer:
+    evaluator = None
+
+    def __init__(self, program: UserModel) -> None:
+        self.program = program
+        self.example = program.example
+        self.run = program.run
+        self.stand_ins = StandIns(program.model, program.factory)
+        self.has_own_gradient = False
+        self._step_counts: dict[Any, int] = {}
+
+    def step_count(self, inputs: Tensors) -> int:
+        """Return the number of traced ops that the user's own code has made. A graph loop's are there only once."""
+        shapes = tuple(x.shape for x in inputs.values())
+        if shapes not in self._step_counts:
+            traced = self._traced(inputs, {}).get_operations() if self.program.has_own_code else []
+            self._step_counts[shapes] = len(traced)
+        return self._step_counts[shapes]
+
+    def trace(self, inputs: Tensors, free: Axes) -> tuple[Graph, list[Assumption]]:
+        traced = self._traced(inputs, free)
+        t = Translator(self.stand_ins)
+        t.source = self.program.factory.definition()
+        sizes = {}
+        for axis, places in free.items():
+            sizes |= dict.fromkeys(places, t.sizes.new(axis, size_of(inputs, places)))
+        arguments: list[Any] = []
+        for name, x in inputs.items():
+            shape = [sizes.get((name, axis), length) for axis, length in enumerate(x.shape)]
+            arguments.append(t.add_input(shape, graph_dtype(x.dtype), name))
+        results = t.translate(traced, [*arguments, *self._captured(traced)])
+        for name, result, x in zip(self.program.output_names, results, traced.outputs, strict=True):
+            t.graph.outputs[name] = t.tensor(result, graph_dtype(x.dtype)).ref
+        self.has_own_gradient |= t.has_own_gradient
+        _refuse_unsupported(t.graph)
+        PassManager().run(t.graph, Stage.SIMPLIFY)
+        return t.graph, []
+
+    def _traced(self, inputs: Tensors, free: Axes) -> Any:
+        """Return TensorFlow's graph of the model, with stand-ins."""
+        places = {place for each in free.values() for place in each}
+        specs = []
+        for name, x in inputs.items():
+            shape = [None if (name, axis) in places else length for axis, length in enumerate(x.shape)]
+            specs.append(tf.TensorSpec(shape, x.dtype))
+        function = tf.function(lambda *tensors: self.program.call(tensors, self.stand_ins.training), autograph=False)
+        with (
+            self.program.factory.blamed(_TRACING.format(f" with {listed(free)} free" if free else "")),
+            functions_kept_whole(self.stand_ins),
+            layers_kept_whole(self.stand_ins),
+        ):
+            return function.get_concrete_function(*specs).graph
+
+    def _captured(self, traced: Any) -> list[Handle | np.ndarray]:
+        """Return the variables and constants that a traced function takes after its inputs."""
+        variables = named_variables(self.program.model)
+        handles = {id(variable.value.handle): Handle(name, variable) for name, variable in variables.items()}
+        for number, variable in enumerate(traced.variables):  # Keras does not list a plain tf.Variable
+            handles.setdefault(id(variable.handle), Handle(f"{identifier(variable.name)}_{number}", variable))
+        return [handles[id(x)] if x.dtype == tf.resource and id(x) in handles else _known(x) for x in traced.external_captures]
+
+    def first_change(self, time: Places, length: int, is_free: bool) -> Change | None:
+        """Look for a change only if the length is free. A long eager run is slow, and the verification makes some."""
+        if not is_free:
+            return None
+        return LoopCheck(functools.partial(self._count_calls, time), self.stand_ins.layers).first_change(length)
+
+    def _count_calls(self, time: Places, length: int) -> CallCounter:
+        counter = CallCounter(self.program.factory)
+
+        def count(op: str, inputs: Any, outputs: Any) -> None:
+            kinds = (float,) if op in _INDEXING else (float, int)
+            keeps_shape = outputs[0].shape == inputs[0].shape if op == "StridedSlice" else None
+            tensors = [x for x in inputs if tf.is_tensor(x) and x.dtype.is_floating and x.shape.rank]
+            counter.add(op, [x for x in inputs if isinstance(x, kinds)], tensors, outputs, keeps_shape)
+
+        tensors = list(map(tf.constant, resized(self.example, {"time": time}, {"time": length}).values()))
+        with compat.watching_ops(count):
+            self.program.call(tensors)
+        return counter
+
+
+def _known(x: tf.Tensor) -> Any:
+    """Return a captured tensor's value. A resource that is no variable, such as a lookup table, has none."""
+    return None if x.dtype in (tf.resource, tf.variant) else np.asarray(x)
+
+
+def _refuse_unsupported(graph: Graph) -> None:
+    """List all that an output depends on and that could not be translated."""
+    live = graph.live()
+    failed = [each for node in graph.nodes if node.name in live for each in Graph([node], {}).walk()]
+    lines = dict.fromkeys(f"  {_problem(node)}" for node in failed if node.op == UNSUPPORTED)
+    if lines:
+        heading = f"{len(lines)} op(s) of the model cannot be captured, so nothing was written:"
+        advice = "Write these parts with other ops, or do them before or after the model."
+        raise InputError("\n".join([heading, *lines, advice]))
+
+
+def _problem(node: Node) -> str:
+    reason = f" ({node.args['reason']})" if node.args["reason"] else ""
+    return f"{node.args['name']}{reason} in {node.module or 'the model itself'}, at {node.source}"

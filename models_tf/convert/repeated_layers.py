@@ -1,0 +1,65 @@
+"""Running a stock layer as a traced function once a loop has called it often. Eagerly, a call takes five times as long."""
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+from unittest import mock
+
+import keras
+import tensorflow as tf
+
+from models_tf import compat
+from models_tf.convert.capture.weights import is_stock
+
+_EAGER_CALLS = 100
+
+
+class RepeatedLayers:
+    """Counts the calls of each layer by the shapes of their tensors, and keeps the functions."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[Hashable] = Counter()
+        self._functions: dict[Hashable, Callable[..., Any]] = {}
+
+    @contextlib.contextmanager
+    def traced(self) -> Iterator[None]:
+        """Inside the block, a call that has been made often runs as a function."""
+        eager_call = keras.Layer.__call__
+
+        def call(layer: keras.Layer, *args: Any, **named: Any) -> Any:
+            tensors = tf.nest.flatten(args)
+            key = _key(layer, tensors, named)
+            if key in self._functions:
+                return self._functions[key](*tensors)
+            result = eager_call(layer, *args, **named)
+            self._counts[key] += 1
+            if key and self._counts[key] == _EAGER_CALLS and _is_plain(layer, result):
+                self._functions[key] = _as_function(functools.partial(eager_call, layer, **named), args)
+            return result
+
+        self._counts.clear()
+        with mock.patch.object(keras.Layer, "__call__", call):
+            yield
+
+
+def _key(layer: keras.Layer, tensors: list[Any], named: dict[str, Any]) -> Hashable:
+    """Return what tells this call from others, or None if it has a mask or any argument but tensors."""
+    are_plain = all(isinstance(x, tf.Tensor) and not compat.has_mask(x) for x in tensors)
+    if not (are_plain and tf.executing_eagerly()) or named.keys() - {"training"} or named.get("training"):
+        return None
+    return id(layer), *((tuple(x.shape), x.dtype) for x in tensors)
+
+
+def _is_plain(layer: keras.Layer, result: Any) -> bool:
+    """Return whether a traced call of the layer runs none of the user's code, and loses no mask."""
+    parts = [part for each in compat.all_layers(layer) for part in (each, getattr(each, "activation", None)) if part]
+    is_keras_alone = all(is_stock(part) and not isinstance(part, keras.layers.Lambda) for part in parts)
+    return is_keras_alone and not any(map(compat.has_mask, tf.nest.flatten(result)))
+
+
+def _as_function(call: Callable[..., Any], args: Any) -> Any:
+    specs = [tf.TensorSpec(x.shape, x.dtype) for x in tf.nest.flatten(args)]
+    function = tf.function(lambda *tensors: call(*tf.nest.pack_sequence_as(args, list(tensors))), autograph=False)
+    return function.get_concrete_function(*specs)

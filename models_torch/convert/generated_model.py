@@ -1,0 +1,80 @@
+"""The torch model that is generated from a Keras model's graph, as a port runs and exports it."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from harness.graph.ir import TORCH_GRAPH, Graph
+from harness.model.factory import Factory
+from harness.porting.targets import TORCH_SOURCE_FILE
+from harness.workloads.contract import LayerCall, Trace
+from harness.workloads.signatures import Run, Tensors
+from models_torch.convert.build.source import model_source
+from models_torch.convert.user_model import UserModel
+
+
+class GeneratedModel(UserModel):
+    """The module that the generated `source` defines, with the graph's weights."""
+
+    def __init__(self, graph: Graph, factory: Factory, folder: Path) -> None:
+        source = model_source(graph, factory.name)
+        path = folder / f"unformatted_{TORCH_SOURCE_FILE}"
+        path.write_text(source.text)
+        model = _imported(path).Model()
+        state = model.state_dict()
+        for name, origin in source.origins.items():
+            state[name].copy_(torch.tensor(np.take(graph.tensors[origin.node], origin.places)))
+        super().__init__(factory, (model, tuple(_example(graph).values())))
+        self.source = source
+        self.example = _example(graph)
+        self.output_names = list(graph.outputs)
+
+    @classmethod
+    def load(cls, folder: Path, factory: Factory, forms: Path | None = None) -> "GeneratedModel":
+        return cls(Graph.load(folder, TORCH_GRAPH), factory, folder)
+
+    def traced(self, *inputs: torch.Tensor) -> Trace:
+        """Return the outputs of the modules that are all of a Keras layer, under its name and channels last."""
+        modules = dict(self.model.named_children())
+        trace = []
+        for name, _, outputs in super().traced(*inputs):
+            if name in self.source.layers:
+                is_channels_first = not isinstance(modules[name], nn.Linear | nn.Embedding | nn.LayerNorm)
+                trace.append(LayerCall(name, outputs=outputs.movedim(1, -1) if is_channels_first else outputs))
+        return trace
+
+
+def _example(graph: Graph) -> Tensors:
+    """Return inputs of zeros, in which each free axis has a size that most models take."""
+    specs = {node.name: node.outputs[0] for node in graph.inputs}
+    shapes = {name: [64 if isinstance(size, str) else size for size in spec.shape] for name, spec in specs.items()}
+    return {name: np.broadcast_to(np.zeros((), specs[name].dtype), shape) for name, shape in shapes.items()}
+
+
+def _imported(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    exec(compile(path.read_text(), path, "exec"), vars(module))  # no cached bytecode, since the file is rewritten
+    return module
+
+
+def open_alone(path: Path, output_names: tuple[str, ...]) -> Run:
+    """Open a state dict as a user would, with the source beside it."""
+    model: Any = _imported(path.with_name(TORCH_SOURCE_FILE)).Model()
+    model.load_state_dict(torch.load(path, weights_only=True))
+    model.eval()
+
+    @torch.no_grad()
+    def run(inputs: Tensors) -> Tensors:
+        result = model(*map(torch.tensor, inputs.values()))
+        outputs = result if isinstance(result, tuple) else (result,)
+        return {name: output.numpy() for name, output in zip(output_names, outputs, strict=True)}
+
+    return run
