@@ -50,6 +50,14 @@ def call_takes(layer: keras.Layer, argument: str) -> bool:
     return bool(layer._call_has_training_arg if argument == "training" else layer._call_has_mask_arg)
 
 
+def building_eagerly() -> contextlib.AbstractContextManager[Any]:
+    """Return a context in which a layer without `build` has its inner layers built by its first call.
+
+    Keras would first trace that call, which takes minutes for a long Python loop, and has no switch for it.
+    """
+    return mock.patch("keras.src.layers.layer.might_have_unbuilt_state", lambda layer: False)
+
+
 def has_mask(x: Any) -> bool:
     """Return whether a tensor carries a mask. Keras keeps it in a private attribute."""
     return getattr(x, "_keras_mask", None) is not None

@@ -11,7 +11,7 @@ from harness.graph.guards import SIZE, Assumption, Guard, term
 from harness.model.cases import Case, CaseSet
 from harness.model.hard_sizes import far_size, hard_sizes, refused_sizes, refuses_all_long_inputs, run_at_sizes
 from harness.model.hard_values import HardInput, hard_values, rarer_values, value_guards
-from harness.model.inputs import Axes, attempt, jittered, resized, size_of
+from harness.model.inputs import Axes, Places, attempt, jittered, resized, size_of
 from harness.model.source import Conversion, Interface, ModelSource
 from harness.model.thrift import run_each
 from harness.model.workspace import Workspace
@@ -150,12 +150,13 @@ def _needs_guard(assumption: Assumption, cases: CaseSet, free: Axes) -> bool:
 
 def _fixed_first_axes(interface: Interface, free: Axes) -> list[Guard]:
     """Return a guard for each first axis that the source lets change, and the files do not. Keras checks the others."""
-    guards = []
-    for axis, places in interface.axes.items():
-        if axis not in free and places[0][1] == 0:
-            differs = term("not_equal", term(SIZE, *places[0]), size_of(interface.example, places))
-            guards.append(Guard(differs, "the model was captured at that size alone"))
-    return guards
+    fixed = [places for axis, places in interface.axes.items() if axis not in free and places[0][1] == 0]
+    return [fixed_size_guard(interface.example, places) for places in fixed]
+
+
+def fixed_size_guard(example: Tensors, places: Places) -> Guard:
+    differs = term("not_equal", term(SIZE, *places[0]), size_of(example, places))
+    return Guard(differs, "the model was captured at that size alone")
 
 
 def _least_sizes(free: Axes) -> list[Guard]:

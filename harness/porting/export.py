@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import InputError, TwinbenchError, listed
 from harness.graph.guards import Guard
 from harness.model.cases import CaseSet, Difficulty
-from harness.model.hard_cases import with_first_guards, with_hard_cases
+from harness.model.hard_cases import fixed_size_guard, with_first_guards, with_hard_cases
 from harness.model.inputs import Axes
 from harness.model.layer_trace import comparable_calls, first_wrong_layer
 from harness.model.source import Conversion, ModelSource
@@ -82,9 +82,8 @@ class Export:
             source.set_guards(workspace, "tf", cases.guards)
         if torch_guards and source.has_generated_torch_twin:
             source.set_guards(workspace, "torch", torch_guards)
-        exporter = _Exporter(
-            original, cases, workspace, self.onnx_exporter or interface.onnx_exporter, self.quantisation
-        )
+        onnx_exporter = self.onnx_exporter or interface.onnx_exporter
+        exporter = _Exporter(original, cases, torch_guards, workspace, onnx_exporter, self.quantisation)
         files = []
         for each in self.formats:
             # Only a framework's own file gets the axes that were freed unasked: a converted one is faster without.
@@ -132,6 +131,7 @@ class Export:
 class _Exporter:
     original: Original
     cases: CaseSet
+    torch_guards: Sequence[Guard]
     workspace: Workspace
     onnx_exporter: str
     quantisation: str | None
@@ -148,12 +148,13 @@ class _Exporter:
         files = []
         for target in (Target(signature, file_format) for signature in signatures):
             path = self.workspace.folder / target.name
-            seconds = self._write(f"Writing {target.name}", target, WriteFile(*self._model, target, path))
-            is_source = file_format is Format.TORCH and self.original.source.has_generated_torch_twin
-            if is_source:
-                format_python(path.with_name(TORCH_SOURCE_FILE))
+            seconds = self._write_file(target, path)
             quantise = functools.partial(self._quantise, target) if self.quantisation and target.quantisable else None
-            check_shapes = functools.partial(self.workspace.call, "tf", AddShapeChecks(path))
+            check_shapes: Callable[[], None] | None = None
+            if file_format is Format.TFLITE:
+                check_shapes = functools.partial(self.workspace.call, "tf", AddShapeChecks(path))
+            elif self._is_source(target):
+                check_shapes = functools.partial(self._write_source_with_shape_checks, target, path, free)
             file = WrittenFile(
                 path=path,
                 target=target,
@@ -162,12 +163,27 @@ class _Exporter:
                 convert_s=seconds,
                 find_wrong_layer=find_wrong_layer,
                 quantise=quantise,
-                add_shape_checks=check_shapes if file_format is Format.TFLITE else None,
+                add_shape_checks=check_shapes,
                 holds_guards=holds_guards,
-                takes_own_guards=is_source,
+                takes_own_guards=self._is_source(target),
             )
             files.append(file)
         return files
+
+    def _is_source(self, target: Target) -> bool:
+        return target.format is Format.TORCH and self.original.source.has_generated_torch_twin
+
+    def _write_file(self, target: Target, path: Path) -> float:
+        seconds = self._write(f"Writing {target.name}", target, WriteFile(*self._model, target, path))
+        if self._is_source(target):
+            format_python(path.with_name(TORCH_SOURCE_FILE))
+        return seconds
+
+    def _write_source_with_shape_checks(self, target: Target, path: Path, free: Axes) -> None:
+        interface = self.original.interface
+        checks = [fixed_size_guard(interface.example, places) for axis, places in interface.axes.items() if axis not in free]
+        self.original.source.set_guards(self.workspace, "torch", list(dict.fromkeys([*self.torch_guards, *checks])))
+        self._write_file(target, path)
 
     @property
     def _model(self) -> tuple[ModelSource, Path]:

@@ -8,7 +8,7 @@ from harness.errors import Unavailable
 
 
 def format_python(path: Path) -> None:
-    command = [sys.executable, "-m", "ruff", "format", "--isolated", "--no-cache", "--line-length=100", str(path)]
+    command = [sys.executable, "-m", "ruff", "format", "--isolated", "--no-cache", "--line-length=120", str(path)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise Unavailable(f"ruff could not format {path.name} ({done.stderr.strip()}). Run 'pip install ruff'.")

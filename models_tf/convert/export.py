@@ -15,6 +15,7 @@ from harness.workloads.contract import Trace
 from harness.workloads.signatures import Signature, Tensors
 from models_tf.convert import tflite
 from models_tf.convert.exportable import Exportable, Function, run_on_arrays
+from models_tf.convert.onnx_edits import plain_convolutions, replace_missing_ops
 from models_tf.convert.tflite_calls import builtin_calls
 from models_tf.convert.tflite_edits import with_shape_checks
 
@@ -60,7 +61,8 @@ def write_traced(model: Exportable, file_format: Format, inputs: Tensors, path: 
 def _converted(model: Exportable, function: Function, target: Target) -> bytes:
     specs = _tensor_specs(target.signature)
     if target.format is Format.ONNX:
-        return _to_onnx(function, specs)
+        with plain_convolutions(model.model):
+            return _to_onnx(function, specs)
     with builtin_calls(model.model):
         return tflite.convert(function, specs)
 
@@ -86,4 +88,5 @@ def _to_onnx(function: Function, specs: list[tf.TensorSpec]) -> bytes:
     except ImportError:
         raise Unavailable("tf2onnx is missing. Run 'pip install tf2onnx', or pass --onnx-exporter torch.") from None
     proto, _ = tf2onnx.convert.from_function(tf.function(function), specs, opset=_OPSET)
+    replace_missing_ops(proto.graph)
     return bytes(proto.SerializeToString())

@@ -30,7 +30,7 @@ class Inspection:
         self.program = program
         self.example = program.example
         self.notes = program.notes
-        self.run = program.run
+        self.run = program.run_eagerly
         self.slots: dict[str, layer_map.Slots] = {}
         self._buffer_slots: dict[str, layer_map.Slots] = {}
         self._normalisations = [each for each in _walk(program.model) if isinstance(each, stock.Normalization)]

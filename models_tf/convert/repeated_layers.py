@@ -1,4 +1,7 @@
-"""Running a stock layer as a traced function once a loop has called it often. Eagerly, a call takes five times as long."""
+"""Running a stock layer as a traced function once it has been called often. Eagerly, Keras takes 5 to 50 times as long.
+
+The user's own code always runs eagerly, so that a port is held to what that code really does at each size.
+"""
 
 import contextlib
 import functools
@@ -13,7 +16,8 @@ import tensorflow as tf
 from models_tf import compat
 from models_tf.convert.capture.weights import is_stock
 
-_EAGER_CALLS = 100
+# A layer is traced after this many calls with the same shapes, if they have made that many calls of layers in all.
+_LEAST_CALLS, _LEAST_INNER_CALLS = 4, 100
 
 
 class RepeatedLayers:
@@ -21,6 +25,8 @@ class RepeatedLayers:
 
     def __init__(self) -> None:
         self._counts: Counter[Hashable] = Counter()
+        self._inner_calls: Counter[Hashable] = Counter()
+        self._all_calls = 0
         self._functions: dict[Hashable, Callable[..., Any]] = {}
 
     @contextlib.contextmanager
@@ -33,13 +39,16 @@ class RepeatedLayers:
             key = _key(layer, tensors, named)
             if key in self._functions:
                 return self._functions[key](*tensors)
+            before = self._all_calls
+            self._all_calls += 1
             result = eager_call(layer, *args, **named)
             self._counts[key] += 1
-            if key and self._counts[key] == _EAGER_CALLS and _is_plain(layer, result):
+            self._inner_calls[key] += self._all_calls - before
+            is_frequent = self._counts[key] >= _LEAST_CALLS and self._inner_calls[key] >= _LEAST_INNER_CALLS
+            if key and is_frequent and _is_plain(layer, result):
                 self._functions[key] = _as_function(functools.partial(eager_call, layer, **named), args)
             return result
 
-        self._counts.clear()
         with mock.patch.object(keras.Layer, "__call__", call):
             yield
 
@@ -54,6 +63,8 @@ def _key(layer: keras.Layer, tensors: list[Any], named: dict[str, Any]) -> Hasha
 
 def _is_plain(layer: keras.Layer, result: Any) -> bool:
     """Return whether a traced call of the layer runs none of the user's code, and loses no mask."""
+    if not is_stock(layer):
+        return False
     parts = [part for each in compat.all_layers(layer) for part in (each, getattr(each, "activation", None)) if part]
     is_keras_alone = all(is_stock(part) and not isinstance(part, keras.layers.Lambda) for part in parts)
     return is_keras_alone and not any(map(compat.has_mask, tf.nest.flatten(result)))

@@ -55,7 +55,7 @@ class UserModel:
             )
         self.output_names: list[str] = []
         self.is_slow = False
-        self._repeated = RepeatedLayers()
+        self.repeated = RepeatedLayers()
 
     def _input_names(self) -> list[str]:
         """Name each input after its key, else its `keras.Input` if the user has named that, else its argument."""
@@ -143,8 +143,11 @@ class UserModel:
         self.output_names = unique_names([*self.example, *names])[len(self.example) :]
 
     def run(self, inputs: Tensors) -> Tensors:
-        with self._repeated.traced():
-            outputs = self.call([tf.constant(x) for x in inputs.values()])
+        with self.repeated.traced():
+            return self.run_eagerly(inputs)
+
+    def run_eagerly(self, inputs: Tensors) -> Tensors:
+        outputs = self.call([tf.constant(x) for x in inputs.values()])
         if not outputs:
             raise InputError(f"The model of {self.factory} returns no tensor.")
         arrays = [np.asarray(output) for output in outputs]
@@ -202,7 +205,7 @@ def load_user_model(factory: Factory, weights: WeightsFile | None = None) -> Use
             raise InputError(f"{factory} returned a {kind}, which has no layers to match. Return a Keras model.")
         _compute_in_float32(program)
         started = time.process_time()
-        with factory.blamed("Running the model on its example"):
+        with factory.blamed("Running the model on its example"), compat.building_eagerly():
             program.run(program.example)  # this builds it
         program.is_slow = time.process_time() - started > _SLOW_S and program.has_own_code
     if weights:
@@ -213,6 +216,7 @@ def load_user_model(factory: Factory, weights: WeightsFile | None = None) -> Use
                 f"{weights.path} does not load into the model of {factory} ({first_line(error)[:160]}). "
                 "Pass a .weights.h5 or .keras file of that model."
             ) from error
+        program.repeated = RepeatedLayers()  # a traced layer may hold constants that it has made of its weights
         program.notes.append(f"Loaded the weights from {weights.path}.")
     return program
 

@@ -39,7 +39,7 @@ class _TooManyCalls(BaseException):
 def examine_model(examination: Examination, program: UserModel, recorder: TraceRecorder) -> None:
     """Run every check of a model, and add the findings to the examination."""
     runner = ModelRunner(program)
-    sizes = Sizes.of(program.run, program.example, examination)
+    sizes = Sizes.of(program.run_eagerly, program.example, examination)
     runner.save_variables()
     ops: list[tf.Operation] = []
     with examination.checking("unrolled-loop", "frozen-random", "per-example-map"):

@@ -54,7 +54,7 @@ class ModelRunner:
 
     def fresh_run(self, inputs: Tensors) -> Tensors:
         self.restore()
-        return self.program.run(inputs)
+        return self.program.run_eagerly(inputs)
 
     def weight_gradients(self, inputs: Tensors) -> dict[str, np.ndarray | None]:
         generator = np.random.default_rng(0)

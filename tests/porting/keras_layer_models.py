@@ -70,7 +70,7 @@ def convolutions(x):
         dilated = settings(kernel_size=(2,), padding=("valid", "same"), dilation_rate=(2,))
         for each in usual + dilated:
             yield getattr(layers, f"Conv{axes}D")(3, **each), x[grid]
-            if axes < 3 or "strides" in each:
+            if "strides" in each:  # TensorFlow has no dilated one for the CPU
                 yield getattr(layers, f"Conv{axes}DTranspose")(2, **each), x[grid]
             if axes < 3 and each["kernel_size"] == 2:
                 yield getattr(layers, f"DepthwiseConv{axes}D")(depth_multiplier=axes, **each), x[grid]

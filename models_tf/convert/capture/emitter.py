@@ -54,6 +54,8 @@ class Emitter:
         self.sizes = Sizes()
         self.module = ""
         self.source = ""
+        self.has_python_loop = False
+        """Then no op on zeros is left out, since the loop's first step must look like the others."""
         self._nodes = self.graph.nodes
         """Those of the graph, or of the loop's step that is being built."""
         self._size_refs: ChainMap[Size, Ref] = ChainMap()
@@ -149,7 +151,8 @@ class Emitter:
     def full(self, shape: Sequence[Length], filling: Any, dtype: str) -> Value:
         filling = np.array(filling, dtype).item()
         x = self.emit("full", shape, dtype, size=list(shape), fill_value=filling)
-        x.filling = filling
+        if not self.has_python_loop:
+            x.filling = filling
         return x
 
     def tensor(self, x: Operand, dtype: str | None = None) -> Value:

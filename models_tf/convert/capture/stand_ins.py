@@ -97,7 +97,8 @@ class StandIns:
         if not scopes:
             return outer[0], line or outer[1]
         layer = self.layers[int(scopes[-1])]
-        return self.names[layer], line or place_of(layer) or outer[1]
+        is_model = isinstance(layer, keras.Model)  # what it does between its layers belongs to none
+        return "" if is_model else self.names[layer], line or place_of(layer) or outer[1]
 
     def _note_training_branch(self) -> None:
         if not self._running or self._is_inside:

@@ -1,6 +1,7 @@
 """A user's Keras model, as a capture traces and runs it."""
 
 import functools
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from harness.errors import InputError, listed
 from harness.graph.guards import Assumption
 from harness.graph.ir import Graph, Node
 from harness.graph.passes import PassManager, Stage
+from harness.graph.repeats import MIN_STEPS
 from harness.model.inputs import Axes, Places, resized, size_of
 from harness.model.loop_check import CallCounter, Change, LoopCheck
 from harness.naming import identifier
@@ -52,6 +54,7 @@ class KerasTracer:
         traced = self._traced(inputs, free)
         t = Translator(self.stand_ins)
         t.source = self.program.factory.definition()
+        t.has_python_loop = self.program.has_own_code and self._repeats_an_op(traced)
         sizes = {}
         for axis, places in free.items():
             sizes |= dict.fromkeys(places, t.sizes.new(axis, size_of(inputs, places)))
@@ -81,6 +84,11 @@ class KerasTracer:
             layers_kept_whole(self.stand_ins),
         ):
             return function.get_concrete_function(*specs).graph
+
+    def _repeats_an_op(self, traced: Any) -> bool:
+        computing = [op for op in traced.get_operations() if op.inputs and op.outputs and op.outputs[0].shape.rank]
+        counts = Counter((op.type, self.stand_ins.origin(op, ("", ""))) for op in computing if op.outputs[0].dtype.is_floating)
+        return max(counts.values(), default=0) >= 2 * MIN_STEPS
 
     def _captured(self, traced: Any) -> list[Handle | np.ndarray]:
         """Return the variables and constants that a traced function takes after its inputs."""

@@ -39,10 +39,10 @@ def layer_names(model: keras.Layer) -> dict[keras.Layer, str]:
     waiting = [model]
     while waiting:
         parent = waiting.pop(0)
-        is_part = is_stock(parent) and not isinstance(parent, keras.Model)  # such as attention's `query`
         for layer in compat.inner_layers(parent):
             if layer in names:
                 continue
+            is_part = is_stock(parent) and is_stock(layer) and not isinstance(parent, keras.Model)  # as `query` is
             needs_parent = is_part or (counts[layer.name] > 1 and parent is not model)
             names[layer] = f"{names[parent]}_{layer.name}" if needs_parent else layer.name
             waiting.append(layer)
@@ -57,6 +57,9 @@ def named_variables(model: keras.Layer) -> dict[str, keras.Variable]:
             names[layer.cell] = name
     found = {}
     for layer, name in names.items():
+        attributes = {id(value): attribute for attribute, value in vars(layer).items()}
         for variable in compat.own_variables(layer):
-            found.setdefault(id(variable), (f"{name}.{identifier(variable.name)}", variable))
+            is_nameless = variable.name.startswith("variable")
+            own_name = attributes.get(id(variable), variable.name) if is_nameless else variable.name
+            found.setdefault(id(variable), (f"{name}.{identifier(own_name)}", variable))
     return dict(zip(unique_names(name for name, _ in found.values()), (each for _, each in found.values()), strict=True))

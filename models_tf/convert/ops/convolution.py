@@ -129,23 +129,21 @@ def transposed(
     groups: int,
     dilation: Any,
 ) -> Tensor:
-    """Compute the whole result, and crop it. Groups are rewritten when the model is captured."""
+    """Compute the whole result, and crop it. Groups and dilation are rewritten when the model is captured."""
     _, filters, *taps = weight.shape
     axes = len(taps)
-    gaps = per_axis(dilation, axes)
-    taps = [gap * (size - 1) + 1 for size, gap in zip(taps, gaps, strict=True)]
     x = channels_last(x, axes)
-    if groups > 1:
-        raise Unsupported("groups")
+    if groups > 1 or max(per_axis(dilation, axes)) > 1:
+        raise Unsupported("groups or dilation")
     strides, befores, extras = (per_axis(each, axes) for each in (stride, padding, output_padding))
     afters = [max(0, strides[at] - taps[at]) + befores[at] - extras[at] for at in range(axes)]
     x = padded(x, {2 + at: (0, int(after < 0)) for at, after in enumerate(afters)})  # what lies past the end is bias
-    if layer_can_hold(weight, bias) and max(gaps) == 1:
+    if layer_can_hold(weight, bias):
         weights = {"kernel": weight.arranged(convolution_kernel), "bias": bias}
         config = {"filters": filters, "kernel_size": taps, "strides": strides, "use_bias": bias is not None}
         y = x.with_values(b.apply(getattr(layers, f"Conv{axes}DTranspose"), x.keras, weights, **config))
     else:
-        kernel = _dilated(_kernel_tensor(b, weight), gaps)
+        kernel = _kernel_tensor(b, weight)
         y = _with_bias(b, x.with_values(ops.conv_transpose(x.keras, kernel, strides)), bias)
     for at, (before, after) in enumerate(zip(befores, afters, strict=True)):
         if after < 0:  # the input was padded by one

@@ -1,0 +1,61 @@
+"""Avoiding and rewriting the ops that tf2onnx leaves in a file although ONNX does not have them."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import keras
+import tensorflow as tf
+from keras import layers
+
+from models_tf import compat
+
+# In ONNX's text form, from X to Y. Near 0, the plain formulas of the last two would lose all digits.
+_FORMS = {
+    "Erfc": "one = Constant <value_float = 1.0> () erf = Erf (X) Y = Sub (one, erf)",
+    "Expm1": """
+        one = Constant <value_float = 1.0> () half = Constant <value_float = 0.5> ()
+        halved = Mul (X, half) tanh = Tanh (halved) exp = Exp (X) sum = Add (exp, one) Y = Mul (tanh, sum)""",
+    "Log1p": """
+        one = Constant <value_float = 1.0> () two = Constant <value_float = 2.0> ()
+        size = Abs (X) is_near = Less (size, one) sum = Add (X, one) far = Log (sum)
+        below = Add (X, two) ratio = Div (X, below) atanh = Atanh (ratio) near = Mul (atanh, two)
+        Y = Where (is_near, near, far)""",
+}
+
+
+@contextlib.contextmanager
+def plain_convolutions(model: keras.Model) -> Iterator[None]:
+    """Make each grouped convolution one plain op inside the block. Keras would call XLA for it."""
+
+    def convolve(layer: Any, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
+        return tf.nn.convolution(inputs, kernel, layer.strides, layer.padding.upper(), dilations=layer.dilation_rate)
+
+    with contextlib.ExitStack() as patches:
+        for layer in compat.all_layers(model):
+            if isinstance(layer, layers.Conv1D | layers.Conv2D | layers.Conv3D) and layer.groups > 1:
+                patches.enter_context(mock.patch.object(layer, "convolution_op", functools.partial(convolve, layer)))
+        yield
+
+
+def replace_missing_ops(graph: Any) -> None:
+    """Replace them in an ONNX graph, and in the bodies of its loops."""
+    from onnx import parser
+
+    nodes = []
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                replace_missing_ops(attribute.g)
+        if node.op_type not in _FORMS:
+            nodes.append(node)
+            continue
+        names = {"X": node.input[0], "Y": node.output[0]}
+        for step in parser.parse_graph(f"form (float X) => (float Y) {{ {_FORMS[node.op_type]} }}").node:
+            for tensors in (step.input, step.output):
+                tensors[:] = [names.get(name, f"{node.output[0]}/{name}") for name in tensors]
+            nodes.append(step)
+    del graph.node[:]
+    graph.node.extend(nodes)
