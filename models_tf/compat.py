@@ -130,6 +130,16 @@ def origin_of(x: keras.KerasTensor) -> Origin:
     return Origin(operation, list(call.arguments.args), list(call.input_tensors))
 
 
+def input_structure(model: keras.Model) -> Any:
+    """Return a model's inputs in the list or dict that it was made with. The public `inputs` is flat."""
+    return (getattr(model, "_functional", None) or model)._inputs_struct
+
+
+def is_called_on(layer: keras.Layer, x: keras.KerasTensor) -> bool:
+    """Return whether any call of the layer takes `x` itself. The public `input` knows only the first call."""
+    return any(each is x for call in layer._inbound_nodes for each in call.input_tensors)
+
+
 def replace_recorded_calls(layer: keras.Layer, calls: list[Any]) -> list[Any]:
     """Replace the layer's record of its symbolic calls with `calls`, and return the record that it had.
 
@@ -190,6 +200,11 @@ def called_graphs(graph: tf.Graph) -> dict[str, tf.Graph]:
     """
     functions = graph._functions.items()
     return {name: function.graph for name, function in functions if getattr(function, "graph", None) is not None}
+
+
+def unchecked_call(function: Any) -> Callable[..., Any]:
+    """Return a concrete function that takes exactly its flat tensors. Its public call spends half its time on checks."""
+    return lambda *tensors: function._call_flat(list(tensors), function.captured_inputs)
 
 
 def function_graph(graph: tf.Graph, name: str) -> tf.Graph:

@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 from harness.comparing.request import Request
 from harness.comparing.tuning import tune
 from harness.errors import InputError
+from harness.frameworks import FRAMEWORKS
 from harness.measure.arm_run import ArmRun, import_frameworks
 from harness.measure.environment import describe_environment
 from harness.measure.explain import check_explainable, explain
@@ -56,6 +57,9 @@ def prepare(request: Request, progress: Progress = silent) -> Iterator[Compariso
         source = source_to_compare(request.workload, request.framework, workspace)
         arms = choose_arms(source.family, request.arms, request.device)
         job, reference = source.job(JobRequest(request.settings, request.data, request.loss), workspace)
+        if request.arms is None and job.workload.extra_arms:
+            arms += choose_arms(source.family, job.workload.extra_arms)
+            arms.sort(key=lambda arm: FRAMEWORKS.index(arm.framework))
         for arm in arms:
             _job_of(arm, job)
         if request.target_loss is not None:

@@ -70,6 +70,7 @@ def expect_training(job: Job, reference: Reference, initial: Tensors, dtype: typ
         for name, second in state.second_moment.items():
             noise = (second < NOISE_SHARE**2 * second.max()) | (name in vanishing)
             noisy_weights[name] = noise | noisy_weights.get(name, False)
+    noisy_weights |= {name: np.ones(initial[name].shape, bool) for name in job.model.unjudged_weights}
     expected.stages[Stage.OPTIMISER] = expect_optimiser(job, dtype)
     expected.stages[Stage.WEIGHTS] = state.weights
     expected.stages[Stage.LOSSES] = {"losses": np.array(losses)}

@@ -23,10 +23,15 @@ def architecture_name(workload: ModelWorkload, settings: Any) -> str:
     return "--".join(parts)
 
 
+def names_a_workload(name: str) -> bool:
+    title, *parts = name.split("--")
+    return bool(parts) and title in workload_names()
+
+
 def parse_architecture(name: str, file: object) -> tuple[ModelWorkload, Any]:
     """Return the workload and the settings that a name stands for. `file` is where it was found."""
     title, *parts = name.split("--")
-    workload = find_workload(title) if parts and title in workload_names() else None
+    workload = find_workload(title) if names_a_workload(name) else None
     if not isinstance(workload, ModelWorkload):
         raise not_ours(file)
     changes = {}
@@ -41,6 +46,6 @@ def not_ours(file: object) -> InputError:
     """Return the error for a model file that no port of ours has written."""
     return InputError(
         f"{file} is no model of 'twinbench port'. It takes a checkpoint, or a model.keras or model.pt that it wrote, "
-        "trained further if you like, but saved with its name and layers unchanged. For a torch model of your own, "
+        "trained further if you like, but saved with its name and layers unchanged. For a model of your own, "
         "write: twinbench port FILE.py:FACTORY --weights CHECKPOINT"
     )

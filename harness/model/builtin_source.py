@@ -52,7 +52,7 @@ class BuiltinSource(ModelSource):
     @classmethod
     def read(cls, path: Path, launcher: Launcher) -> "BuiltinSource":
         """Read a checkpoint, a training run's folder, or the Keras or torch file of an earlier port."""
-        if path.suffix.lower() in (".tflite", ".onnx", ".h5"):
+        if path.suffix.lower() in (".tflite", ".onnx"):
             raise not_ours(path)
         checkpoint = read_ported_file(path, launcher) if is_ported_file(path) else load_checkpoint(path)
         for name, value in checkpoint.state.weights.items():

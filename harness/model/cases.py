@@ -39,7 +39,7 @@ class Case:
     """A mask, over the leading axes of each output, of what is not judged."""
     difficulty: Difficulty = Difficulty.ORDINARY
     rounding: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """For a hard case, by output: how far rounding alone moves each value. It is measured only when it matters."""
+    """By output: how far rounding alone moves each value. It is measured only when it matters."""
 
     @property
     def is_hard(self) -> bool:
@@ -59,6 +59,8 @@ class CaseSet:
     """Those that go into the files if a case that they refuse fails."""
     refusable: Collection[Difficulty] = ()
     """The kinds of case on which a file may raise an error although none of `guards` refuses it."""
+    has_loop: bool = False
+    """Whether the source has a Python loop, which may amplify rounding from step to step on ordinary inputs too."""
 
     @property
     def example(self) -> Case:
@@ -91,6 +93,9 @@ class CaseSet:
         guards = list(dict.fromkeys([*self.guards, *added]))
         possible = [guard for guard in self.possible_guards if guard not in guards]
         return dataclasses.replace(self, guards=guards, possible_guards=possible)
+
+    def allows_for_rounding(self, case: Case) -> bool:
+        return case.is_hard or self.has_loop
 
     def may_refuse(self, case: Case) -> bool:
         """Return whether a file may raise an error on the case."""

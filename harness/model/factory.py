@@ -23,6 +23,9 @@ from harness.workers.tracebacks import frames_in, root_cause
 class Factory(ABC):
     """A place, in its methods, is one of the user's lines as `file:line: source`."""
 
+    has_own_example = True
+    """Whether the user has chosen the example's sizes. If not, an axis that the model leaves open stays free."""
+
     @property
     @abstractmethod
     def name(self) -> str:

@@ -189,6 +189,9 @@ class DescribeModel(Task[Interface]):
         check_repeatable(model.run, quick)
         found = self.source.found_axes(context)
         free = chosen_axes(self.dynamic, found, model.example)
+        if not self.source.factory.has_own_example:
+            open_places = set(model.declared_free()).difference(*free.values())
+            free |= {name: places for name, places in found.items() if open_places.intersection(places)}
         taken = {place for places in free.values() for place in places}
         others = {name: places for name, places in found.items() if taken.isdisjoint(places)}
         sizes = model.parameter_sizes()
@@ -250,5 +253,7 @@ class CaptureGraph(Task[Conversion]):
     def run(self, context: Context) -> Conversion:
         model, found = self.source.user_model(context), self.source.found_axes(context)
         converter = framework_module(context.framework, "convert.to_graph")
-        conversion: Conversion = converter.save_graph(model, self.supported, found, self.free, self.cautious, self.folder)
+        conversion: Conversion = converter.save_graph(
+            model, self.supported, found, self.free, self.cautious, self.folder
+        )
         return conversion

@@ -1,4 +1,4 @@
-"""Making the job of a user's model: a generated twin, random inputs like its example, and itself as the reference."""
+"""Making the job of a user's model: a generated twin, random inputs like its example, and a reference."""
 
 import dataclasses
 import hashlib
@@ -11,9 +11,9 @@ import numpy as np
 from harness.data.descriptions import DataDescription
 from harness.data.windows import Batch
 from harness.errors import InputError, listed
-from harness.frameworks import framework_module
+from harness.frameworks import framework_module, other_framework
 from harness.model.factory import Factory
-from harness.model.generated_workload import GeneratedSettings, GeneratedWorkload, ModelInput, Variable
+from harness.model.generated_workload import GeneratedSettings, GeneratedWorkload, KerasWorkload, ModelInput, Variable
 from harness.model.inputs import Places, fresh, resized, size_of
 from harness.model.source import JobRequest, ModelSource
 from harness.model.workspace import Workspace
@@ -39,15 +39,17 @@ class DescribeTwin(Task[TwinWeights]):
     """Build the twin from the graph in the folder, and save its first weights and their places there."""
 
     folder: Path
+    factory: Factory
 
     def run(self, context: Context) -> TwinWeights:
-        weights: TwinWeights = framework_module(context.framework, "convert.generated_twin").describe(self.folder)
+        describe = framework_module(context.framework, "convert.generated_twin").describe
+        weights: TwinWeights = describe(self.folder, self.factory)
         return weights
 
 
 @dataclass(frozen=True)
 class ReferencePass(Task[Pass]):
-    """Run the user's model once, in the precision of the weights."""
+    """Run the torch model once, in the precision of the weights."""
 
     workload: GeneratedWorkload
     settings: GeneratedSettings
@@ -65,7 +67,7 @@ class ReferencePass(Task[Pass]):
 
 @dataclass(frozen=True)
 class WorkerReference:
-    """The user's model as a `Reference`."""
+    """The torch model, the user's own or the generated one, as a `Reference`."""
 
     workload: GeneratedWorkload
     workspace: Workspace
@@ -84,8 +86,13 @@ def generate_job(
         workspace.launcher.preload(framework, [CONVERTING])
     interface = source.describe(workspace, ())
     conversion = source.convert(workspace, interface, cautious=False)
-    workspace.progress("Building the Keras model", None)
-    twin = workspace.call("tf", DescribeTwin(workspace.folder))
+    if conversion.training_only and settings.dropout:
+        raise InputError(
+            f"The generated twin lacks what acts only in training: {listed(conversion.training_only)}. The two would "
+            "not do the same work. Take these out or, for dropout and noise, pass --set dropout=false."
+        )
+    workspace.progress("Building the twin", None)
+    twin = workspace.call(other_framework(source.framework), DescribeTwin(workspace.folder, factory))
     workspace.end_workers()
     if not any(variable.trained for variable in twin.variables.values()):
         raise InputError(f"The model of {factory} has no trainable parameter that an output depends on.")
@@ -97,12 +104,17 @@ def generate_job(
         window=size_of(example, interface.axes["time"]) if "time" in interface.axes else 1,
         dropout=settings.dropout and twin.has_dropout,
     )
-    workload = GeneratedWorkload(factory, workspace.folder, _model_inputs(example, batch), twin.variables)
+    parts = factory, workspace.folder, _model_inputs(example, batch), twin.variables
+    workload = KerasWorkload(*parts, bool(conversion.loops)) if source.framework == "tf" else GeneratedWorkload(*parts)
     check_memory(workload, settings)
     drawn = _random_examples(example, batch, settings)
     examples = Arrays({each.key: array for each, array in zip(workload.inputs, drawn, strict=True)})
     examples.save(workspace.folder)
     notes = [f"The loss is {settings.loss} against fixed targets."]
+    if workload.extra_arms:
+        notes.append(
+            "tf:rolled and tf:xla run the Python loop as a graph loop. The other tf arms run your code as it is."
+        )
     if not batch:
         notes.append("The model's batch size is fixed, so each step takes one input of the example's whole shape.")
     description = _describe(example, examples, [*notes, *interface.notes, *conversion.notes])

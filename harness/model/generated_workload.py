@@ -1,6 +1,7 @@
-"""A user's torch model and the Keras twin generated from it, described as a workload."""
+"""A user's model and the twin generated from it, described as a workload."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from harness.data.windows import Batch
 from harness.errors import InputError
 from harness.frameworks import framework_module
 from harness.model.factory import Factory
-from harness.workloads.contract import Twin
+from harness.workloads.contract import Slot, Twin
 from harness.workloads.description import Tensors, TrainableWorkload
 from harness.workloads.settings import TrainingSettings, setting
 
@@ -32,7 +33,7 @@ class ModelInput(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """A weight in the Keras twin's layout. `PLACES_FILE` says where its elements lie in the torch tensor."""
+    """A weight in the generated twin's layout. `PLACES_FILE` says where its elements lie in the user's `tensor`."""
 
     shape: tuple[int, ...]
     tensor: str
@@ -59,6 +60,8 @@ class GeneratedWorkload(TrainableWorkload):
     inputs: list[ModelInput]
     variables: dict[str, Variable]
 
+    generated_in = "tf"
+    """The framework of the generated twin."""
     name = "model"
     summary = "your torch model, and a Keras twin generated from it"
     defaults = GeneratedSettings()
@@ -74,8 +77,18 @@ class GeneratedWorkload(TrainableWorkload):
         return {**super().describe(settings), "factory": str(self.factory)}
 
     def twin(self, framework: str, settings: GeneratedSettings, mode: str) -> Twin:
-        twin: Twin = framework_module(framework, "convert.generated_twin").twin(self, settings, mode)
+        module = framework_module(framework, "convert.generated_twin")
+        make = module.generated_twin if framework == self.generated_in else module.users_twin
+        twin: Twin = make(self, settings, mode)
         return twin
+
+    def slots_in(self, tensors: Mapping[str, Any]) -> dict[str, Slot]:
+        """Return where each weight lies in the user's model, given its tensors by name."""
+        places = load_file(self.folder / PLACES_FILE)
+        return {
+            name: Slot(tensors[variable.tensor], functools.partial(np.take, indices=places[name]))
+            for name, variable in self.variables.items()
+        }
 
     def model_input(self, batch: dict[str, Any]) -> list[Any]:
         return [batch[each.key] for each in self.inputs]
@@ -98,6 +111,30 @@ class GeneratedWorkload(TrainableWorkload):
 
     def multiply_adds(self, settings: GeneratedSettings) -> int:
         return 0  # not known, so no FLOP rate is reported
+
+
+@dataclass(frozen=True, eq=False)
+class KerasWorkload(GeneratedWorkload):
+    """The same for a user's Keras model, whose torch twin is generated."""
+
+    has_python_loop: bool = False
+
+    generated_in = "torch"
+    summary = "your Keras model, and a torch twin generated from it"
+    caveat = "The torch twin was generated from your Keras model; one written by hand may be faster or slower."
+    adjustments = (
+        "The reference is the generated torch twin in float64.",
+        "Where Keras's LSTM or RNN has one bias, torch's second is held at zero.",
+        "Batch norm's moving variance is not compared, since torch's is unbiased and Keras's is not.",
+    )
+
+    @property
+    def extra_arms(self) -> tuple[str, ...]:
+        return ("tf:rolled",) if self.has_python_loop else ()
+
+    @property
+    def unjudged_weights(self) -> tuple[str, ...]:
+        return tuple(name for name in self.variables if name.endswith("running_var"))
 
 
 @functools.cache

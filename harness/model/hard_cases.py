@@ -2,23 +2,19 @@
 
 import dataclasses
 import time
-from collections.abc import Collection
 from dataclasses import dataclass
-
-import numpy as np
 
 from harness.graph.guards import SIZE, Assumption, Guard, term
 from harness.model.cases import Case, CaseSet
 from harness.model.hard_sizes import far_size, hard_sizes, refused_sizes, refuses_all_long_inputs, run_at_sizes
 from harness.model.hard_values import HardInput, hard_values, rarer_values, value_guards
-from harness.model.inputs import Axes, Places, attempt, jittered, resized, size_of
+from harness.model.inputs import Axes, Places, attempt, resized, size_of
 from harness.model.source import Conversion, Interface, ModelSource
 from harness.model.thrift import run_each
 from harness.model.workspace import Workspace
 from harness.workers.task import Context, Task
 from harness.workloads.signatures import Run, Tensors
 
-_ROUNDING_TRIALS = 4
 _QUICK_S = 0.05
 
 
@@ -64,40 +60,6 @@ def _at_short_length(interface: Interface) -> Interface:
     return dataclasses.replace(interface, example=interface.thrift.short) if interface.thrift else interface
 
 
-@dataclass(frozen=True)
-class MeasureRounding(Task[dict[str, Tensors]]):
-    """Return how far each case's outputs move when the source rounds otherwise, or infinity where one is not finite."""
-
-    source: ModelSource
-    cases: dict[str, Case]
-    side_by_side: bool
-
-    def run(self, context: Context) -> dict[str, Tensors]:
-        cases = self.cases
-        moved = {title: {name: np.zeros(y.shape) for name, y in case.outputs.items()} for title, case in cases.items()}
-        generators = {title: np.random.default_rng(0) for title in cases}
-        for seed in range(_ROUNDING_TRIALS):
-            inputs = {
-                title: {name: jittered(x, generators[title]) for name, x in case.inputs.items()}
-                for title, case in cases.items()
-            }
-            model = self.source.rounding_otherwise(context, seed)
-            for title, outputs in run_each(model, inputs, self.side_by_side).items():
-                moved[title] = _farthest(moved[title], outputs, cases[title].outputs)
-        return moved
-
-
-def _farthest(distances: Tensors, found: Tensors, expected: Tensors) -> Tensors:
-    """Return each output's distances, raised to those between what was found and what is expected."""
-    farthest = dict(distances)
-    for name, output in found.items():
-        if output.shape == distances[name].shape:
-            with np.errstate(invalid="ignore"):
-                distance = np.abs(output.astype(np.float64) - expected[name])
-            farthest[name] = np.maximum(distances[name], np.where(np.isnan(distance), np.inf, distance))
-    return farthest
-
-
 def with_hard_cases(
     cases: CaseSet, source: ModelSource, interface: Interface, conversion: Conversion, workspace: Workspace
 ) -> CaseSet:
@@ -113,17 +75,7 @@ def with_hard_cases(
     for title, case in added.items():
         if title not in all_cases and case.outputs.keys() == cases.example.outputs.keys():
             all_cases[title] = dataclasses.replace(case, left_out=source.undecided(case.inputs, case.outputs, scale))
-    return cases.with_cases(all_cases)
-
-
-def with_rounding(
-    cases: CaseSet, titles: Collection[str], source: ModelSource, interface: Interface, workspace: Workspace
-) -> CaseSet:
-    """Return the set with the rounding measured in those of these cases that are hard."""
-    hard = {title: cases.cases[title] for title in titles if cases.cases[title].is_hard}
-    moved = workspace.call(interface.framework, MeasureRounding(source, hard, bool(interface.thrift))) if hard else {}
-    measured = cases.cases | {title: dataclasses.replace(hard[title], rounding=moved[title]) for title in moved}
-    return cases.with_cases(measured)
+    return dataclasses.replace(cases.with_cases(all_cases), has_loop=bool(conversion.loops))
 
 
 def with_first_guards(cases: CaseSet, interface: Interface, conversion: Conversion) -> CaseSet:

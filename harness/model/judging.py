@@ -8,7 +8,14 @@ import numpy as np
 
 from harness.errors import listed
 from harness.model.cases import EXAMPLE, REPEATED, Case, CaseSet, Difficulty, standardised_pair
-from harness.numerics import PORT_TOLERANCE, QUANTISED_LIMIT, largest_value, relative_error, rms_error
+from harness.numerics import (
+    DEEP_PORT_TOLERANCE,
+    PORT_TOLERANCE,
+    QUANTISED_LIMIT,
+    largest_value,
+    relative_error,
+    rms_error,
+)
 from harness.workloads.signatures import Tensors
 
 # A few trials only sample the rounding, and a runtime's sums and functions round in more steps than the trials do.
@@ -51,7 +58,7 @@ def judge(cases: CaseSet, answers: Answers) -> Judgement:
             error = _error(cases, case, name, found, scales[name])
             if error > cases.tolerance or not case.is_hard:
                 worst = max(worst, error)
-            if error > cases.tolerance:
+            if error > cases.tolerance + _amplified_rounding(case, name, scales[name]):
                 how = _difference(found, case.outputs[name], error, cases.tolerance)
                 failures.setdefault(title, f"On {title}, {name} {how}.{_cure(case) if cases.possible_guards else ''}")
     # A failure that no guard can keep out is the one to tell the user about.
@@ -76,6 +83,16 @@ def _error(cases: CaseSet, case: Case, name: str, found: np.ndarray, scale: floa
     scale = max(scale, largest_value(expected))
     error = relative_error(np.where(is_judged, found, 0), np.where(is_judged, expected, 0), case.left_out, scale)
     return max(0.0, error - _ROUNDING_MARGIN * largest_value(rounding) / scale)
+
+
+def _amplified_rounding(case: Case, name: str, scale: float) -> float:
+    """Return how far the source itself has moved on an ordinary input, if that was measured.
+
+    Unlike a hard input's, it gets no margin, counts only up to the limit for deep models, and stays in the error.
+    """
+    if case.is_hard or name not in case.rounding:
+        return 0.0
+    return min(largest_value(case.rounding[name]) / scale, DEEP_PORT_TOLERANCE - PORT_TOLERANCE)
 
 
 def _has_guard(cases: CaseSet, case: Case) -> bool:

@@ -104,6 +104,8 @@ class Conversion:
     size_constants: Sequence[int] = ()
     """The numbers that meet a free size in the graph."""
     notes: Sequence[str] = ()
+    training_only: Sequence[str] = ()
+    """What changes a training step of the source, and is missing from its twin."""
     free_in_keras: Axes | None = None
     """The free axes of the Keras twin, if it has fewer than the torch one."""
 

@@ -2,16 +2,20 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from harness.data.file_source import Source
 from harness.errors import InputError
 from harness.files import PathLike
 from harness.model.builtin_source import BuiltinSource
 from harness.model.factory import Factory
 from harness.model.factory_source import FactorySource, WeightsFile
 from harness.model.file_factory import FileFactory, names_a_factory
+from harness.model.saved_keras_model import SavedKerasModel, is_users_keras_file
 from harness.model.source import ModelSource
+from harness.model.user_data import read_arrays
 from harness.model.workspace import Workspace
 from harness.workloads.registry import find_workload
 
@@ -32,32 +36,55 @@ def as_factory(value: object, folder: Path) -> Factory:
     return LiveFactory.of(value, folder)
 
 
+def _is_saved_keras_model(value: object) -> bool:
+    return not is_factory(value) and is_users_keras_file(Path(str(value)))
+
+
 def source_to_compare(value: object, framework: str | None, workspace: Workspace) -> ModelSource:
-    """Return the source for a workload's name or a factory."""
+    """Return the source for a workload's name, a factory or a saved Keras model."""
+    if _is_saved_keras_model(value):
+        return FactorySource(SavedKerasModel.named(Path(str(value)), False, None, workspace.folder), "tf")
     if not is_factory(value):
         return BuiltinSource(find_workload(str(value)))
     factory = as_factory(value, workspace.folder)
     return FactorySource(factory, factory.framework(framework))
 
 
+@dataclass(frozen=True)
+class PortOptions:
+    """What the user has said about how to read a source."""
+
+    framework: str | None
+    weights: PathLike | None
+    weights_key: str | None
+    allow_pickle: bool
+    forms: PathLike | None
+    data: Source | None
+
+
 def source_to_port(
-    value: object,
-    framework: str | None,
-    weights: WeightsFile | None,
-    forms: PathLike | None,
-    factory_options: dict[str, object],
-    workspace: Workspace,
+    value: object, options: PortOptions, factory_options: dict[str, object], workspace: Workspace
 ) -> ModelSource:
-    """Return the source for a checkpoint, a ported file or a factory. Only the last takes `factory_options`."""
-    if is_factory(value):
+    """Return the source for a factory, a saved Keras model, or a file of ours, which takes no `factory_options`."""
+    is_saved = _is_saved_keras_model(value)
+    weights = WeightsFile.checked(options.weights, options.weights_key, options.allow_pickle and not is_saved)
+    if not (is_saved or is_factory(value)):
+        given = {"weights": weights, "framework": options.framework, "ops": options.forms, **factory_options}
+        refuse_options(given, "is for a FILE.py:FACTORY")
+        workspace.progress("Reading the source", None)
+        return BuiltinSource.read(Path(str(value)), workspace.launcher)
+    factory: Factory
+    if is_saved:
+        data = read_arrays(options.data) if options.data else None
+        factory = SavedKerasModel.named(Path(str(value)), options.allow_pickle, data, workspace.folder)
+    else:
         factory = as_factory(value, workspace.folder)
-        if forms is not None and not (Path(forms).is_file() and Path(forms).suffix == ".py"):
-            raise InputError(f"No such Python file: {forms}. Pass --ops the file that has your Keras forms.")
-        return FactorySource(factory, factory.framework(framework), weights, Path(forms) if forms else None)
-    options = {"weights": weights, "framework": framework, "ops": forms, **factory_options}
-    refuse_options(options, "is for a FILE.py:FACTORY")
-    workspace.progress("Reading the source", None)
-    return BuiltinSource.read(Path(str(value)), workspace.launcher)
+    framework, forms = factory.framework(None if is_saved else options.framework), options.forms
+    if framework == "tf":
+        refuse_options({"ops": forms}, "gives Keras forms to the ops of a torch model")
+    if forms is not None and not (Path(forms).is_file() and Path(forms).suffix == ".py"):
+        raise InputError(f"No such Python file: {forms}. Pass --ops the file that has your Keras forms.")
+    return FactorySource(factory, framework, weights, Path(forms) if forms else None)
 
 
 def refuse_options(options: Mapping[str, object], why: str) -> None:

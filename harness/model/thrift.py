@@ -13,7 +13,7 @@ from harness.workloads.signatures import Run, Tensors
 
 FEW_ROWS = 4
 SHORT_LENGTH = 24
-_MOST_BYTES = 32e6
+_MOST_BYTES = 64e6
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,15 @@ def _run_together(run: Run, inputs: dict[str, Tensors]) -> dict[str, Tensors]:
     }
 
 
-def with_rows(run: Run, rows: int) -> Run:
-    """Return a model that takes fewer rows than one with a fixed batch does, by repeating them."""
+def with_any_rows(run: Run, rows: int) -> Run:
+    """Return a model that takes any batch, from one whose batch is fixed. The last call is filled up with repeats."""
 
-    def repeated(inputs: Tensors) -> Tensors:
+    def in_parts(inputs: Tensors) -> Tensors:
         given = rows_of(inputs)
-        outputs = run({name: x[np.arange(rows) % given] for name, x in inputs.items()})
-        return {name: y[:given] for name, y in outputs.items()}
+        parts = [
+            run({name: x[np.arange(start, start + rows) % given] for name, x in inputs.items()})
+            for start in range(0, given, rows)
+        ]
+        return {name: np.concatenate([part[name] for part in parts])[:given] for name in parts[0]}
 
-    return repeated
+    return in_parts

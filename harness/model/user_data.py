@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.data.file_source import Source
 from harness.errors import InputError, listed
-from harness.model.inputs import Axes, size_of
+from harness.model.inputs import Axes
 from harness.model.source import Interface, UserData
 from harness.workloads.series import complete_series
 from harness.workloads.signatures import Tensors
@@ -61,11 +61,13 @@ def cut_pieces(data: UserData, interface: Interface) -> list[Tensors]:
 def _as_windows(array: np.ndarray, example: Tensors, axes: Axes) -> np.ndarray:
     """Cut the rows of a series into windows, if the model's one input is a batch of those."""
     (x,) = example.values()
-    if not (array.ndim == 2 and x.ndim == 3 and "time" in axes and "batch" in axes):
+    if not (array.ndim == 2 and x.ndim == 3 and "batch" in axes):
         return array
-    length = size_of(example, axes["time"])
+    batch_axis = axes["batch"][0][1]
+    time_axis = axes["time"][0][1] if "time" in axes else 1 - batch_axis  # a Keras model often fixes its length
+    length = x.shape[time_axis]
     windows = array[: len(array) // length * length].reshape(-1, length, array.shape[1])
-    return np.moveaxis(windows, (0, 1), (axes["batch"][0][1], axes["time"][0][1]))
+    return np.moveaxis(windows, (0, 1), (batch_axis, time_axis))
 
 
 def _cut(array: np.ndarray, x: np.ndarray, batch_axis: int | None, count: int) -> list[np.ndarray]:

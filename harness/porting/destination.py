@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from harness.graph.guards import Guard
 from harness.model.cases import CaseSet
 from harness.model.hard_cases import with_hard_cases
 from harness.model.inputs import Axes
+from harness.model.rounding import Rounding
 from harness.model.source import Conversion, Interface, ModelSource, UserData
 from harness.model.weight_transfer import LayerMatch
 from harness.model.workspace import Workspace
@@ -29,6 +31,10 @@ class Original:
     interface: Interface
     cases: CaseSet
     data: UserData | None
+
+    @functools.cached_property
+    def rounding(self) -> Rounding:
+        return Rounding(self.source, self.interface)
 
 
 class Reader(Protocol):

@@ -87,7 +87,9 @@ class Export:
         files = []
         for each in self.formats:
             # Only a framework's own file gets the axes that were freed unasked: a converted one is faster without.
-            files += exporter.write_format(each, conversion.free_in(each.framework) if each.framework else interface.free)
+            files += exporter.write_format(
+                each, conversion.free_in(each.framework) if each.framework else interface.free
+            )
         inner_guards = []
         if any(file.holds_guards for file in files):
             inner_guards = workspace.call("tf", ListGuards(source, workspace.folder))
@@ -181,7 +183,9 @@ class _Exporter:
 
     def _write_source_with_shape_checks(self, target: Target, path: Path, free: Axes) -> None:
         interface = self.original.interface
-        checks = [fixed_size_guard(interface.example, places) for axis, places in interface.axes.items() if axis not in free]
+        checks = [
+            fixed_size_guard(interface.example, places) for axis, places in interface.axes.items() if axis not in free
+        ]
         self.original.source.set_guards(self.workspace, "torch", list(dict.fromkeys([*self.torch_guards, *checks])))
         self._write_file(target, path)
 

@@ -2,13 +2,13 @@
 
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.model.inputs import attempt
 from harness.model.judging import Refusal
 from harness.model.layer_trace import layer_error
-from harness.model.thrift import with_rows
+from harness.model.thrift import run_each, with_any_rows
 from harness.model.workspace import Workspace
 from harness.numerics import QUANTISED_LIMIT
 from harness.porting.destination import Reader, WrittenFile
@@ -19,7 +19,7 @@ from harness.workers.tracebacks import first_line
 from harness.workers.worker import Worker
 from harness.workloads.signatures import Run, Signature, Tensors
 
-_LATENCY_S, _LATENCY_CALLS = 0.3, 5
+_LATENCY_S, _LATENCY_CALLS, _LONGEST_LATENCY_S = 0.3, 5, 1.0
 # An answer for a shape that a file was not made for counts as right within this error.
 _ROUGHLY_RIGHT = QUANTISED_LIMIT / 100
 
@@ -28,9 +28,12 @@ _ROUGHLY_RIGHT = QUANTISED_LIMIT / 100
 class _FileTask:
     reader: Reader
     path: Path
+    rows: int | None = field(default=None, kw_only=True)
+    """The file's fixed batch size, if inputs may have another."""
 
     def _open(self, context: Context) -> Run:
-        return context.keep(self.path, lambda: self.reader.open(context, self.path))
+        file = context.keep(self.path, lambda: self.reader.open(context, self.path))
+        return with_any_rows(file, self.rows) if self.rows else file
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,9 @@ class RunFile(_FileTask, Task[Tensors | Refusal]):
 
     signature: Signature
     arrays: Tensors
-    rows: int | None = None
-    """The file's fixed batch size, if the case may have fewer rows."""
 
     def run(self, context: Context) -> Tensors | Refusal:
-        file = with_rows(self._open(context), self.rows) if self.rows else self._open(context)
+        file = self._open(context)
         try:
             return self.signature.run(file, self.arrays)
         except Exception as error:  # each runtime has its own kinds
@@ -51,17 +52,26 @@ class RunFile(_FileTask, Task[Tensors | Refusal]):
 
 
 @dataclass(frozen=True)
+class RunSideBySide(_FileTask, Task[dict[str, Tensors]]):
+    """Run thin cases as few batches. Those that the file refuses are missing from the reply."""
+
+    inputs: dict[str, Tensors]
+
+    def run(self, context: Context) -> dict[str, Tensors]:
+        return run_each(self._open(context), self.inputs, side_by_side=True)
+
+
+@dataclass(frozen=True)
 class TimeFile(_FileTask, Task[float]):
-    """Reply with the median time of a call."""
+    """Reply with the median time of a call. The file has just run on these inputs, so it is warm."""
 
     inputs: Tensors
 
     def run(self, context: Context) -> float:
         file = self._open(context)
-        file(self.inputs)
         times: list[float] = []
         until = time.perf_counter() + _LATENCY_S
-        while len(times) < _LATENCY_CALLS or time.perf_counter() < until:
+        while time.perf_counter() < until or (len(times) < _LATENCY_CALLS and sum(times) < _LONGEST_LATENCY_S):
             started = time.perf_counter()
             file(self.inputs)
             times.append(time.perf_counter() - started)

@@ -1,7 +1,6 @@
 """`twinbench port`: from a source to a folder of verified files and their report. Read `_port` first."""
 
 import contextlib
-import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,11 +8,10 @@ from harness.data.file_source import Source, as_source
 from harness.errors import InputError, TwinbenchError, listed, unknown_name
 from harness.files import PathLike
 from harness.frameworks import check_framework
-from harness.model.factory_source import WeightsFile
 from harness.model.ported_file import REPORT_FILE
 from harness.model.source import ModelSource, UserData
 from harness.model.source_outputs import make_cases
-from harness.model.sources import FactoryLike, as_factory, refuse_options, source_to_port
+from harness.model.sources import FactoryLike, PortOptions, as_factory, refuse_options, source_to_port
 from harness.model.workspace import Workspace, open_workspace
 from harness.porting.delivery import OutputFolder, deliver
 from harness.porting.destination import Destination, Original, Written
@@ -54,7 +52,7 @@ def port(
 ) -> PortReport:
     """Write a model's files and verify each, as `twinbench port` does. Return what its `--json` prints.
 
-    `source` is a checkpoint, a file of an earlier port, `FILE.py:FACTORY`, such a function, or the
+    `source` is a checkpoint, a saved Keras model, a file of an earlier port, `FILE.py:FACTORY`, such a function, or the
     `(model, example_inputs)` that one returns. The other arguments are the command's options.
     Unless `passed` is true, no model file and no `port.json` has been written.
     """
@@ -69,24 +67,21 @@ def port(
         refuse_options({"to": to, "quantize": quantize, "onnx-exporter": onnx_exporter}, "does not go with --check")
     output = OutputFolder(out, overwrite)
     output.check([REPORT_FILE])
-    weights_file = WeightsFile.checked(weights, weights_key, allow_pickle)
+    options = PortOptions(framework, weights, weights_key, allow_pickle, ops, as_source(data))
     with open_workspace(Launcher(threads=1, timeout=timeout, python=python or {}), progress) as workspace:
-        open_source = functools.partial(
-            source_to_port, framework=framework, weights=weights_file, forms=ops, workspace=workspace
-        )
         model: ModelSource
         destination: Destination
         if into is not None and is_keras_file(source):  # the model that is run is the one that takes the weights
             trained = Path(str(source))
-            model = with_trained_weights(open_source(into, factory_options={}), trained, workspace)
+            model = with_trained_weights(source_to_port(into, options, {}, workspace), trained, workspace)
             destination = MovedBack(trained, str(model))
         else:
-            model = open_source(source, factory_options={"dynamic": axes, "into": into})
+            model = source_to_port(source, options, {"dynamic": axes, "into": into}, workspace)
             export = Export(formats or choose_formats(model.default_formats), quantize, onnx_exporter)
             destination = _destination(model, into, check, axes, export, workspace)
         output.check(destination.file_names(), model.files)
         destination.preload(model, workspace)
-        user_data = _read_data(model, as_source(data), quantize)
+        user_data = _read_data(model, options.data, quantize)
         return displayed(_port(model, destination, user_data, axes, output, workspace), notebook_port_page)
 
 

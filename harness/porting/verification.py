@@ -3,14 +3,14 @@
 import contextlib
 from typing import NamedTuple
 
-from harness.model.cases import EXAMPLE, CaseSet
-from harness.model.hard_cases import with_rounding
-from harness.model.judging import Answers, Refusal, judge, judge_quantised
+from harness.model.cases import EXAMPLE, REPEATED, CaseSet
+from harness.model.judging import Answers, Judgement, Refusal, judge, judge_quantised
+from harness.model.rounding import ROUNDING_TRIALS
 from harness.model.thrift import rows_of
 from harness.model.user_data import HELD_OUT
 from harness.model.workspace import Workspace
 from harness.porting.destination import Original, WrittenFile
-from harness.porting.file_tasks import RunFile, Runtime, TimeFile, TryOtherShapes
+from harness.porting.file_tasks import RunFile, RunSideBySide, Runtime, TimeFile, TryOtherShapes
 from harness.results.port_report import FileRow, OtherLengths, QuantisationCost
 from harness.workers.messages import WorkerFailure
 from harness.workloads.signatures import Tensors
@@ -35,10 +35,7 @@ def verify(file: WrittenFile, cases: CaseSet, original: Original, workspace: Wor
             file.add_shape_checks()
             other_lengths, has_shape_checks = _other_lengths(runtime, cases, original), True
         answers, latency = _run_cases(runtime, own_cases, original)
-    judgement = judge(own_cases, answers)
-    if judgement.failures and EXAMPLE not in judgement.failures:
-        wrong = [title for title in judgement.failures if not isinstance(answers[title], Refusal)]
-        judgement = judge(with_rounding(own_cases, wrong, original.source, original.interface, workspace), answers)
+    judgement = _judge_with_rounding(own_cases, answers, original, workspace)
     signature = file.target.signature
     row = FileRow(
         name=file.path.name,
@@ -59,23 +56,47 @@ def verify(file: WrittenFile, cases: CaseSet, original: Original, workspace: Wor
     return Verdict(row, list(judgement.failures), has_shape_checks)
 
 
+def _judge_with_rounding(cases: CaseSet, answers: Answers, original: Original, workspace: Workspace) -> Judgement:
+    """Judge the answers. While some are wrong that rounding may explain, measure that in one more trial."""
+    judgement = judge(cases, answers)
+    for trial in range(ROUNDING_TRIALS):
+        wrong = [title for title in judgement.failures if not isinstance(answers[title], Refusal)]
+        excusable = [title for title in wrong if cases.allows_for_rounding(cases.cases[title])]
+        if not excusable or (EXAMPLE in judgement.failures and EXAMPLE not in excusable):
+            break
+        cases = original.rounding.added_to(cases, excusable, trial, workspace)
+        judgement = judge(cases, answers)
+    return judgement
+
+
 def _run_cases(runtime: Runtime, cases: CaseSet, original: Original) -> tuple[Answers, float | None]:
     """Return the file's answer to each case, and its latency. One that refuses the example is asked no more."""
     file, signature = runtime.file, runtime.file.target.signature
     answers: dict[str, Tensors | Refusal] = {}
     latency = None
-    rows = rows_of(cases.example.inputs) if original.interface.thrift and "batch" not in file.free else None
+    is_thrifty = original.interface.thrift is not None
+    rows = rows_of(cases.example.inputs) if is_thrifty and "batch" not in file.free else None
+    ran_together: Answers = {}
     for title, case in cases.cases.items():
         arrays = case.outputs | case.inputs if signature.streams else case.inputs
         try:
-            answers[title] = runtime.call(RunFile(file.reader, file.path, signature, arrays, rows))
+            task = RunFile(file.reader, file.path, signature, arrays, rows=rows)
+            answers[title] = ran_together.get(title) or runtime.call(task)
             if title == EXAMPLE and not isinstance(answers[title], Refusal):
                 latency = runtime.call(TimeFile(file.reader, file.path, signature.first_call(arrays)))
+                if is_thrifty:
+                    ran_together = runtime.call(RunSideBySide(file.reader, file.path, _thin(cases), rows=rows))
         except WorkerFailure as failure:
             answers[title] = Refusal(str(failure))
         if latency is None:
             break
     return answers, latency
+
+
+def _thin(cases: CaseSet) -> dict[str, Tensors]:
+    """Return the inputs that can share a batch. One that a guard refuses would take all others with it."""
+    others = {title: case.inputs for title, case in cases.cases.items() if title not in (EXAMPLE, REPEATED)}
+    return {title: inputs for title, inputs in others.items() if not any(each.refuses(inputs) for each in cases.guards)}
 
 
 def _other_lengths(runtime: Runtime, cases: CaseSet, original: Original) -> OtherLengths | None:

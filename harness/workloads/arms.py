@@ -28,6 +28,8 @@ class Arm:
     default: bool = False
     only: Sequence[str] = ()
     """The workloads that have this mode, if not all of the family do."""
+    on_offer: str = ""
+    """If only a workload that lists it among its `extra_arms` has this mode: which those are."""
     device: str | None = None
     """The only device on which it is a default arm."""
     changes: dict[str, str] = field(default_factory=dict)
@@ -44,6 +46,8 @@ class Arm:
         """Return why the workload does not have this arm, or None if it has."""
         if self.only and workload.name not in self.only:
             return f"Only {', '.join(self.only)} has this mode: {self.summary}."
+        if self.on_offer and self.name not in workload.extra_arms:
+            return f"Only {self.on_offer} has this mode: {self.summary}."
         return None
 
 

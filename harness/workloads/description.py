@@ -46,6 +46,11 @@ class Workload(ABC):
     caveat: ClassVar[str] = ""
     """What every verdict on it must add."""
 
+    @property
+    def extra_arms(self) -> tuple[str, ...]:
+        """The arms that it has, and runs by default, besides those of its family."""
+        return ()
+
     def describe(self, settings: Any) -> dict[str, Any]:
         """Return its name and settings as a result stores them."""
         return {"name": self.name, **dataclasses.asdict(settings)}
@@ -83,6 +88,11 @@ class TrainableWorkload(Workload):
     """Settings that parity must change, because the frameworks' random streams differ."""
     adjustments: ClassVar[tuple[str, ...]] = ()
     """What the twins do to agree, beyond aligning Adam."""
+
+    @property
+    def unjudged_weights(self) -> tuple[str, ...]:
+        """The statistics that the twins rightly update in different ways."""
+        return ()
 
     def twin(self, framework: str, settings: Any, mode: str) -> "Twin":
         """Make the model and its loss. Call this only in that framework's worker."""

@@ -1,14 +1,19 @@
-"""The Keras twin of a user's torch model, as it is trained in a comparison."""
+"""The Keras twin of a user's model, as it is trained in a comparison: that model itself, or the one generated from it."""
 
+import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
+from harness.errors import Unavailable
 from harness.graph.ir import Graph
+from harness.model.factory import Factory
 from harness.model.generated_job import TwinWeights
 from harness.model.generated_workload import (
     PLACES_FILE,
@@ -18,12 +23,17 @@ from harness.model.generated_workload import (
     Variable,
     fixed_targets,
 )
-from harness.workloads.contract import Trace, Twin
+from harness.workloads.contract import Slot, Trace, Twin
 from models_tf import compat, layer_map
-from models_tf.convert.build import build
+from models_tf.convert.build import Built, build
+from models_tf.convert.capture.weights import is_stock, is_whole_layer, layer_names, named_variables
 from models_tf.convert.exportable import call_flat
 from models_tf.convert.generated_model import GeneratedModel
+from models_tf.convert.user_model import load_user_model
 from models_tf.twins.landmarks import UnbiasedBatchNormalization
+
+Forward = Callable[[Sequence[tf.Tensor], bool], list[tf.Tensor]]
+"""Takes the inputs in order, and whether to train."""
 
 _LOSSES = {
     "mse": lambda targets, outputs: tf.square(outputs - targets),
@@ -33,7 +43,7 @@ _LOSSES = {
 }
 
 
-def describe(folder: Path) -> TwinWeights:
+def describe(folder: Path, factory: Factory) -> TwinWeights:
     """Build the twin of the graph in the folder, and save its first weights there, with their places in torch's."""
     graph = Graph.load(folder)
     built = build(graph)
@@ -56,19 +66,30 @@ def describe(folder: Path) -> TwinWeights:
     return TwinWeights(variables, has_dropout=any(layer.rate for layer in dropouts))
 
 
+class _Parts(NamedTuple):
+    """What a twin needs of a model, be it the user's or a generated one."""
+
+    model: keras.Layer
+    run: Forward
+    slots: dict[str, Slot]
+    traced: Callable[..., Trace]
+    modules: list[tuple[keras.Operation, str]]
+
+
 class _BatchModel(keras.Model):
     """Takes a batch's inputs, and gives the one tensor that the loss is taken of."""
 
-    def __init__(self, model: keras.Model, workload: GeneratedWorkload, first_only: bool) -> None:
+    def __init__(self, model: keras.Layer, run: Forward, workload: GeneratedWorkload, first_only: bool) -> None:
         super().__init__(name="batch_model", dtype="float32")
         self.inner = model
+        self.run = run
         self.batch_axes = [each.batch_axis for each in workload.inputs]
         self.first_only = first_only
         self.built = True
 
     def call(self, inputs: list[tf.Tensor], training: bool = False) -> tf.Tensor:
         """Return all float outputs end to end, or the first alone with its last axis kept."""
-        outputs = call_flat(self.inner, self.arranged(inputs), training)
+        outputs = self.run(self.arranged(inputs), training)
         outputs = [tf.cast(output, tf.float32) for output in outputs if output.dtype.is_floating]
         if self.first_only:
             return tf.reshape(outputs[0], [-1, outputs[0].shape[-1]])
@@ -86,17 +107,67 @@ class _BatchModel(keras.Model):
         return arranged
 
 
-def twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
-    """Return the model that is built from the workload's graph, and its loss."""
+def generated_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
+    """Return the model that is built from the graph of the user's torch model."""
     graph = Graph.load(workload.folder)
     built = build(graph, dropout=settings.dropout, batch_norm=UnbiasedBatchNormalization)
     slots = {name: binding.slot for name, binding in built.bindings.items()}
-    for name, slot in slots.items():
-        slot.variable.trainable = workload.variables[name].trained
-    for layer in compat.all_layers(built.model):
+    return _twin(_as_built(graph, built, slots), workload, settings, mode)
+
+
+def users_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
+    """Return the user's model as it stands. For a tuned arm, a Python loop in it is rolled."""
+    if workload.extra_arms and mode in ("rolled", "xla"):
+        graph = Graph.load(workload.folder)
+        built = build(graph, dropout=settings.dropout)
+        return _twin(_as_built(graph, built, _slots_in_rebuilt(built, workload)), workload, settings, mode)
+    program = load_user_model(workload.factory)
+    if not settings.dropout:
+        _turn_noise_off(program.model)
+    modules = [(layer, name) for layer, name in layer_names(program.model).items() if is_whole_layer(layer)]
+    slots = workload.slots_in(named_variables(program.model))
+    return _twin(_Parts(program.model, program.call, slots, program.traced, modules), workload, settings, mode)
+
+
+def _turn_noise_off(model: keras.Layer) -> None:
+    for layer in filter(is_stock, compat.all_layers(model)):
+        for setting in vars(layer).keys() & {"rate", "stddev", "dropout", "recurrent_dropout"}:
+            setattr(layer, setting, 0.0)
+
+
+def _slots_in_rebuilt(built: Built, workload: GeneratedWorkload) -> dict[str, Slot]:
+    """Return where each weight lies in a model that was built from the graph of the user's Keras model."""
+    places = load_file(workload.folder / PLACES_FILE)
+    slots = {}
+    for name, variable in workload.variables.items():
+        for binding in built.bindings.values():
+            held = binding.weight.places.ravel()
+            if binding.weight.parameter[1:] == variable.tensor and np.isin(places[name], held).all():
+                order = np.argsort(held)
+                indices = order[np.searchsorted(held, places[name], sorter=order)]
+                slots[name] = Slot(binding.slot.variable, functools.partial(_taken, binding.slot, indices))
+        if name not in slots and variable.trained:
+            raise Unavailable(f"The rolled model holds {variable.tensor} in pieces, so it cannot start from its value.")
+    return slots
+
+
+def _taken(slot: Slot, indices: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    return np.take(slot.layout(stored), indices)
+
+
+def _as_built(graph: Graph, built: Built, slots: dict[str, Slot]) -> _Parts:
+    run, traced = functools.partial(call_flat, built.model), GeneratedModel(graph, built).traced
+    return _Parts(built.model, run, slots, traced, list(built.builder.state.modules.values()))
+
+
+def _twin(parts: _Parts, workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
+    trained = {id(slot.variable) for name, slot in parts.slots.items() if workload.variables[name].trained}
+    for variable in parts.model.weights:
+        variable.trainable = id(variable) in trained
+    for layer in compat.all_layers(parts.model):
         if mode == "xla" and hasattr(layer, "use_cudnn"):
             layer.use_cudnn = False  # XLA cannot compile that kernel
-    whole = _BatchModel(built.model, workload, first_only=settings.loss == "cross-entropy")
+    whole = _BatchModel(parts.model, parts.run, workload, first_only=settings.loss == "cross-entropy")
 
     def loss(outputs: tf.Tensor, batch: dict[str, tf.Tensor]) -> tf.Tensor:
         if outputs.shape.is_fully_defined():
@@ -108,9 +179,13 @@ def twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) ->
         return tf.reduce_mean(_LOSSES[settings.loss](targets, outputs))
 
     def trace(inputs: list[tf.Tensor]) -> Trace:
-        return layer_map.as_arrays(GeneratedModel(graph, built).traced(*whole.arranged(inputs)))
+        return layer_map.as_arrays(parts.traced(*whole.arranged(inputs)))
 
-    def modules() -> list[tuple[keras.Operation, str]]:
-        return list(built.builder.state.modules.values())
-
-    return Twin(whole, loss, model_input=workload.model_input, slots=lambda: slots, trace=trace, modules=modules)
+    return Twin(
+        whole,
+        loss,
+        model_input=workload.model_input,
+        slots=lambda: parts.slots,
+        trace=trace,
+        modules=lambda: parts.modules,
+    )

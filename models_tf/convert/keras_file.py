@@ -15,7 +15,7 @@ from harness.workers.tracebacks import first_line
 from harness.workloads.signatures import Run
 from models_tf.convert.exportable import named_outputs, run_on_arrays
 
-_DEEPEST = 100_000  # Keras loads a graph by recursion
+DEEPEST_GRAPH = 100_000  # Keras loads a graph by recursion
 
 
 def load_keras_file(path: Path) -> Any:
@@ -38,7 +38,7 @@ def open_alone(path: Path, output_names: Sequence[str]) -> Run:
 def open_with_our_layers(path: Path, output_names: Sequence[str]) -> Run:
     """Open a port's file that the user has saved again, perhaps away from its `model.py`."""
     importlib.import_module("models_tf.convert.loop_layer")
-    sys.setrecursionlimit(_DEEPEST)
+    sys.setrecursionlimit(DEEPEST_GRAPH)
     return _as_function(load_keras_file(path), output_names)
 
 

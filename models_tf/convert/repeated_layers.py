@@ -73,4 +73,4 @@ def _is_plain(layer: keras.Layer, result: Any) -> bool:
 def _as_function(call: Callable[..., Any], args: Any) -> Any:
     specs = [tf.TensorSpec(x.shape, x.dtype) for x in tf.nest.flatten(args)]
     function = tf.function(lambda *tensors: call(*tf.nest.pack_sequence_as(args, list(tensors))), autograph=False)
-    return function.get_concrete_function(*specs)
+    return compat.unchecked_call(function.get_concrete_function(*specs))

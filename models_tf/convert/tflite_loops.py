@@ -1,5 +1,6 @@
 """Loops over time in a form that TFLite runs with builtin ops, and runs fast."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from models_tf.compat import dynamic_update_slice
 # takes few ops, and else takes several frames in each iteration.
 _MOST_UNROLLED_OPS = 2000
 _MOST_FRAMES_IN_AN_ITERATION = 25
+_MOST_STORED_ZEROS = 4096
 
 TensorList = list[tf.Tensor]
 Step = Callable[[TensorList, TensorList], tuple[TensorList, TensorList]]
@@ -46,9 +48,17 @@ def scan(step: Step, sequences: TensorList, first: TensorList) -> tuple[TensorLi
 
     # Results go into tensors that are made beforehand, since a TensorArray takes quadratic time in TFLite.
     _, examples = step([each[0] for each in sequences], first)  # only for their shapes
-    empty = [tf.zeros([length, *keras.ops.shape(example)], example.dtype) for example in examples]
+    empty = [_room_for(example, sequences[0].shape[0] or length) for example in examples]
     _, last, stacks = tf.while_loop(lambda time, *_: time < length, body, (0, first, empty))
     return last, stacks
+
+
+def _room_for(row: tf.Tensor, count: Any) -> tf.Tensor:
+    """Return a tensor for this many rows. The converter would store large zeros of a fixed shape in the file."""
+    shape = [count, *keras.ops.shape(row)]
+    if all(isinstance(size, int) for size in shape) and math.prod(shape) > _MOST_STORED_ZEROS:
+        return tf.tile(row[None], [count] + [1] * row.shape.rank)
+    return tf.zeros(shape, row.dtype)
 
 
 def _frames_in_an_iteration(length: int | None) -> int:

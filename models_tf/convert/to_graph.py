@@ -31,26 +31,30 @@ def save_graph(
         graph = wide.graph()
         capture = dataclasses.replace(wide, asked=asked)
     graph.save(folder, TORCH_GRAPH)
-    capture.notes += _notes(tracer, graph)
+    training_only = _training_only(tracer)
+    capture.notes += _notes(model, graph, training_only)
     if "batch" in found and "batch" not in capture.free and not cautious:
         capture.notes.append("It could be traced only at its example's batch size. Take sizes with keras.ops.shape.")
-    return dataclasses.replace(capture.conversion(graph), free_in_keras=narrow.free)
+    return dataclasses.replace(capture.conversion(graph), training_only=training_only, free_in_keras=narrow.free)
 
 
-def _notes(tracer: KerasTracer, graph: Graph) -> list[str]:
-    model, stand_ins = tracer.program.model, tracer.stand_ins
+def _training_only(tracer: KerasTracer) -> list[str]:
+    found = list(tracer.stand_ins.not_ported)
+    if any(variable.constraint for variable in tracer.program.model.weights):
+        found.append("the constraints on weights")
+    if tracer.has_own_gradient:
+        found.append("a tf.custom_gradient")
+    return found
+
+
+def _notes(program: UserModel, graph: Graph, training_only: list[str]) -> list[str]:
     notes = []
     used = {name[1:] for name in graph.tensors}
-    weights = named_variables(model)
+    weights = named_variables(program.model)
     if unused := [name for name, variable in weights.items() if variable.trainable and name not in used]:
         notes.append(f"No output depends on {listed(unused, 4)}, so the port leaves them out.")
-    left_out = list(stand_ins.not_ported)
-    if any(variable.constraint for variable in weights.values()):
-        left_out.append("the constraints on weights")
-    if model.losses:
-        left_out.append("the losses of regularisers and of add_loss")
-    if tracer.has_own_gradient:
-        left_out.append("a tf.custom_gradient")
-    if left_out:
-        notes.append(f"These act only in training, and are NOT ported: {listed(left_out, 8)}.")
+    if training_only:
+        notes.append(f"These act only in training, and are NOT ported: {listed(training_only, 8)}.")
+    if program.has_own_losses:
+        notes.append("The losses of its regularisers and of add_loss are NOT ported. Add them to your torch loss.")
     return notes

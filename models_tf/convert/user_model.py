@@ -21,7 +21,7 @@ from harness.workers.tracebacks import first_line
 from harness.workloads.contract import LayerCall, Trace
 from harness.workloads.signatures import Run, Tensors
 from models_tf import compat, layer_map
-from models_tf.convert.capture.weights import is_stock, layer_names
+from models_tf.convert.capture.weights import is_stock, is_whole_layer, layer_names
 from models_tf.convert.layer_places import noting_places
 from models_tf.convert.repeated_layers import RepeatedLayers
 
@@ -55,6 +55,7 @@ class UserModel:
             )
         self.output_names: list[str] = []
         self.is_slow = False
+        self.has_own_losses = False
         self.repeated = RepeatedLayers()
 
     def _input_names(self) -> list[str]:
@@ -172,7 +173,7 @@ class UserModel:
 
         with contextlib.ExitStack() as patches:
             for layer, name in layer_names(self.model).items():
-                if not compat.inner_layers(layer) or isinstance(layer, keras.layers.RNN):
+                if is_whole_layer(layer):
                     patches.enter_context(mock.patch.object(layer, "call", recording(name, layer.call)))
             self.call(inputs)
         return list(calls.values())
@@ -198,15 +199,19 @@ class UserModel:
 def load_user_model(factory: Factory, weights: WeightsFile | None = None) -> UserModel:
     """Call the factory, seeded so that every process makes the same model, and load the weights into its model."""
     keras.utils.set_random_seed(0)
+    policy = keras.config.dtype_policy()
     with noting_places(factory):
         program = UserModel(factory, factory.call())
         if not isinstance(program.model, keras.Layer):
             kind = type(program.model).__name__
             raise InputError(f"{factory} returned a {kind}, which has no layers to match. Return a Keras model.")
-        _compute_in_float32(program)
+        keras.config.set_dtype_policy(policy)
+        if policy.name == "float32":
+            _compute_in_float32(program)
         started = time.process_time()
         with factory.blamed("Running the model on its example"), compat.building_eagerly():
             program.run(program.example)  # this builds it
+        program.has_own_losses = bool(program.model.losses)
         program.is_slow = time.process_time() - started > _SLOW_S and program.has_own_code
     if weights:
         try:

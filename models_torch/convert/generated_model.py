@@ -1,10 +1,9 @@
 """The torch model that is generated from a Keras model's graph, as a port runs and exports it."""
 
-import importlib.util
+import linecache
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,26 +17,27 @@ from harness.workloads.signatures import Run, Tensors
 from models_torch.convert.build.source import model_source
 from models_torch.convert.user_model import UserModel
 
+_MODULE_NAME = TORCH_SOURCE_FILE.removesuffix(".py")
+
 
 class GeneratedModel(UserModel):
     """The module that the generated `source` defines, with the graph's weights."""
 
-    def __init__(self, graph: Graph, factory: Factory, folder: Path) -> None:
+    def __init__(self, graph: Graph, factory: Factory) -> None:
         source = model_source(graph, factory.name)
-        path = folder / f"unformatted_{TORCH_SOURCE_FILE}"
-        path.write_text(source.text)
-        model = _imported(path).Model()
+        model = _module(source.text, f"<{TORCH_SOURCE_FILE}>").Model()
         state = model.state_dict()
         for name, origin in source.origins.items():
             state[name].copy_(torch.tensor(np.take(graph.tensors[origin.node], origin.places)))
         super().__init__(factory, (model, tuple(_example(graph).values())))
         self.source = source
+        self.has_dropout = any("dropout" in node.op or node.args.get("dropout_p") for node in graph.walk())
         self.example = _example(graph)
         self.output_names = list(graph.outputs)
 
     @classmethod
     def load(cls, folder: Path, factory: Factory, forms: Path | None = None) -> "GeneratedModel":
-        return cls(Graph.load(folder, TORCH_GRAPH), factory, folder)
+        return cls(Graph.load(folder, TORCH_GRAPH), factory)
 
     def traced(self, *inputs: torch.Tensor) -> Trace:
         """Return the outputs of the modules that are all of a Keras layer, under its name and channels last."""
@@ -57,17 +57,18 @@ def _example(graph: Graph) -> Tensors:
     return {name: np.broadcast_to(np.zeros((), specs[name].dtype), shape) for name, shape in shapes.items()}
 
 
-def _imported(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
-    exec(compile(path.read_text(), path, "exec"), vars(module))  # no cached bytecode, since the file is rewritten
+def _module(source: str, filename: str) -> ModuleType:
+    """Run the source as a module. Tracebacks and torch.compile find its lines in the cache."""
+    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
+    exec(compile(source, filename, "exec"), vars(module))
     return module
 
 
 def open_alone(path: Path, output_names: tuple[str, ...]) -> Run:
     """Open a state dict as a user would, with the source beside it."""
-    model: Any = _imported(path.with_name(TORCH_SOURCE_FILE)).Model()
+    source = path.with_name(TORCH_SOURCE_FILE)
+    model = _module(source.read_text(), str(source)).Model()
     model.load_state_dict(torch.load(path, weights_only=True))
     model.eval()
 

@@ -1,25 +1,32 @@
-"""A user's torch model as the torch twin of its generated workload."""
+"""The torch twin of a user's model, as it is trained in a comparison: that model itself, or the one generated from it."""
 
 import functools
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors.numpy import load_file
+from safetensors.numpy import save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from harness.errors import InputError
+from harness.model.factory import Factory
+from harness.model.generated_job import TwinWeights
 from harness.model.generated_workload import (
     PLACES_FILE,
+    WEIGHTS_FILE,
     GeneratedSettings,
     GeneratedWorkload,
     ModelInput,
+    Variable,
     fixed_targets,
 )
 from harness.workloads.contract import Slot, Trace, Twin
 from models_torch import layer_map
 from models_torch.convert.call_log import DROPOUTS
+from models_torch.convert.generated_model import GeneratedModel
 from models_torch.convert.user_model import UserModel, load_user_model
 
 _LOSSES: dict[str, Any] = {
@@ -59,11 +66,35 @@ class _BatchModel(nn.Module):
         return [x[0] if axis is None else x.movedim(0, axis).contiguous() for x, axis in pairs]
 
 
-def twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
+def describe(folder: Path, factory: Factory) -> TwinWeights:
+    """Generate the twin of the graph in the folder, and save its first weights there, with their places in Keras's."""
+    program = GeneratedModel.load(folder, factory)
+    state = program.model.state_dict()
+    origins = {name: origin for name, origin in program.source.origins.items() if origin.is_variable}
+    save_file({name: state[name].numpy() for name in origins}, folder / WEIGHTS_FILE)
+    save_file({name: np.array(origin.places, order="C") for name, origin in origins.items()}, folder / PLACES_FILE)
+    variables = {
+        name: Variable(origin.places.shape, origin.node[1:], origin.is_trained, folded=None)
+        for name, origin in origins.items()
+    }
+    return TwinWeights(variables, program.has_dropout)
+
+
+def generated_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
+    """Return the model that is written from the graph of the user's Keras model."""
+    program = GeneratedModel.load(workload.folder, workload.factory)
+
+    def slots() -> dict[str, Slot]:
+        tensors = program.model.state_dict(keep_vars=True)
+        return {name: Slot(tensors[name]) for name in workload.variables}
+
+    return _twin(program, slots, workload, settings)
+
+
+def users_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
     """Return the user's model, set to train the very weights that its Keras twin has."""
     program = load_user_model(workload.factory)
     model = program.model
-    _allow_dropout(model, settings.dropout)
     trained = {variable.tensor for variable in workload.variables.values() if variable.trained}
     folded = {variable.folded for variable in workload.variables.values()}
     for name, parameter in model.named_parameters():
@@ -71,20 +102,24 @@ def twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) ->
         if name in folded:
             nn.init.zeros_(parameter)
 
+    def slots() -> dict[str, Slot]:
+        return workload.slots_in(dict([*model.named_parameters(), *model.named_buffers()]))
+
+    return _twin(program, slots, workload, settings)
+
+
+def _twin(
+    program: UserModel, slots: Callable[[], dict[str, Slot]], workload: GeneratedWorkload, settings: GeneratedSettings
+) -> Twin:
+    model = program.model
+    _allow_dropout(model, settings.dropout)
+
     @functools.cache
     def targets(shape: tuple[int, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
         return torch.tensor(fixed_targets(settings.loss, shape)).to(device, dtype)
 
     def loss(outputs: Tensor, batch: dict[str, Tensor]) -> Any:
         return _LOSSES[settings.loss](outputs, targets(tuple(outputs.shape), outputs.device, outputs.dtype))
-
-    def slots() -> dict[str, Slot]:
-        tensors = dict([*model.named_parameters(), *model.named_buffers()])
-        places = load_file(workload.folder / PLACES_FILE)
-        return {
-            name: Slot(tensors[variable.tensor], functools.partial(np.take, indices=places[name]))
-            for name, variable in workload.variables.items()
-        }
 
     whole = _BatchModel(program, workload.inputs, first_only=settings.loss == "cross-entropy").train()
     modules = [(module, name) for name, module in model.named_modules()]

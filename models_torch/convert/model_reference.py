@@ -1,4 +1,4 @@
-"""A user's torch model in float64, as the reference that parity holds both of its twins to."""
+"""The torch twin of a user's model in float64, as the reference that parity holds both twins to."""
 
 from typing import Any
 

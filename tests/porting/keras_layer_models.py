@@ -116,7 +116,11 @@ def norms_and_noise(x):
     for grid in ("vector", "series", "image", "volume"):
         yield layers.BatchNormalization(), x[grid]
         yield layers.LayerNormalization(), x[grid]
-    for kind in (layers.BatchNormalization, layers.LayerNormalization, lambda **own: layers.GroupNormalization(2, **own)):
+    for kind in (
+        layers.BatchNormalization,
+        layers.LayerNormalization,
+        lambda **own: layers.GroupNormalization(2, **own),
+    ):
         for each in settings(scale=(True, False), center=(True, False)):
             yield kind(**each), x["image"]
     yield layers.BatchNormalization(axis=1, trainable=False), x["image"]

@@ -60,6 +60,7 @@ class PassManager:
             # Folding comes after it, since a folded constant would keep the length that it was computed for.
             (Stage.FOLD, self._fold_constants),
             (Stage.FOLD, prune),
+            (Stage.LAYOUT, drop_no_ops),
             (Stage.LAYOUT, sink_permutes),
             (Stage.LAYOUT, drop_no_ops),
             (Stage.LAYOUT, merge_duplicates),

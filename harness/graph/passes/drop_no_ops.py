@@ -12,13 +12,16 @@ _PASSED_ON = {
 
 
 def drop_no_ops(graph: Graph) -> None:
-    """Remove copies, and the casts, slices and reshapes that keep both shape and type."""
+    """Remove copies, and the casts, slices, reshapes and joins that keep both shape and type."""
     specs = graph.specs()
 
     def unchanged_operand(node: Node) -> list[Ref] | None:
-        if node.op not in _PASSED_ON:
+        if node.op == "cat" and len(node.args["tensors"]) == 1:
+            operand = node.args["tensors"][0]
+        elif node.op in _PASSED_ON:
+            operand = node.args.get(_PASSED_ON[node.op])
+        else:
             return None
-        operand = node.args.get(_PASSED_ON[node.op])
         if isinstance(operand, Ref) and [specs[operand]] == node.outputs:
             return [operand]
         return None

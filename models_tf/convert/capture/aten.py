@@ -106,9 +106,7 @@ def flip(e: Emitter, x: Operand, dims: Sequence[int]) -> Operand:
     return e.like("flip", x, dims=[int(dim) % x.ndim for dim in dims]) if len(dims) else x
 
 
-def pad(
-    e: Emitter, x: Operand, sides: Sequence[Sequence[Length]], mode: str = "constant", value: float = 0
-) -> Operand:
+def pad(e: Emitter, x: Operand, sides: Sequence[Sequence[Length]], mode: str = "constant", value: float = 0) -> Operand:
     """Pad each axis by its pair of amounts."""
     padded = [axis for axis, amounts in enumerate(sides) if any(amounts)]
     if not padded:

@@ -131,7 +131,9 @@ class Emitter:
         """Return whether this is a parameter, or a view of one."""
         return isinstance(x, Value) and x.ref.node in self._weights
 
-    def view(self, op: str, x: Operand, shape: Sequence[Length], move: Callable[..., np.ndarray], /, **args: Any) -> Any:
+    def view(
+        self, op: str, x: Operand, shape: Sequence[Length], move: Callable[..., np.ndarray], /, **args: Any
+    ) -> Any:
         """Add a node that only rearranges `x`, as `move` does an array. A layer can then still own such a weight."""
         if isinstance(x, np.ndarray):
             return np.asarray(move(x), x.dtype)

@@ -87,16 +87,24 @@ class KerasTracer:
 
     def _repeats_an_op(self, traced: Any) -> bool:
         computing = [op for op in traced.get_operations() if op.inputs and op.outputs and op.outputs[0].shape.rank]
-        counts = Counter((op.type, self.stand_ins.origin(op, ("", ""))) for op in computing if op.outputs[0].dtype.is_floating)
+        counts = Counter(
+            (op.type, self.stand_ins.origin(op, ("", ""))) for op in computing if op.outputs[0].dtype.is_floating
+        )
         return max(counts.values(), default=0) >= 2 * MIN_STEPS
 
     def _captured(self, traced: Any) -> list[Handle | np.ndarray]:
         """Return the variables and constants that a traced function takes after its inputs."""
         variables = named_variables(self.program.model)
-        handles = {id(variable.value.handle): Handle(name, variable) for name, variable in variables.items()}
-        for number, variable in enumerate(traced.variables):  # Keras does not list a plain tf.Variable
-            handles.setdefault(id(variable.handle), Handle(f"{identifier(variable.name)}_{number}", variable))
-        return [handles[id(x)] if x.dtype == tf.resource and id(x) in handles else _known(x) for x in traced.external_captures]
+        handles = {
+            id(variable.value.handle): Handle(name, variable, variable.trainable)
+            for name, variable in variables.items()
+        }
+        for number, variable in enumerate(traced.variables):  # Keras neither lists nor trains a plain tf.Variable
+            handles.setdefault(id(variable.handle), Handle(f"{identifier(variable.name)}_{number}", variable, False))
+        return [
+            handles[id(x)] if x.dtype == tf.resource and id(x) in handles else _known(x)
+            for x in traced.external_captures
+        ]
 
     def first_change(self, time: Places, length: int, is_free: bool) -> Change | None:
         """Look for a change only if the length is free. A long eager run is slow, and the verification makes some."""

@@ -18,18 +18,24 @@ class Handle:
 
     name: str
     variable: Any
+    is_trained: bool
 
     def read(self, e: Emitter) -> Value:
         value = np.asarray(self.variable.numpy())
         if value.dtype.kind in "iub":
             return e.stored(self.name, "constant", value)
-        return e.stored(self.name, "parameter", value, trained=bool(self.variable.trainable))
+        return e.stored(self.name, "parameter", value, trained=self.is_trained)
 
 
 def is_stock(value: Any) -> bool:
     """Return whether this object's class, or this function, is Keras's own."""
     owner = value if hasattr(value, "__qualname__") else type(value)
     return str(owner.__module__).startswith("keras.")
+
+
+def is_whole_layer(layer: keras.Layer) -> bool:
+    """Return whether a report shows the layer, and not the layers that it holds."""
+    return not compat.inner_layers(layer) or isinstance(layer, keras.layers.RNN | keras.layers.Bidirectional)
 
 
 def layer_names(model: keras.Layer) -> dict[keras.Layer, str]:
@@ -62,4 +68,6 @@ def named_variables(model: keras.Layer) -> dict[str, keras.Variable]:
             is_nameless = variable.name.startswith("variable")
             own_name = attributes.get(id(variable), variable.name) if is_nameless else variable.name
             found.setdefault(id(variable), (f"{name}.{identifier(own_name)}", variable))
-    return dict(zip(unique_names(name for name, _ in found.values()), (each for _, each in found.values()), strict=True))
+    return dict(
+        zip(unique_names(name for name, _ in found.values()), (each for _, each in found.values()), strict=True)
+    )

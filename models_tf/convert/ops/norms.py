@@ -60,13 +60,13 @@ def batch_norm(
         spread = reduced(ops.mean, b.combine(ops.square, centred), others)
         y = b.combine(lambda centred, spread: centred * ops.rsqrt(spread + eps), centred, spread).with_last(1)
         return y.with_values(_scaled(b, y.keras, weight, bias))
-    are_stored = isinstance(mean, np.ndarray) and isinstance(variance, np.ndarray)  # a layer can hold only those
-    if frozen or not are_stored:
+    if not (isinstance(mean, np.ndarray) and isinstance(variance, np.ndarray)):  # a layer can hold only stored ones
         mean, variance = b.tensor(mean).to_keras(), b.tensor(variance).to_keras()
         return x.with_values(_scaled(b, (x.keras - mean) * ops.rsqrt(variance + eps), weight, bias))
     statistics = {"moving_mean": _statistic(b, "mean", mean), "moving_variance": _statistic(b, "variance", variance)}
     # Keras's momentum is the share that is kept. torch's plain average, which arrives as 0, has no Keras form.
-    return _normalised(b, b.state.batch_norm, x, weight, bias, statistics, momentum=1 - (momentum or 0.1), epsilon=eps)
+    settings = {"momentum": 1 - (momentum or 0.1), "epsilon": eps, "trainable": not frozen}
+    return _normalised(b, b.state.batch_norm, x, weight, bias, statistics, **settings)
 
 
 @op("layer_norm", raw=_WEIGHTS)

@@ -43,7 +43,9 @@ translates("BroadcastTo")(lambda e, op, x, shape: aten.expand(e, x, e.lengths(sh
 
 @translates("Fill")
 def fill(e: Emitter, op: tf.Operation, shape: Operand, value: Operand) -> Operand:
-    return aten.expand(e, e.tensor(value), e.lengths(shape))
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return e.full(e.lengths(shape), value, aten.dtype_of(value))
+    return aten.expand(e, value, e.lengths(shape))
 
 
 @translates("Range")
@@ -202,7 +204,9 @@ def space_to_batch(e: Emitter, op: tf.Operation, x: Operand, block: Operand, amo
     sizes = fixed(block, "a block")
     x = aten.pad(e, x, [(0, 0), *_sides(e, amounts), *[(0, 0)] * (x.ndim - 1 - len(sizes))])
     counts, rest = [x.shape[axis] // size for axis, size in enumerate(sizes, 1)], x.shape[1 + len(sizes) :]
-    split = aten.reshape(e, x, [x.shape[0], *(each for pair in zip(counts, sizes, strict=True) for each in pair), *rest])
+    split = aten.reshape(
+        e, x, [x.shape[0], *(each for pair in zip(counts, sizes, strict=True) for each in pair), *rest]
+    )
     end = 1 + 2 * len(sizes)
     moved = aten.permute(e, split, [*range(2, end, 2), 0, *range(1, end, 2), *range(end, split.ndim)])
     return aten.reshape(e, moved, [x.shape[0] * math.prod(sizes), *counts, *rest])
