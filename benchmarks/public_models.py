@@ -1,4 +1,5 @@
-"""Port public torch models, unedited, to Keras and TFLite, and write their errors and times.
+"""Port public models, unedited, and write their errors and times: torch's to Keras and TFLite, and Keras's to TFLite,
+ONNX and torch.
 
 Clone each repository below into one folder, at its commit, and install what it imports. Name that folder as the first
 argument. The fingerspelling recogniser needs transformers 4.31, so give it a run of its own.
@@ -18,8 +19,7 @@ from harness.errors import TwinbenchError
 from harness.files import to_json, write_atomically
 from harness.results.views.port import problems
 
-FACTORIES = Path(__file__).with_name("public_factories.py")
-ORIGINS = {
+_TORCH_ORIGINS = {
     "conformer": "github.com/sooftware/conformer at b4e7d44",
     "fingerspelling": "github.com/ChristofHenkel/kaggle-asl-fingerspelling-1st-place-solution at 82d4b5b",
     "keyword_spotter": "github.com/Qualcomm-AI-research/bcresnet at 656f947",
@@ -33,20 +33,39 @@ ORIGINS = {
     "whisper": "openai/whisper-tiny in transformers 5.27",
     "swin": "swin_tiny_patch4_window7_224 in timm",
 }
+_APPLICATIONS = ("mobilenet_v3_small", "efficientnet_b0", "resnet50")
+_KERAS_EXAMPLES = (
+    *("series_transformer", "series_autoencoder", "traffic_forecaster", "lstm_seq2seq"),
+    *("speech_transformer", "recommender", "vision_transformer", "compact_transformer"),
+    *("mobilevit", "involution", "pet_segmenter", "pointnet", "frame_predictor"),
+)
+ORIGINS = {
+    **_TORCH_ORIGINS,
+    **dict.fromkeys(_APPLICATIONS, "keras.applications"),
+    **dict.fromkeys(_KERAS_EXAMPLES, "examples/keras_io in github.com/keras-team/keras at 2588a15"),
+}
+
+
+def factories_file(name: str) -> Path:
+    return Path(__file__).with_name("public_factories.py" if name in _TORCH_ORIGINS else "keras_factories.py")
 
 
 def free_axes(name: str) -> str:
     """Return what the factory's docstring passes to --dynamic."""
-    functions = {node.name: node for node in ast.parse(FACTORIES.read_text()).body if isinstance(node, ast.FunctionDef)}
+    statements = ast.parse(factories_file(name).read_text()).body
+    functions = {node.name: node for node in statements if isinstance(node, ast.FunctionDef)}
     return (ast.get_docstring(functions[name]) or "").removeprefix("--dynamic ")
 
 
 def measure(name: str) -> dict[str, Any]:
     row: dict[str, Any] = {"origin": ORIGINS[name], "dynamic": free_axes(name)}
+    formats = None if name in _TORCH_ORIGINS else "tflite,onnx,torch"
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            report = harness.port(f"{FACTORIES}:{name}", dynamic=row["dynamic"] or (), out=folder)
+            report = harness.port(
+                f"{factories_file(name)}:{name}", to=formats, dynamic=row["dynamic"] or (), out=folder
+            )
         except TwinbenchError as error:
             return row | {"problem": str(error)}
     return row | {

@@ -59,7 +59,7 @@ def prepare(request: Request, progress: Progress = silent) -> Iterator[Compariso
         job, reference = source.job(JobRequest(request.settings, request.data, request.loss), workspace)
         if request.arms is None and job.workload.extra_arms:
             arms += choose_arms(source.family, job.workload.extra_arms)
-            arms.sort(key=lambda arm: FRAMEWORKS.index(arm.framework))
+            arms.sort(key=lambda arm: list(FRAMEWORKS).index(arm.framework))
         for arm in arms:
             _job_of(arm, job)
         if request.target_loss is not None:

@@ -61,7 +61,7 @@ def write_traced(model: Exportable, file_format: Format, inputs: Tensors, path: 
 def _converted(model: Exportable, function: Function, target: Target) -> bytes:
     specs = _tensor_specs(target.signature)
     if target.format is Format.ONNX:
-        with plain_convolutions(model.model):
+        with plain_convolutions():
             return _to_onnx(function, specs)
     with builtin_calls(model.model):
         return tflite.convert(function, specs)

@@ -1,14 +1,10 @@
 """Avoiding and rewriting the ops that tf2onnx leaves in a file although ONNX does not have them."""
 
 import contextlib
-import functools
-from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-import keras
 import tensorflow as tf
-from keras import layers
 
 from models_tf import compat
 
@@ -26,18 +22,13 @@ _FORMS = {
 }
 
 
-@contextlib.contextmanager
-def plain_convolutions(model: keras.Model) -> Iterator[None]:
-    """Make each grouped convolution one plain op inside the block. Keras would call XLA for it."""
+def plain_convolutions() -> contextlib.AbstractContextManager[Any]:
+    """Return a context in which each convolution of a twin is one plain op. For groups, Keras would call XLA."""
 
-    def convolve(layer: Any, inputs: tf.Tensor, kernel: Any) -> tf.Tensor:
-        return tf.nn.convolution(inputs, kernel, layer.strides, layer.padding.upper(), dilations=layer.dilation_rate)
+    def convolve(inputs: Any, kernel: Any, strides: Any, padding: str, data_format: Any, dilation_rate: Any) -> Any:
+        return tf.nn.convolution(inputs, kernel, strides, padding.upper(), dilations=dilation_rate)
 
-    with contextlib.ExitStack() as patches:
-        for layer in compat.all_layers(model):
-            if isinstance(layer, layers.Conv1D | layers.Conv2D | layers.Conv3D) and layer.groups > 1:
-                patches.enter_context(mock.patch.object(layer, "convolution_op", functools.partial(convolve, layer)))
-        yield
+    return mock.patch.object(compat.backend_module("nn"), "conv", convolve)
 
 
 def replace_missing_ops(graph: Any) -> None:

@@ -14,6 +14,7 @@ from harness.model.factory import Factory
 from harness.porting.targets import TORCH_SOURCE_FILE
 from harness.workloads.contract import LayerCall, Trace
 from harness.workloads.signatures import Run, Tensors
+from models_torch import compat
 from models_torch.convert.build.source import model_source
 from models_torch.convert.user_model import UserModel
 
@@ -75,7 +76,7 @@ def open_alone(path: Path, output_names: tuple[str, ...]) -> Run:
     @torch.no_grad()
     def run(inputs: Tensors) -> Tensors:
         result = model(*map(torch.tensor, inputs.values()))
-        outputs = result if isinstance(result, tuple) else (result,)
+        outputs = compat.tensors_in(result)
         return {name: output.numpy() for name, output in zip(output_names, outputs, strict=True)}
 
     return run

@@ -51,10 +51,12 @@ class _Sinker:
     numbers: Iterator[int]
     nodes: list[Node] = dataclasses.field(default_factory=list)
     permuted: dict[Ref, _Permuted] = dataclasses.field(default_factory=dict)
+    readers: Counter[Ref] = dataclasses.field(default_factory=Counter)
     same: dict[Ref, Ref] = dataclasses.field(default_factory=dict)
     """For each node that has gone: the earlier result that it equals."""
 
     def rewrite(self, graph: Graph) -> None:
+        self.readers = Counter(graph.refs())
         for node in graph.nodes:
             node.redirect(lambda ref: self.same.get(ref, ref))
             if node.body:
@@ -86,16 +88,18 @@ class _Sinker:
         return [value for key in keys if isinstance(value := node.args.get(key), Ref) and self.specs[value].shape]
 
     def _order_to_work_in(self, node: Node, operands: list[Ref]) -> Order | None:
-        """Return the `permute` that at least half of the op's large operands come from, if the op can go before it."""
+        """Return the `permute` that most of the op's large operands come from, if the op can go before it."""
         if node.op not in _ELEMENTWISE | _ALONG_AXES | _REDUCING or node.args.get("mode", "constant") != "constant":
             return None
         rank = max((len(self.specs[ref].shape) for ref in operands), default=0)
         large = [ref for ref in operands if len(self.specs[ref].shape) == rank and ref.node not in self.whole.tensors]
         orders = Counter(self.permuted[ref].dims for ref in large if ref in self.permuted)
         plain = [ref for ref in large if ref not in self.permuted and len(_without_ones(self.specs[ref].shape)) > 2]
-        if not orders or orders.most_common(1)[0][1] < len(plain):
+        if not orders:
             return None
-        return orders.most_common(1)[0][0]
+        dims, count = orders.most_common(1)[0]
+        stays_anyway = any(self.readers[ref] > 1 for ref in large if ref in self.permuted)
+        return None if count < len(plain) or (count == len(plain) and stays_anyway) else dims
 
     def _add_permute(self, node: Node, x: Ref, dims: Order) -> None:
         """Add `node` as this permute of `x`, joined with the one that `x` comes from."""

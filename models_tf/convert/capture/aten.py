@@ -68,7 +68,9 @@ def cat(e: Emitter, tensors: Sequence[Operand], dim: int) -> Operand:
     return e.emit("cat", shape, dtype_of(pieces[0]), tensors=pieces, dim=dim)
 
 
-def stack(e: Emitter, tensors: Sequence[Operand], dim: int) -> Value:
+def stack(e: Emitter, tensors: Sequence[Operand], dim: int) -> Operand:
+    if len(tensors) == 1:
+        return unsqueeze(e, tensors[0], dim)
     shape = list(broadcast(*(piece.shape for piece in tensors)))
     dim %= len(shape) + 1
     shape.insert(dim, len(tensors))
@@ -94,6 +96,8 @@ def narrow(e: Emitter, x: Operand, dim: int, start: Length | None, end: Length |
 def select(e: Emitter, x: Operand, dim: int, index: Length) -> Operand:
     dim %= x.ndim
     shape = (*x.shape[:dim], *x.shape[dim + 1 :])
+    if x.shape[dim] == 1 and index in (0, -1):
+        return reshape(e, x, shape)
     if isinstance(index, Size) and x.shape[dim] - index == 1:
         index = -1
     if isinstance(index, Size):

@@ -109,6 +109,20 @@ class Emitter:
         finally:
             self._nodes, self._size_refs, self._size_places = outer
 
+    @contextlib.contextmanager
+    def replaceable(self) -> Iterator[Callable[[], None]]:
+        """Yield what to call if the nodes added inside the block are replaced. No size is then read from them."""
+        places = self._size_places.maps[0]
+        before = set(places)
+        added: list[Size] = []
+
+        def forget() -> None:
+            for size in added:
+                places.pop(size, None)
+
+        yield forget
+        added += places.keys() - before
+
     def stored(self, name: str, op: str, array: np.ndarray, **args: Any) -> Value:
         """Return the parameter or constant of this name, and add it if it is new."""
         name = f".{name}"  # the dot keeps it apart from the inputs

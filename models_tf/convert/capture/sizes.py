@@ -77,7 +77,7 @@ class Sizes:
 
     def new(self, name: str, example: int = 1) -> Size:
         """Return a size that depends on no other. Its samples are mostly small, where slices and paddings bend."""
-        small = self._generator.integers(1, 64, _SAMPLES // 2)
+        small = [*range(1, _SAMPLES // 4), *self._generator.integers(_SAMPLES // 4, 64, _SAMPLES // 4 + 1)]
         large = np.geomspace(64, _LARGEST, _SAMPLES // 2 - 1) * self._generator.uniform(1, 1.5, _SAMPLES // 2 - 1)
         samples = np.append(example, self._generator.permutation([*small, *large.astype(np.int64)]))
         size = self.find(samples, name)

@@ -82,7 +82,7 @@ class Translator(Emitter):
         if op.type in _PASSING_ON:
             return inputs[0]
         if op.type == "IdentityN":
-            self.has_own_gradient |= compat.has_custom_gradient(op) and "swish" not in op.name
+            self.has_own_gradient |= compat.has_custom_gradient(op) and not _is_silu(op.inputs[0].op)
             return inputs
         if op.type == "Const":
             return np.asarray(tf.make_ndarray(op.get_attr("value")))
@@ -103,3 +103,8 @@ class Translator(Emitter):
             outputs.append((shape, graph_dtype(x.dtype) if x.dtype.is_numeric or x.dtype.is_bool else "float32"))
         read = [x for x in inputs if isinstance(x, Value)]
         return self.emit_all(UNSUPPORTED, outputs, name=name, reason=reason, inputs=read)
+
+
+def _is_silu(op: tf.Operation) -> bool:
+    """Return whether this is the result of `tf.nn.silu`, whose custom gradient is only a leaner form of the plain one."""
+    return op.type == "Mul" and any(x.op.type == "Sigmoid" for x in op.inputs)

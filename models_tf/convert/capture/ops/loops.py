@@ -186,8 +186,9 @@ class _Loop:
 
         replace_nodes(step, frame_of)
         inputs = list(frames.values())
-        others = [node for node in step.nodes if node.op != "input"]
-        if counter.node in Graph(others, step.outputs).live():
+        live = Graph([node for node in step.nodes if node.op != "input"], step.outputs).live()
+        others = [node for node in step.nodes if node.op != "input" and node.name in live]
+        if counter.node in live:
             inputs.insert(0, (inner[counter.node], aten.arange(self.t, self.count)))
         step.nodes = [*(node for node, _ in inputs), *(inner[x.ref.node] for x in self.carried.values()), *others]
         return [sequence for _, sequence in inputs]

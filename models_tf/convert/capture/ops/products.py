@@ -17,15 +17,17 @@ from models_tf.convert.tensor import Unsupported
 
 def with_optional_bias(e: Emitter, make: Callable[[Operand | None], Operand], bias_shape: Sequence[Length]) -> Value:
     """Return a layer's result without a bias. If a weight that broadcasts like `bias_shape` is added, it gets one."""
-    origin = e.module, e.source
+    layer = e.module
 
     def add_bias(bias: Value) -> Value | None:
         wanted = (1,) * (bias.ndim - len(bias_shape)) + tuple(bias_shape)
-        if bias.ndim > result.ndim or (1,) * (len(wanted) - bias.ndim) + bias.shape != wanted or e.module != origin[0]:
+        if bias.ndim > result.ndim or (1,) * (len(wanted) - bias.ndim) + bias.shape != wanted or e.module != layer:
             return None
+        forget_sizes()
         return e.tensor(make(aten.reshape(e, bias, [product(bias.shape)])))
 
-    result = e.tensor(make(None))
+    with e.replaceable() as forget_sizes:
+        result = e.tensor(make(None))
     result.add_bias = add_bias
     return result
 
