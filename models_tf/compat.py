@@ -203,7 +203,7 @@ def called_graphs(graph: tf.Graph) -> dict[str, tf.Graph]:
 
 
 def unchecked_call(function: Any) -> Callable[..., Any]:
-    """Return a concrete function that takes exactly its flat tensors. Its public call spends half its time on checks."""
+    """Return a concrete function that takes exactly its flat tensors. Half of a public call is checks."""
     return lambda *tensors: function._call_flat(list(tensors), function.captured_inputs)
 
 

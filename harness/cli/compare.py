@@ -16,7 +16,7 @@ EPILOG = help_text.epilog([help_text.ARM, help_text.WORKLOAD, help_text.FACTORY]
 @options.reads_files
 def compare(
     context: typer.Context,
-    workload: Annotated[str, typer.Argument(help="A workload's name, or a factory for your own torch model.")] = "frae",
+    workload: Annotated[str, typer.Argument(help="A workload's name, a factory, or a saved Keras model.")] = "frae",
     arms: Annotated[
         str | None,
         typer.Option(

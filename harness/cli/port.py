@@ -19,15 +19,16 @@ def port(
     source: Annotated[
         Path,
         typer.Argument(
-            help="The model: a factory, a folder or checkpoint from 'twinbench train', "
-            "or an earlier port's .keras or .pt file."
+            help="The model: a factory, a saved Keras model, a folder or checkpoint from 'twinbench train', "
+            "or the .pt file of its port."
         ),
     ],
     to: Annotated[
         str | None,
         typer.Option(
             metavar="LIST",
-            help="The formats to write, from keras,tflite,onnx,torch.  [default: all; for a factory, keras,tflite]",
+            help="The formats to write, from keras,tflite,onnx,torch.  "
+            "[default: all; for your own model, tflite and the other framework]",
         ),
     ] = None,
     weights: Annotated[
@@ -38,13 +39,16 @@ def port(
     ] = None,
     allow_pickle: Annotated[
         bool,
-        typer.Option("--allow-pickle", help="Load --weights even if it holds pickled objects, which can run any code."),
+        typer.Option(
+            "--allow-pickle",
+            help="Load pickled objects in --weights, or a Lambda in a Keras file. These can run any code.",
+        ),
     ] = False,
     dynamic: Annotated[
         list[str] | None,
         typer.Option(
             metavar="[batch,time]",
-            help="The axes of a factory's inputs that may have any size: batch, time, or INPUT:AXIS such as x:2. "
+            help="The axes of your model's inputs that may have any size: batch, time, or INPUT:AXIS such as x:2. "
             "Without a list, batch and time.",
         ),
     ] = None,

@@ -1,4 +1,4 @@
-"""The Keras twin of a user's model, as it is trained in a comparison: that model itself, or the one generated from it."""
+"""The Keras twin of a user's model in a comparison: that model itself, or the one generated from it."""
 
 import functools
 from collections.abc import Callable, Sequence

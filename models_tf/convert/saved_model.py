@@ -58,9 +58,8 @@ def _example(model: keras.Model, x: Any, free_size: int, data: Tensors, generato
     shape = [size or free_size for size in x.shape]
     shape[:1] = [size or 1 for size in x.shape[:1]]
     given = next(iter(data.values())) if len(data) == len(model.inputs) == 1 else data.get(identifier(x.name))
-    if given is not None and given.ndim == len(shape) > 0 and len(given) >= shape[0]:
-        if all(size in (None, found) for size, found in zip(x.shape[1:], given.shape[1:], strict=True)):
-            return given[: shape[0]].astype(x.dtype)
+    if given is not None and _starts_with_an_input(given, x):
+        return given[: shape[0]].astype(x.dtype)
     if x.dtype == "string":
         return np.full(shape, "")
     embeddings = [layer for layer in compat.all_layers(model) if isinstance(layer, keras.layers.Embedding)]
@@ -69,6 +68,12 @@ def _example(model: keras.Model, x: Any, free_size: int, data: Tensors, generato
         tokens = min(fed or [layer.input_dim for layer in embeddings if layer.input_dim > 1] or [100])
         return generator.integers(0, tokens, shape).astype(x.dtype)
     return generator.random(shape) < 0.5 if x.dtype == "bool" else generator.standard_normal(shape, np.float32)
+
+
+def _starts_with_an_input(array: np.ndarray, x: Any) -> bool:
+    if array.ndim != len(x.shape) or len(array) < (x.shape[0] or 1):
+        return False
+    return all(size in (None, found) for size, found in zip(x.shape[1:], array.shape[1:], strict=True))
 
 
 def _load(path: Path, allow_pickle: bool) -> keras.Model:

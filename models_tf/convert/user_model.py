@@ -136,6 +136,7 @@ class UserModel:
     def _name_outputs(self, result: Any) -> None:
         leaves = keras.tree.flatten_with_path(result)
         self.lost_outputs = ["a NumPy array" for _, leaf in leaves if isinstance(leaf, np.ndarray)]
+        self.lost_outputs += [f"a {x.dtype.name} tensor" for _, x in leaves if tf.is_tensor(x) and not _is_real(x)]
         paths = [path for path, leaf in leaves if tf.is_tensor(leaf)]
         names = ["output" if len(paths) == 1 else f"output_{at}" for at in range(len(paths))]
         for at, path in enumerate(paths):
@@ -194,6 +195,10 @@ class UserModel:
 
     def parameter_sizes(self) -> list[int]:
         return [math.prod(variable.shape) for variable in self.model.trainable_variables]
+
+
+def _is_real(x: tf.Tensor) -> bool:
+    return bool(x.dtype.is_floating or x.dtype.is_integer or x.dtype.is_bool)
 
 
 def load_user_model(factory: Factory, weights: WeightsFile | None = None) -> UserModel:

@@ -55,7 +55,7 @@ def _example(graph: Graph) -> Tensors:
     """Return inputs of zeros, in which each free axis has a size that most models take."""
     specs = {node.name: node.outputs[0] for node in graph.inputs}
     shapes = {name: [64 if isinstance(size, str) else size for size in spec.shape] for name, spec in specs.items()}
-    return {name: np.broadcast_to(np.zeros((), specs[name].dtype), shape) for name, shape in shapes.items()}
+    return {name: np.zeros(shape, specs[name].dtype) for name, shape in shapes.items()}
 
 
 def _module(source: str, filename: str) -> ModuleType:

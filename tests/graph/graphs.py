@@ -19,7 +19,10 @@ OPS = {
     "tanh": lambda x: np.tanh(x),
     "clone": lambda x: x,
     "dropout": lambda x, p: x,
-    "sum": lambda x, dim: x.sum(dim),
+    "sum": lambda x, dim, keepdim=False: x.sum(tuple(np.ravel(dim)), keepdims=keepdim),
+    "pad": lambda x, pad, mode: np.pad(
+        x, [(0, 0)] * (x.ndim - len(pad) // 2) + np.reshape(pad, (-1, 2)).tolist()[::-1]
+    ),
     "t": lambda x: x.T,
     "permute": lambda x, dims: x.transpose(dims),
     "flip": lambda x, dims: np.flip(x, dims),

@@ -1,6 +1,7 @@
 """Each pass but loop rolling on small graphs, and all of them in their order."""
 
 import copy
+import dataclasses
 import pkgutil
 
 import numpy as np
@@ -29,6 +30,10 @@ def b():
 
 def fold(graph):
     fold_constants(graph, NumpyEvaluator())
+
+
+def lay_out(graph):
+    PassManager().run(graph, Stage.LAYOUT)
 
 
 def run_all(graph):
@@ -140,6 +145,48 @@ def test_a_view_of_a_parameter_keeps_its_op_and_learns_where_its_elements_lie(b)
     graph = b.after(fold, view)
     assert ops(graph) == ["parameter", "t", "select"]
     np.testing.assert_equal(graph.tensors[view.node], [2, 5])
+
+
+def test_permutes_around_a_chain_of_ops_cancel(b):
+    x = b.op("permute", b.input(2, 3, 4), dims=[0, 2, 1])
+    scaled = b.op("mul", b.op("pad", b.op("tanh", x), pad=[0, 0, 2, 0], mode="constant"), other=b.input(3))
+    graph = b.after(lay_out, b.op("permute", b.op("flip", scaled, dims=[1]), dims=[0, 2, 1]))
+    assert ops(graph) == ["tanh", "pad", "reshape", "mul", "flip"]
+
+
+@given(st.data())
+def test_sinking_permutes_keeps_what_any_chain_computes(data):
+    b = Builder()
+    values = [b.input(2, 3, 1, 4)]
+    for _ in range(6):
+        x = values[-1]
+        shape = b.values[x].shape
+        dim = data.draw(st.integers(0, len(shape) - 1))
+        x = b.op("permute", x, dims=data.draw(st.permutations(range(len(shape)))))
+        shape = b.values[x].shape
+        alike = [each for each in values if b.values[each].shape == shape]
+        steps = {
+            "mul": {"x": x, "other": data.draw(st.sampled_from([*alike, b.input(*shape[dim:]), 2.0]))},
+            "cat": {"tensors": [x, *alike], "dim": dim},
+            "slice": {"x": x, "dim": dim, "start": 0, "end": 2, "step": 1},
+            "pad": {"x": x, "pad": [0, 0] * dim + [1, 2], "mode": "constant"},
+            "select" if len(shape) > 2 else "flip": {
+                "x": x,
+                **({"dim": dim, "index": 0} if len(shape) > 2 else {"dims": [dim]}),
+            },
+        }
+        op = data.draw(st.sampled_from(sorted(steps)))
+        values.append(b.op(op, **steps[op]))
+    b.after(lay_out, *values[1:])
+
+
+def test_two_loops_over_the_same_frames_are_not_merged():
+    graph = recurrence(8).graph
+    roll_loops(graph)
+    (loop,) = [node for node in graph.nodes if node.op == "loop"]
+    graph.nodes.append(dataclasses.replace(loop, name="other", body=Graph(loop.body.inputs, {})))
+    merge_duplicates(graph)
+    assert ops(graph).count("loop") == 2
 
 
 def test_the_list_holds_every_pass_file_and_keeps_the_stages_in_order():

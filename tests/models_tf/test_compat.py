@@ -221,3 +221,96 @@ def test_host_events_hold_a_call_its_stretches_and_its_ops(framework, tmp_path):
     (op,) = [event for event in events if event.is_op and event.name == "product"]
     around = [each for each in events if each.name == compat.EXECUTOR_EVENT and each.start <= op.start < each.end]
     assert around[0].run_id in {each.run_id for each in events if each.name == compat.FUNCTION_EVENT} - {None}
+
+
+@inside("tf")
+def test_a_layers_variables_arguments_and_masks(framework):
+    import keras
+
+    from models_tf import compat
+
+    norm, dense = keras.layers.BatchNormalization(), keras.layers.Dense(2)
+    norm.build((None, 2))
+    assert [each.name for each in compat.own_variables(norm)] == ["gamma", "beta", "moving_mean", "moving_variance"]
+    assert (
+        compat.call_takes(norm, "training") and compat.call_takes(norm, "mask") and not compat.call_takes(dense, "mask")
+    )
+    tokens = np.array([[1, 0]])
+    assert [compat.has_mask(keras.layers.Embedding(2, 2, mask_zero=flag)(tokens)) for flag in (True, False)] == [
+        True,
+        False,
+    ]
+
+
+@inside("tf")
+def test_a_models_inputs_and_who_reads_them(framework):
+    import keras
+
+    from models_tf import compat
+
+    first, second, dense = keras.Input((2,)), keras.Input((2,)), keras.layers.Dense(2)
+    model = keras.Model({"a": first, "b": second}, dense(-first) + dense(second))
+    assert compat.input_structure(model).keys() == {"a", "b"}
+    assert compat.is_called_on(dense, second) and not compat.is_called_on(dense, first)
+
+
+@inside("tf")
+def test_attention_and_the_backends_functions_can_be_wrapped(framework):
+    from unittest import mock
+
+    import keras
+
+    from models_tf import compat
+
+    layer, x, calls = keras.layers.MultiHeadAttention(2, 3), np.ones((1, 5, 4), np.float32), []
+    nn = compat.backend_module("nn")
+    with (
+        compat.wrapping_attention(layer, lambda step, call: calls.append(call) or step()),
+        mock.patch.object(nn, "dot_product_attention", wraps=nn.dot_product_attention) as function,
+    ):
+        layer(x, x)
+    assert [tuple(call.query.shape) for call in calls] == [(1, 5, 2, 3)] and function.call_count == 1
+
+
+@inside("tf")
+def test_building_eagerly_traces_no_call(framework):
+    import keras
+    import tensorflow as tf
+
+    from models_tf import compat
+
+    modes = []
+
+    class Outer(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = keras.layers.Dense(2)
+
+        def call(self, x):
+            modes.append(tf.executing_eagerly())
+            return self.dense(x)
+
+    model = Outer()
+    with compat.building_eagerly():
+        model(np.ones((1, 3), np.float32))
+    assert modes == [True] and model.built and len(model.weights) == 2
+
+
+@inside("tf")
+def test_looking_into_and_calling_traced_functions(framework):
+    import tensorflow as tf
+
+    from models_tf import compat
+
+    gain = tf.Variable(3.0)
+    inner = tf.function(tf.custom_gradient(lambda x: (tf.tanh(x), lambda gradient: gradient)), autograph=False)
+    outer = tf.function(lambda x: {"y": inner(x) + gain}, autograph=False).get_concrete_function(tf.TensorSpec([]))
+    (call,) = [op for op in outer.graph.get_operations() if op.type.endswith("PartitionedCall")]
+    called = compat.function_graph(outer.graph, call.get_attr("f").name)
+    assert [op.type for op in called.get_operations() if compat.has_custom_gradient(op)] == ["IdentityN"]
+    assert compat.unchecked_call(outer)(tf.constant(0.0))["y"] == 3.0
+    seen, x = [], tf.constant([1.0])
+    with compat.watching_ops(lambda op, inputs, outputs: seen.append(op)):
+        tf.exp(x)
+    tf.tanh(x)
+    assert seen == ["Exp"]

@@ -197,6 +197,7 @@ def preprocessing(x):
         yield layers.CategoryEncoding(10, mode), x["classes"]
     yield layers.Discretization([-0.5, 0.0, 0.7]), x["vector"]
     yield layers.AutoContrast((-4, 4)), x["photo"]
+    yield layers.MaxNumBoundingBoxes(3), x["photo"]
     yield layers.MelSpectrogram(32, 16, num_mel_bins=5, power_to_db=False), x["sound"]
     yield layers.STFTSpectrogram("magnitude", 16, 8), ops.expand_dims(x["sound"], -1)
     # In inference, these pass their input on.
@@ -204,6 +205,8 @@ def preprocessing(x):
     needs |= {f"Random{name}": (0.2,) for name in ("Brightness", "Contrast", "Hue", "Saturation", "Sharpness")}
     needs |= {"RandomColorDegeneration": (0.2,), "RandomPosterization": (4,)}
     random = [name for name in dir(layers) if name.startswith("Rand")]
+    yield layers.ContrastLimitedAdaptiveHistogramEqualization(tile_grid_size=(2, 2)), x["photo"]
+    yield layers.Pipeline([layers.Equalization()]), x["photo"]
     for name in (*random, "AugMix", "CutMix", "MixUp", "Mosaic", "Solarization"):
         yield getattr(layers, name)(*needs.get(name, ())), x["photo"]
 

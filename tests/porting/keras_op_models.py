@@ -42,7 +42,8 @@ def _arithmetic(self, x):
         "norms": ops.normalize(small) + tf.nn.l2_normalize(small, 1) + ops.norm(small, axis=2, keepdims=True),
         "softmax": tf.nn.softmax(small, 1) + tf.nn.log_softmax(small) + ops.logsumexp(small, 1, keepdims=True),
         "running": tf.cumsum(small, 1, exclusive=True, reverse=True) + ops.cumprod(small, 2),
-        "counts": ops.sum(whole, 1) + ops.count_nonzero(whole, 1) + ops.argmax(whole, 1),
+        "counts": ops.sum(whole, 1) + ops.count_nonzero(whole, 1) + ops.argmax(whole, 1) + ops.argmin(x, 1),
+        "cleaned": ops.nan_to_num(x) + tf.nn.l2_loss(small[0, 0]),
         "any": ops.any(x > 1, 1) & ops.all(x < 2, 1),
     }
 

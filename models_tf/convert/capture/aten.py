@@ -8,6 +8,7 @@ import numpy as np
 from models_tf.convert.capture.emitter import Emitter, Operand, Value, graph_dtype
 from models_tf.convert.capture.sizes import Length, Size, broadcast, sliced_length
 
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
@@ -164,7 +165,9 @@ def _smallest_form(x: Operand) -> Any:
 
 def shortest_number(number: Any) -> Any:
     """Return a float with the fewest digits that give the same float32, as its author will have typed it."""
-    return float(str(np.float32(number))) if isinstance(number, float) else number
+    if not isinstance(number, float) or abs(number) == _LARGEST_FLOAT:  # rounded, that one would overflow
+        return number
+    return float(str(np.float32(number)))
 
 
 def binary(e: Emitter, op: str, x: Any, other: Any) -> Value:

@@ -22,6 +22,7 @@ class Value:
     ref: Ref
     shape: Shape
     dtype: str
+    op: str = ""
     filling: float | None = None
     """The one number that it holds throughout, if it does."""
     unexpanded: "Value | None" = None
@@ -81,7 +82,7 @@ class Emitter:
         node = self._node(op, args, [spec_of(*output) for output in outputs])
         node.body = body
         self._nodes.append(node)
-        return [self._value(Ref(node.name, at), *output) for at, output in enumerate(outputs)]
+        return [self._value(Ref(node.name, at), *output, op) for at, output in enumerate(outputs)]
 
     def add_input(self, shape: Sequence[Length], dtype: str, name: str | None = None) -> Value:
         node = Node(name or f"%{next(self._numbers)}", "input", {}, [spec_of(shape, dtype)])
@@ -228,12 +229,12 @@ class Emitter:
         args = {key: self._argument(value) for key, value in args.items()}
         return Node(f"%{next(self._numbers)}", op, args, outputs, self.module, self.source)
 
-    def _value(self, ref: Ref, shape: Sequence[Length], dtype: str) -> Value:
+    def _value(self, ref: Ref, shape: Sequence[Length], dtype: str, op: str = "") -> Value:
         for axis, length in enumerate(shape):
             if isinstance(length, Size):
                 self._size_places.setdefault(length, (ref, axis))
         plain = tuple(length if isinstance(length, Size) else int(length) for length in shape)
-        return self._values.setdefault(ref, Value(ref, plain, dtype))
+        return self._values.setdefault(ref, Value(ref, plain, dtype, op))
 
     def value_of(self, ref: Ref) -> Value:
         return self._values[ref]

@@ -19,7 +19,7 @@ _WHOLE = {
         *("adaptive_average_pool", "adaptive_max_pool", "softmax", "log_softmax", "dot_product_attention"),
         *("gelu", "silu", "hard_sigmoid", "hard_silu", "log_sigmoid"),
     ),
-    "numpy": ("take", "repeat", "matmul"),
+    "numpy": ("take", "repeat", "matmul", "argmax", "argmin"),
 }
 
 

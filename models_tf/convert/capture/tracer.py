@@ -21,6 +21,7 @@ from models_tf import compat
 from models_tf.convert.capture.emitter import graph_dtype
 from models_tf.convert.capture.function_stand_ins import functions_kept_whole
 from models_tf.convert.capture.layer_stand_ins import layers_kept_whole
+from models_tf.convert.capture.sizes import Size
 from models_tf.convert.capture.stand_ins import StandIns
 from models_tf.convert.capture.translator import UNSUPPORTED, Translator
 from models_tf.convert.capture.weights import Handle, named_variables
@@ -55,7 +56,7 @@ class KerasTracer:
         t = Translator(self.stand_ins)
         t.source = self.program.factory.definition()
         t.has_python_loop = self.program.has_own_code and self._repeats_an_op(traced)
-        sizes = {}
+        sizes: dict[tuple[str, int], Size] = {}
         for axis, places in free.items():
             sizes |= dict.fromkeys(places, t.sizes.new(axis, size_of(inputs, places)))
         arguments: list[Any] = []

@@ -68,10 +68,7 @@ class Translator(Emitter):
     def _results(self, op: tf.Operation, inputs: list[Any]) -> list[Any]:
         call = self.stand_ins.call_of(op)
         try:
-            if call:
-                results = TRANSLATIONS[call.kind](self, **call.arguments(inputs))
-            else:
-                results = self._op_results(op, inputs)
+            results = TRANSLATIONS[call.kind](self, **call.arguments(inputs)) if call else self._op_results(op, inputs)
         except Exception as error:
             traceback.print_exc()
             reason = str(error) if isinstance(error, Unsupported) else f"{type(error).__name__}: {first_line(error)}"
@@ -106,5 +103,5 @@ class Translator(Emitter):
 
 
 def _is_silu(op: tf.Operation) -> bool:
-    """Return whether this is the result of `tf.nn.silu`, whose custom gradient is only a leaner form of the plain one."""
+    """Return whether this is the result of `tf.nn.silu`, whose custom gradient equals the plain one."""
     return op.type == "Mul" and any(x.op.type == "Sigmoid" for x in op.inputs)

@@ -61,7 +61,7 @@ def named_variables(model: keras.Layer) -> dict[str, keras.Variable]:
     for layer, name in list(names.items()):
         if isinstance(layer, keras.layers.RNN) and is_stock(layer.cell):
             names[layer.cell] = name
-    found = {}
+    found: dict[int, tuple[str, keras.Variable]] = {}
     for layer, name in names.items():
         attributes = {id(value): attribute for attribute, value in vars(layer).items()}
         for variable in compat.own_variables(layer):

@@ -65,7 +65,7 @@ def call(t: Translator, op: tf.Operation, arguments: list[Any]) -> list[Any]:
 
 @translates("If", "StatelessIf")
 def branch(t: Translator, op: tf.Operation, condition: Operand, arguments: list[Any]) -> list[Any]:
-    """Take the branch that a constant chooses. For any other condition, compute both, and choose between the results."""
+    """Take the branch that a constant chooses. For any other condition, compute both and choose a result."""
     if isinstance(condition, np.ndarray) and condition.dtype != object:
         return t.translate(t.function(op, "then_branch" if condition else "else_branch"), arguments)
     chosen = aten.cast(t, condition, "bool")

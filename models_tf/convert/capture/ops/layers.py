@@ -74,7 +74,8 @@ def _torch_weights(e: Emitter, cell: str, weights: Sequence[Operand]) -> list[Op
         found += [aten.select(e, bias, 0, row) for row in (0, 1)] if bias.ndim == 2 else [bias]
     if cell != "gru":
         return found
-    rows = gru_weight(np.arange(found[0].shape[0]))  # it swaps two gates, so it is its own inverse
+    gates: Any = found[0].shape[0]
+    rows = gru_weight(np.arange(gates))  # it swaps two gates, so it is its own inverse
     return [e.view("index_select", each, each.shape, lambda a: a[rows], dim=0, index=rows) for each in found]
 
 

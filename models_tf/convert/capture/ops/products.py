@@ -93,9 +93,10 @@ def einsum(e: Emitter, op: tf.Operation, operands: list[Operand]) -> Operand:
         operands[at], terms[at] = aten.reduce(e, "sum", operands[at], summed, False), kept
     if len(operands) == 1:
         return _arranged(e, operands[0], terms[0], result)
-    if e.is_weight(operands[0]):
-        operands, terms = operands[::-1], terms[::-1]
-    return _contracted(e, *operands, *terms, result)
+    (x, other), (left, right) = operands, terms
+    if e.is_weight(x):
+        return _contracted(e, other, x, right, left, result)
+    return _contracted(e, x, other, left, right, result)
 
 
 def _contracted(e: Emitter, x: Operand, other: Operand, left: str, right: str, result: str) -> Operand:

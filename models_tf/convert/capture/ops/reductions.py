@@ -1,5 +1,6 @@
 """The translations of reductions, running sums, softmax and sorting."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -28,19 +29,44 @@ def reduce(e: Emitter, op: tf.Operation, x: Operand, dims: Operand) -> Operand:
     return aten.reduce(e, _REDUCTIONS[op.type], x, axes, keepdim)
 
 
+@translates("L2Loss")
+def half_sum_of_squares(e: Emitter, op: tf.Operation, x: Operand) -> Operand:
+    return aten.binary(e, "div", aten.reduce(e, "sum", e.like("square", x), range(x.ndim), False), 2.0)
+
+
 @translates("EuclideanNorm")
 def norm(e: Emitter, op: tf.Operation, x: Operand, dims: Operand) -> Operand:
     total = aten.reduce(e, "sum", e.like("square", x), fixed_list(dims, "an axis"), op.get_attr("keep_dims"))
     return e.like("sqrt", total)
 
 
-@translates("ArgMax", "ArgMin")
-def position(e: Emitter, op: tf.Operation, x: Operand, dim: Operand) -> Operand:
-    axis = fixed(dim, "an axis") % x.ndim
+def _position(op: str, e: Emitter, x: Operand, axis: int | None, keepdims: bool, dtype: str = "int32") -> Operand:
+    """Return the place of the largest or smallest value, along an axis or among all elements."""
+    if axis is None:
+        place = _position(op, e, aten.reshape(e, x, [product(x.shape)]), 0, False, dtype)
+        return aten.reshape(e, place, [1] * x.ndim) if keepdims else place
+    axis %= x.ndim
     if aten.dtype_of(x) == "bool":
         x = aten.cast(e, x, "int32")
-    places = e.emit(op.type.lower(), (*x.shape[:axis], *x.shape[axis + 1 :]), "int64", x=x, dim=axis, keepdim=False)
-    return aten.cast(e, places, graph_dtype(op.outputs[0].dtype))
+    places = e.emit(op, (*x.shape[:axis], *x.shape[axis + 1 :]), "int64", x=x, dim=axis, keepdim=False)
+    return aten.cast(e, aten.unsqueeze(e, places, axis) if keepdims else places, dtype)
+
+
+@translates("ArgMax", "ArgMin")
+def position(e: Emitter, op: tf.Operation, x: Operand, dim: Operand) -> Operand:
+    return _position(op.type.lower(), e, x, fixed(dim, "an axis"), False, graph_dtype(op.outputs[0].dtype))
+
+
+def _keras_position(op: str, e: Emitter, x: Operand, **arguments: Any) -> Operand:
+    """Keras, unlike TensorFlow and torch, puts -0 below 0. Only its reciprocal shows the sign of a zero."""
+    x = e.tensor(x)
+    if x.dtype == "float32" and x.op not in ("softmax", "sigmoid", "linear"):
+        x = aten.where(e, aten.binary(e, "eq", e.like("reciprocal", x), -np.inf), -1e-37, x, "float32")
+    return _position(op, e, x, **arguments)
+
+
+translates("argmax")(functools.partial(_keras_position, "argmax"))
+translates("argmin")(functools.partial(_keras_position, "argmin"))
 
 
 @translates("Cumsum", "Cumprod")

@@ -134,7 +134,7 @@ def tile(e: Emitter, op: tf.Operation, x: Operand, multiples: Operand) -> Operan
 def repeat(e: Emitter, x: Operand, repeats: Any, axis: int | None) -> Operand:
     if axis is None:
         x, axis = aten.reshape(e, x, [product(x.shape)]), 0
-    counts = repeats if isinstance(repeats, Value) else np.array(repeats)
+    counts: Any = repeats if isinstance(repeats, Value) else np.array(repeats)
     shape = list(x.shape)
     if all(length == 1 for length in counts.shape):
         counts = e.lengths(counts)[0]
