@@ -22,7 +22,7 @@ InputAxis = tuple[str, int]
 """The name of an input, and one of its axes."""
 
 
-def extrapolate(short: Graph, long: Graph, length: int | InputAxis) -> Graph:
+def extrapolate(short: Graph, long: Graph, length: int | InputAxis, axis_name: str = "time") -> Graph:
     """Return the graph for this length or, given the axis that holds the length, for any length.
 
     Raise `NotRollable` if the two graphs differ in more than their sizes.
@@ -35,7 +35,7 @@ def extrapolate(short: Graph, long: Graph, length: int | InputAxis) -> Graph:
         if node.op == "constant" and not np.array_equal(short.tensors[node.name], long.tensors.get(node.name, ())):
             raise NotRollable("a constant of the model depends on the length")
     short_names = {in_long.name: in_short.name for in_short, in_long in zip(short_nodes, long_nodes, strict=True)}
-    extrapolator = _Extrapolator(short_names, length)
+    extrapolator = _Extrapolator(short_names, length, axis_name)
     graph = extrapolator.graph(short, long)
     others = [node for node in graph.nodes if node.op != "input"]
     graph.nodes = [*graph.inputs, *extrapolator.sizes.values(), *others]
@@ -55,6 +55,12 @@ def least_length(graph: Graph) -> int:
     return max(least, default=0)
 
 
+def plain_name(size: str) -> str | None:
+    """Return the name of the free axis that a size is, or None if it is only computed from one."""
+    name = size.removesuffix("*1//1+0")
+    return name if name.isalpha() else None
+
+
 @dataclass
 class _Extrapolator:
     """Walks both graphs together. Each method takes a part of both, and returns that part for the wanted length."""
@@ -62,6 +68,7 @@ class _Extrapolator:
     short_names: dict[str, str]
     """By name in the long graph: the same node's name in the short one."""
     length: int | InputAxis
+    axis_name: str
     sizes: dict[str, Node] = field(default_factory=dict)
     """By name: the new nodes that compute a size from a free length."""
 
@@ -112,6 +119,6 @@ class _Extrapolator:
         if isinstance(self.length, int):
             return self.length * times // over + plus
         input_name, axis = self.length
-        name = f"time*{times}//{over}+{plus}"
+        name = f"{self.axis_name}*{times}//{over}+{plus}"
         args = {"x": Ref(input_name), "dim": axis, "times": times, "over": over, "plus": plus}
         return self.sizes.setdefault(name, Node(name, "sym_size", args, [Spec((), "int64", name)])).ref

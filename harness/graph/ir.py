@@ -95,6 +95,7 @@ class Graph:
     tensors: Tensors = field(default_factory=dict)
     """By node: the values of parameters and constants. For a view of a parameter, where in it each element lies."""
     guards: list[Guard] = field(default_factory=list)
+    is_from_keras: bool = False
 
     @property
     def inputs(self) -> list[Node]:

@@ -31,7 +31,10 @@ def find_axes(run: Run, example: Tensors, declared: Sequence[tuple[str, int]] = 
 
 def find_thrift(run: Run, example: Tensors, short: Tensors, axes: Axes) -> Thrift | None:
     """Return how to spare runs, if the example could be cut to `short` and its rows can run side by side."""
+    if short is example:
+        return None
     batch = [(name, 0) for name in example]
+    short = resized(example, axes, {axis: size_of(short, places) for axis, places in axes.items()})
     if all(short[name].shape[1:] == x.shape[1:] for name, x in example.items()) or axes.get("batch") != batch:
         return None
     rows = {"batch": min(FEW_ROWS, size_of(example, batch))}

@@ -72,6 +72,7 @@ class Capture:
             free=self.free,
             is_guess=bool(self.rolled_loops) or self.free != self.asked,
             loops=self.rolled_loops,
+            has_loop=any(node.op == "loop" for node in graph.nodes),
             assumptions=self.assumptions,
             size_constants=size_constants(graph),
             notes=self.notes,

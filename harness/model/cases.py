@@ -60,7 +60,7 @@ class CaseSet:
     refusable: Collection[Difficulty] = ()
     """The kinds of case on which a file may raise an error although none of `guards` refuses it."""
     has_loop: bool = False
-    """Whether the source has a Python loop, which may amplify rounding from step to step on ordinary inputs too."""
+    """Whether the source has a loop of its own, which may amplify rounding from step to step on ordinary inputs too."""
 
     @property
     def example(self) -> Case:

@@ -75,7 +75,7 @@ def with_hard_cases(
     for title, case in added.items():
         if title not in all_cases and case.outputs.keys() == cases.example.outputs.keys():
             all_cases[title] = dataclasses.replace(case, left_out=source.undecided(case.inputs, case.outputs, scale))
-    return dataclasses.replace(cases.with_cases(all_cases), has_loop=bool(conversion.loops))
+    return dataclasses.replace(cases.with_cases(all_cases), has_loop=conversion.has_loop)
 
 
 def with_first_guards(cases: CaseSet, interface: Interface, conversion: Conversion) -> CaseSet:

@@ -20,6 +20,10 @@ from harness.workloads.signatures import Tensors
 
 # A few trials only sample the rounding, and a runtime's sums and functions round in more steps than the trials do.
 _ROUNDING_MARGIN = 8
+_CHAOTIC = (
+    " The source's own loop amplifies rounding past that limit too, as untrained feedback often does. Port trained "
+    "weights, or give a shorter example."
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,10 @@ def judge(cases: CaseSet, answers: Answers) -> Judgement:
                 worst = max(worst, error)
             if error > cases.tolerance + _amplified_rounding(case, name, scales[name]):
                 how = _difference(found, case.outputs[name], error, cases.tolerance)
-                failures.setdefault(title, f"On {title}, {name} {how}.{_cure(case) if cases.possible_guards else ''}")
+                cure = _cure(case) if cases.possible_guards else ""
+                if _amplified_rounding(case, name, scales[name]) > cases.tolerance:
+                    cure = _CHAOTIC
+                failures.setdefault(title, f"On {title}, {name} {how}.{cure}")
     # A failure that no guard can keep out is the one to tell the user about.
     return Judgement(worst, dict(sorted(failures.items(), key=lambda item: _has_guard(cases, cases.cases[item[0]]))))
 

@@ -100,6 +100,9 @@ class Conversion:
     is_guess: bool = False
     """Whether a loop was rolled or an axis freed unasked, either of which may be wrong."""
     loops: int = 0
+    """How many Python loops were rolled."""
+    has_loop: bool = False
+    """Whether the graph has any loop."""
     assumptions: Sequence[Assumption] = ()
     size_constants: Sequence[int] = ()
     """The numbers that meet a free size in the graph."""

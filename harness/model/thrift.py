@@ -69,15 +69,17 @@ def _run_together(run: Run, inputs: dict[str, Tensors]) -> dict[str, Tensors]:
     }
 
 
+def repeated_rows(tensors: Tensors, rows: int, start: int = 0) -> Tensors:
+    """Return this many rows, starting again at the first when they run out."""
+    return {name: x[np.arange(start, start + rows) % len(x)] for name, x in tensors.items()}
+
+
 def with_any_rows(run: Run, rows: int) -> Run:
     """Return a model that takes any batch, from one whose batch is fixed. The last call is filled up with repeats."""
 
     def in_parts(inputs: Tensors) -> Tensors:
         given = rows_of(inputs)
-        parts = [
-            run({name: x[np.arange(start, start + rows) % given] for name, x in inputs.items()})
-            for start in range(0, given, rows)
-        ]
+        parts = [run(repeated_rows(inputs, rows, start)) for start in range(0, given, rows)]
         return {name: np.concatenate([part[name] for part in parts])[:given] for name in parts[0]}
 
     return in_parts

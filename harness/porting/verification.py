@@ -6,7 +6,7 @@ from typing import NamedTuple
 from harness.model.cases import EXAMPLE, REPEATED, CaseSet
 from harness.model.judging import Answers, Judgement, Refusal, judge, judge_quantised
 from harness.model.rounding import ROUNDING_TRIALS
-from harness.model.thrift import rows_of
+from harness.model.thrift import repeated_rows, rows_of
 from harness.model.user_data import HELD_OUT
 from harness.model.workspace import Workspace
 from harness.porting.destination import Original, WrittenFile
@@ -105,7 +105,11 @@ def _other_lengths(runtime: Runtime, cases: CaseSet, original: Original) -> Othe
     probes: list[tuple[Tensors, Tensors | None]] = [(inputs, None) for inputs in original.interface.refused]
     for title, case in cases.cases.items():
         if title not in taken and not set(case.changed) <= set(file.free) and not cases.may_refuse(case):
-            probes.append((case.inputs, case.outputs))
+            if original.interface.thrift and "batch" not in (*case.changed, *file.free):
+                rows = rows_of(cases.example.inputs)
+                probes.append((repeated_rows(case.inputs, rows), repeated_rows(case.outputs, rows)))
+            else:
+                probes.append((case.inputs, case.outputs))
     if not probes:
         return OtherLengths.ANY if "time" in file.free else None
     try:

@@ -77,7 +77,7 @@ def _build(state: BuildState, name: str) -> Built:
         builder.values[node.ref] = builder.add_input(node.outputs[0], node.name, node.outputs[0].dtype)
     builder.convert([node for node in graph.nodes if node.op != "input"])
     if state.problems:
-        raise _unsupported(state.problems)
+        raise _unsupported(state.problems, graph.is_from_keras)
     specs = graph.specs()
     outputs = []
     for title, ref in graph.outputs.items():
@@ -94,8 +94,11 @@ def _build(state: BuildState, name: str) -> Built:
     return Built(model, bindings, builder)
 
 
-def _unsupported(problems: Sequence[Problem]) -> InputError:
+def _unsupported(problems: Sequence[Problem], is_from_keras: bool) -> InputError:
     lines = dict.fromkeys(f"  {problem}" for problem in problems)
+    if is_from_keras:
+        heading = f"{len(lines)} op(s) of the model have no form that TFLite and ONNX take, so nothing was written:"
+        return InputError("\n".join([heading, *lines, "Write these with other ops, or pass --to torch."]))
     heading = f"{len(lines)} op(s) of the model have no Keras form, so nothing was written:"
     node = problems[0].node
     advice = HOW_TO_REGISTER.format(op=node.op, arguments=", ".join(node.args))

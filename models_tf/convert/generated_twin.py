@@ -124,9 +124,15 @@ def users_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: s
     program = load_user_model(workload.factory)
     if not settings.dropout:
         _turn_noise_off(program.model)
-    modules = [(layer, name) for layer, name in layer_names(program.model).items() if is_whole_layer(layer)]
+    names = layer_names(program.model)
+    modules = [(layer, name) for layer, name in names.items() if is_whole_layer(layer) and _is_a_module(layer)]
     slots = workload.slots_in(named_variables(program.model))
     return _twin(_Parts(program.model, program.call, slots, program.traced, modules), workload, settings, mode)
+
+
+def _is_a_module(layer: keras.Layer) -> bool:
+    """Return whether the torch twin has a module for the layer. For any other, it calls functions."""
+    return bool(layer.weights) or isinstance(layer, layers.Dropout)
 
 
 def _turn_noise_off(model: keras.Layer) -> None:

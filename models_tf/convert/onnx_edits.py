@@ -1,6 +1,7 @@
 """Avoiding and rewriting the ops that tf2onnx leaves in a file although ONNX does not have them."""
 
 import contextlib
+import functools
 from typing import Any
 from unittest import mock
 
@@ -23,10 +24,14 @@ _FORMS = {
 
 
 def plain_convolutions() -> contextlib.AbstractContextManager[Any]:
-    """Return a context in which each convolution of a twin is one plain op. For groups, Keras would call XLA."""
+    """Return a context in which each convolution of a twin needs only plain ops. For groups, Keras would call XLA."""
 
     def convolve(inputs: Any, kernel: Any, strides: Any, padding: str, data_format: Any, dilation_rate: Any) -> Any:
-        return tf.nn.convolution(inputs, kernel, strides, padding.upper(), dilations=dilation_rate)
+        plain = functools.partial(tf.nn.convolution, strides=strides, padding=padding.upper(), dilations=dilation_rate)
+        groups = inputs.shape[-1] // kernel.shape[-2]
+        if groups == 1 or len(kernel.shape) < 5:  # tf2onnx knows groups only up to 2-D
+            return plain(inputs, kernel)
+        return tf.concat(list(map(plain, tf.split(inputs, groups, -1), tf.split(kernel, groups, -1))), -1)
 
     return mock.patch.object(compat.backend_module("nn"), "conv", convolve)
 
@@ -40,6 +45,8 @@ def replace_missing_ops(graph: Any) -> None:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 replace_missing_ops(attribute.g)
+        if node.op_type == "ConvTranspose":
+            _move_negative_pads(node)
         if node.op_type not in _FORMS:
             nodes.append(node)
             continue
@@ -50,3 +57,14 @@ def replace_missing_ops(graph: Any) -> None:
             nodes.append(step)
     del graph.node[:]
     graph.node.extend(nodes)
+
+
+def _move_negative_pads(node: Any) -> None:
+    """Make `output_padding` of what a stride beyond the kernel adds at the end. tf2onnx writes it as negative pads."""
+    from onnx import helper
+
+    for pads in [attribute.ints for attribute in node.attribute if attribute.name == "pads"]:
+        if min(pads) < 0:
+            ends = pads[len(pads) // 2 :]
+            node.attribute.append(helper.make_attribute("output_padding", [max(-end, 0) for end in ends]))
+            pads[len(pads) // 2 :] = [max(end, 0) for end in ends]

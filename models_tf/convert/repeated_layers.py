@@ -58,7 +58,7 @@ def _key(layer: keras.Layer, tensors: list[Any], named: dict[str, Any]) -> Hasha
     are_plain = all(isinstance(x, tf.Tensor) and not compat.has_mask(x) for x in tensors)
     if not (are_plain and tf.executing_eagerly()) or named.keys() - {"training"} or named.get("training"):
         return None
-    return id(layer), *((tuple(x.shape), x.dtype) for x in tensors)
+    return layer, *((tuple(x.shape), x.dtype) for x in tensors)
 
 
 def _is_plain(layer: keras.Layer, result: Any) -> bool:

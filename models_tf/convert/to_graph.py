@@ -24,7 +24,7 @@ def save_graph(
     tracer = KerasTracer(model)
     narrow = capture = Capture(tracer, found, asked, cautious)
     graph = narrow.graph()
-    graph.save(folder)
+    dataclasses.replace(graph, is_from_keras=True).save(folder)
     has_more_axes = bool(found.keys() - narrow.free.keys() - {"batch"})
     if has_more_axes and not (cautious or narrow.rolled_loops or narrow.notes):  # a loop's free length takes long runs
         wide = Capture(tracer, found, narrow.free, optional=list(found))

@@ -39,7 +39,7 @@ class UserModel:
         self.notes: list[str] = []
         self.lost_outputs: list[str] = []
         self.structure = example if isinstance(example, Mapping | tuple | list) else (example,)
-        self.leaves = tf.nest.flatten(self.structure)
+        self.leaves = keras.tree.flatten(self.structure)
         self.places = [at for at, leaf in enumerate(self.leaves) if isinstance(leaf, np.ndarray) or tf.is_tensor(leaf)]
         if not self.places:
             raise InputError(f"{factory} gives no tensor or array among its example inputs. Return (model, (x,)).")
@@ -77,12 +77,8 @@ class UserModel:
 
     def _declared_inputs(self) -> list[keras.KerasTensor]:
         """Return the `keras.Input` of each of the example's arrays, or nothing for a subclassed model."""
-        inputs = list(getattr(self.model, "inputs", None) or ()) if self.model_is_built else []
+        inputs = list(getattr(self.model, "inputs", ()))
         return inputs if len(inputs) == len(self.places) else []
-
-    @property
-    def model_is_built(self) -> bool:
-        return bool(getattr(self.model, "built", False))
 
     def declared_free(self) -> Places:
         """Return the axes, besides the batch, for which the model's inputs give no size."""
@@ -110,7 +106,7 @@ class UserModel:
         leaves = list(self.leaves)
         for at, tensor in zip(self.places, inputs, strict=True):
             leaves[at] = tensor
-        given = tf.nest.pack_sequence_as(self.structure, leaves)
+        given = keras.tree.pack_sequence_as(self.structure, leaves)
         names = self._argument_names()
         together = len(names) == 1 and (len(given) > 1 or (isinstance(given, Mapping) and names[0] not in given))
         args: Sequence[Any] = []

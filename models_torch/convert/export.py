@@ -94,9 +94,10 @@ def _free_axes(spec: TensorSpec) -> dict[int, str]:
 
 
 def _example_tensor(spec: TensorSpec, example: np.ndarray | None) -> Tensor:
-    """Return the model's own example if it has one for this input, and else zeros."""
+    """Return the model's own example with the fixed sizes of this input, or zeros if it has none."""
     if example is None:
         example = np.zeros([size or 1 for size in spec.shape], spec.dtype)
+    example = np.resize(example, [size or own for size, own in zip(spec.shape, example.shape, strict=True)])
     for axis in _free_axes(spec):
         if example.shape[axis] == 1:
             example = np.repeat(example, _FREE_SIZE, axis)

@@ -37,6 +37,16 @@ def test_rounding_excuses_only_as_much_as_it_explains():
 
 
 @pytest.mark.parametrize(
+    ("moved", "error", "passes"), [(0, 2e-5, False), (2e-5, 2.5e-5, True), (2e-5, 4e-5, False), (1e-2, 2e-4, False)]
+)
+def test_on_an_ordinary_input_rounding_gets_no_margin_has_a_cap_and_stays_in_the_error(moved, error, passes):
+    example = Case({"x": ONES}, {"y": ONES}, rounding={"y": np.array([moved, 0])})
+    judgement = judge(CaseSet({EXAMPLE: example}, 1e-5, has_loop=True), {EXAMPLE: {"y": ONES + np.float32(error)}})
+    assert (not judgement.failures) == passes and judgement.error == pytest.approx(error, rel=0.01)
+    assert not CaseSet({EXAMPLE: example}, 1e-5).allows_for_rounding(example)
+
+
+@pytest.mark.parametrize(
     ("x", "difficulty", "condition"),
     [
         (math.nan, Difficulty.NOT_FINITE, "isnan(sum(abs(x))) or any(abs(x) == inf)"),

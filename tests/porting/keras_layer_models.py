@@ -169,6 +169,7 @@ def masks(x):
     yield layers.GlobalAveragePooling1D(), ops.tanh(tokens), {"mask": ops.logical_or(present, x["tokens"] < 1)}
     yield layers.MultiHeadAttention(2, 3), tokens, {"value": tokens}
     yield layers.MultiHeadAttention(2, 3, dropout=0.1), tokens, {"value": tokens, "use_causal_mask": True}
+    yield layers.BatchNormalization(), tokens
     yield layers.Attention(), [tokens, tokens]
 
 

@@ -55,7 +55,7 @@ def classifier():
 def tagger():
     tokens = keras.Input((None,), dtype="int32", name="tokens")
     h = layers.Embedding(30, 4, mask_zero=True)(tokens)
-    h = layers.MultiHeadAttention(2, 3)(h, h)
+    h = layers.BatchNormalization()(layers.MultiHeadAttention(2, 3, use_bias=False)(h, h))
     h = layers.GRU(3, dropout=0.1)(layers.Bidirectional(layers.LSTM(3, return_sequences=True))(h))
     return keras.Model(tokens, layers.Dense(2)(h)), (np.random.default_rng(0).integers(0, 5, (4, 7), np.int32),)
 
@@ -97,3 +97,24 @@ def stateful():
 def mixed_precision():
     keras.config.set_dtype_policy("mixed_float16")
     return keras.Sequential([keras.Input((3,)), layers.Dense(4, "tanh"), layers.Dense(2)]), (_noise(2, 3),)
+
+
+class Forecaster(keras.Model):
+    """Warms its cell up in a layer, and then steps it alone. It reads its batch size as a number."""
+
+    def __init__(self):
+        super().__init__()
+        self.warm_up = layers.RNN(layers.LSTMCell(4), return_state=True)
+        self.head = layers.Dense(2)
+
+    def call(self, x):
+        output, *states = self.warm_up(x)
+        forecasts = [self.head(output)]
+        for _ in range(11):
+            output, states = self.warm_up.cell(forecasts[-1], states)
+            forecasts.append(self.head(output))
+        return tf.reshape(tf.stack(forecasts, 1), (x.shape[0] * 2, 12))
+
+
+def forecaster():
+    return Forecaster(), (_noise(3, 5, 2),)

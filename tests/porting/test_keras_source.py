@@ -58,6 +58,10 @@ assert changed == {"body", "body_norm", "gate", "head"}, changed
 """)
 
 
+def test_torchs_own_exporter_writes_onnx_at_the_first_attempt():
+    assert "batch" in passing(f"{MODELS}:classifier", to="onnx", onnx_exporter="torch")["axes"]
+
+
 def test_a_long_python_loop_stays_a_loop_in_every_file():
     report = passing(f"{MODELS}:long_loop", to="tflite,onnx,torch")
     assert report["loops"] == 1 and all(file["bytes"] < 100_000 for file in report["files"])
@@ -78,6 +82,11 @@ except ValueError as error:
 else:
     raise AssertionError
 """)
+
+
+def test_a_cell_that_is_also_in_a_layer_is_one_module_and_a_batch_read_as_a_number_is_freed():
+    assert "batch" in passing(f"{MODELS}:forecaster")["axes"]
+    run_alone("assert model(torch.zeros(50, 5, 2)).shape == (100, 12) and len(list(model.children())) == 2")
 
 
 def test_all_that_cannot_be_captured_is_listed_with_its_line(twinbench):

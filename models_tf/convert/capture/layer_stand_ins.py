@@ -59,9 +59,8 @@ def _batch_norm(
     trains = training is stand_ins.training and layer.trainable
     if training is not stand_ins.training and training:
         return original(inputs, training=training, mask=mask)
-    if trains and (mask is not None or getattr(layer, "renorm", False)):
-        what = "renormalisation" if mask is None else "mask"
-        stand_ins.not_ported[f"the {what} in the statistics of {stand_ins.names[layer]}"] = None
+    if trains and getattr(layer, "renorm", False):
+        stand_ins.not_ported[f"the renormalisation of {stand_ins.names[layer]}"] = None
     inputs = ops.cast(inputs, "float32")
     return stand_ins.whole(
         "batch_norm",
@@ -75,6 +74,7 @@ def _batch_norm(
         momentum=layer.momentum,
         epsilon=layer.epsilon,
         frozen=not trains,
+        present=ops.cast(mask, "bool") if trains and mask is not None else None,
     )
 
 

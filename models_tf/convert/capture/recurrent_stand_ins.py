@@ -29,6 +29,7 @@ def _whole_layer(
     stand_ins: StandIns, directions: Sequence[Any], x: Any, states: Any, mask: Any, training: Any
 ) -> list[Any]:
     """Return the outputs at all frames, the last output, and the last states of one direction or of both."""
+    stand_ins.whole_cells.update(each.cell for each in directions)
     first = directions[0]
     trains = training is stand_ins.training
     if trains and first.cell.recurrent_dropout:
@@ -55,7 +56,8 @@ def inner_loop(
     stand_ins: StandIns, layer: Any, sequences: Any, initial_state: Any, mask: Any, training: Any = False
 ) -> tuple[Any, Any, list[Any]]:
     """Take the place of `RNN.inner_loop`."""
-    if _cell_kind(layer.cell) is None or (training is not stand_ins.training and training):
+    is_shared = layer.cell in stand_ins.called  # a layer and a cell cannot share their weights in torch
+    if _cell_kind(layer.cell) is None or is_shared or (training is not stand_ins.training and training):
         with mock.patch.object(layer, "unroll", False):
             results: tuple[Any, Any, list[Any]] = layers.RNN.inner_loop(layer, sequences, initial_state, mask, training)
             return results

@@ -55,6 +55,9 @@ class StandIns:
         self.training.asked = self._note_training_branch
         self.not_ported: dict[str, None] = {}
         """What only training does, and the graph does not hold."""
+        self.called: set[keras.Layer] = set()
+        self.whole_cells: set[keras.Layer] = set()
+        """The cells whose layer has stayed whole, and so has not called them."""
         self._numbers = {layer: number for number, layer in enumerate(self.layers)}
         self._calls: list[Call] = []
         self._running: list[keras.Layer] = []
@@ -63,6 +66,7 @@ class StandIns:
     @contextlib.contextmanager
     def running(self, layer: keras.Layer) -> Iterator[None]:
         """Mark the ops that are traced inside the block as this layer's."""
+        self.called.add(layer)
         self._running.append(layer)
         try:
             with tf.name_scope(f"twinbench_layer_{self._numbers[layer]}_"):

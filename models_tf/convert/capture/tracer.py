@@ -9,8 +9,10 @@ import tensorflow as tf
 
 import models_tf.convert.capture.ops  # noqa: F401  (fills the table)
 from harness.errors import InputError, listed
+from harness.graph.free_length import LENGTHS, extrapolate
 from harness.graph.guards import Assumption
 from harness.graph.ir import Graph, Node
+from harness.graph.loop_step import NotRollable
 from harness.graph.passes import PassManager, Stage
 from harness.graph.repeats import MIN_STEPS
 from harness.model.inputs import Axes, Places, resized, size_of
@@ -52,7 +54,25 @@ class KerasTracer:
         return self._step_counts[shapes]
 
     def trace(self, inputs: Tensors, free: Axes) -> tuple[Graph, list[Assumption]]:
-        traced = self._traced(inputs, free)
+        try:
+            traced = self._traced(inputs, free)
+        except InputError as error:
+            if "batch" not in free:
+                raise
+            try:
+                return self._graph_from_two_batches(inputs, free), []
+            except (InputError, NotRollable):
+                raise error from None
+        return self._translated(traced, inputs, free), []
+
+    def _graph_from_two_batches(self, inputs: Tensors, free: Axes) -> Graph:
+        """Return the graph of a model that reads its batch size as a number, from its graphs for two sizes."""
+        others = {axis: places for axis, places in free.items() if axis != "batch"}
+        sized = [resized(inputs, free, {"batch": size}) for size in LENGTHS]
+        small, large = (self._translated(self._traced(each, others), each, others) for each in sized)
+        return extrapolate(small, large, free["batch"][0], "batch")
+
+    def _translated(self, traced: Any, inputs: Tensors, free: Axes) -> Graph:
         t = Translator(self.stand_ins)
         t.source = self.program.factory.definition()
         t.has_python_loop = self.program.has_own_code and self._repeats_an_op(traced)
@@ -69,9 +89,9 @@ class KerasTracer:
         self.has_own_gradient |= t.has_own_gradient
         _refuse_unsupported(t.graph)
         PassManager().run(t.graph, Stage.SIMPLIFY)
-        return t.graph, []
+        return t.graph
 
-    def _traced(self, inputs: Tensors, free: Axes) -> Any:
+    def _traced(self, inputs: Tensors, free: Axes, again: bool = True) -> Any:
         """Return TensorFlow's graph of the model, with stand-ins."""
         places = {place for each in free.values() for place in each}
         specs = []
@@ -84,7 +104,10 @@ class KerasTracer:
             functions_kept_whole(self.stand_ins),
             layers_kept_whole(self.stand_ins),
         ):
-            return function.get_concrete_function(*specs).graph
+            self.stand_ins.whole_cells.clear()
+            traced = function.get_concrete_function(*specs).graph
+        is_cell_shared = not self.stand_ins.whole_cells.isdisjoint(self.stand_ins.called)  # that shows only afterwards
+        return self._traced(inputs, free, again=False) if is_cell_shared and again else traced
 
     def _repeats_an_op(self, traced: Any) -> bool:
         computing = [op for op in traced.get_operations() if op.inputs and op.outputs and op.outputs[0].shape.rank]

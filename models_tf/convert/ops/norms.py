@@ -51,8 +51,12 @@ def batch_norm(
     momentum: float,
     eps: float,
     frozen: bool = False,
+    present: Tensor | None = None,
 ) -> Tensor:
-    """Normalise the channels. One that is `frozen` keeps to its stored statistics in training too."""
+    """Normalise the channels. One that is `frozen` keeps to its stored statistics in training too.
+
+    `present` is the mask of a Keras source. It acts only in training, which its converted files do not do.
+    """
     x = x.with_last(1)
     if mean is None:  # it keeps no statistics, and always uses the batch's
         others = [axis for axis in range(x.rank) if axis != 1]

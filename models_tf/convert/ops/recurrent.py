@@ -85,13 +85,15 @@ def loop(b: Builder, count: Any, sequences: Sequence[Tensor], initial: Sequence[
     """Build the body as a model of its own, and run it in a `Loop` layer."""
     body = b.node.body
     assert body is not None
-    inner = Builder(b.state, b)
+    inner, problems = Builder(b.state, b), len(b.state.problems)
     if not sequences:  # then the step's number is its only frame, which gives the loop its length
         sequences = [b.arange(count if isinstance(count, int) else count.to_keras())]
         inner.inputs.append(keras.Input(batch_shape=(), dtype="int32"))
     for node in body.inputs:
         inner.values[node.ref] = inner.add_input(node.outputs[0])
     inner.convert([node for node in body.nodes if node.op != "input"])
+    if len(b.state.problems) > problems:  # they are listed, and the step has inputs in their place
+        return [b.add_input(spec) for spec in b.node.outputs]
     outputs = guarded([inner.tensor_of(ref).to_keras() for ref in body.outputs.values()], inner.refusals)
     used = ancestors(outputs)
     captured = [(outside, inside) for outside, inside in inner.captured if id(inside) in used]

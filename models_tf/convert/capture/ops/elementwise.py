@@ -43,6 +43,8 @@ def _is_filled_with(x: Operand, number: Any) -> bool:
 
 def arithmetic(e: Emitter, name: str, x: Operand, other: Operand, dtype: str) -> Operand:
     """Return a binary op, or one operand alone if the other changes nothing."""
+    if name in ("logical_and", "logical_or") and x is other:  # as when two layers' masks are merged
+        return x
     if name in _NEUTRAL:
         pairs = [(x, other)] if name in ("sub", "div") else [(x, other), (other, x)]
         for kept, neutral in pairs:

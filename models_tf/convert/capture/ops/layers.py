@@ -48,7 +48,7 @@ def fused_batch_norm(e: Emitter, op: Any, x: Operand, weight: Operand, bias: Ope
     axis = -1 if op.get_attr("data_format").endswith(b"C") else 1
     mean, variance = (None, None) if op.get_attr("is_training") else statistics
     settings = {"mean": mean, "variance": variance, "momentum": 0.1, "eps": op.get_attr("epsilon"), "frozen": True}
-    y = e.like("batch_norm", aten.move_axis(e, x, axis, 1), weight=weight, bias=bias, **settings)
+    y = e.like("batch_norm", aten.move_axis(e, x, axis, 1), weight=weight, bias=bias, present=None, **settings)
     return aten.move_axis(e, y, 1, axis)
 
 
