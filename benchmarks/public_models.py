@@ -2,7 +2,8 @@
 ONNX and torch.
 
 Clone each repository below into one folder, at its commit, and install what it imports. Name that folder as the first
-argument. The fingerspelling recogniser needs transformers 4.31, so give it a run of its own.
+argument. The fingerspelling recogniser needs transformers 4.31, so give it a run of its own. Name models to run only
+those.
 """
 
 import argparse
