@@ -52,7 +52,7 @@ class Node:
     """The op's main operand is called `x`."""
     outputs: list[Spec]
     module: str = ""
-    """The name of the torch module that made the call."""
+    """The name of the torch module or Keras layer that made the call."""
     source: str = ""
     """The line of the model that made the call, as `file:line: text`."""
     overload: str = ""

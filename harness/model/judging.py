@@ -62,10 +62,11 @@ def judge(cases: CaseSet, answers: Answers) -> Judgement:
             error = _error(cases, case, name, found, scales[name])
             if error > cases.tolerance or not case.is_hard:
                 worst = max(worst, error)
-            if error > cases.tolerance + _amplified_rounding(case, name, scales[name]):
+            amplified = _amplified_rounding(case, name, scales[name])
+            if error > max(cases.tolerance, min(cases.tolerance + amplified, DEEP_PORT_TOLERANCE)):
                 how = _difference(found, case.outputs[name], error, cases.tolerance)
                 cure = _cure(case) if cases.possible_guards else ""
-                if _amplified_rounding(case, name, scales[name]) > cases.tolerance:
+                if amplified > cases.tolerance:
                     cure = _CHAOTIC
                 failures.setdefault(title, f"On {title}, {name} {how}.{cure}")
     # A failure that no guard can keep out is the one to tell the user about.
@@ -99,7 +100,7 @@ def _amplified_rounding(case: Case, name: str, scale: float) -> float:
     """
     if case.is_hard or name not in case.rounding:
         return 0.0
-    return min(largest_value(case.rounding[name]) / scale, DEEP_PORT_TOLERANCE - PORT_TOLERANCE)
+    return largest_value(case.rounding[name]) / scale
 
 
 def _has_guard(cases: CaseSet, case: Case) -> bool:

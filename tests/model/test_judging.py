@@ -43,6 +43,7 @@ def test_on_an_ordinary_input_rounding_gets_no_margin_has_a_cap_and_stays_in_the
     example = Case({"x": ONES}, {"y": ONES}, rounding={"y": np.array([moved, 0])})
     judgement = judge(CaseSet({EXAMPLE: example}, 1e-5, has_loop=True), {EXAMPLE: {"y": ONES + np.float32(error)}})
     assert (not judgement.failures) == passes and judgement.error == pytest.approx(error, rel=0.01)
+    assert judge(CaseSet({EXAMPLE: example}, 1e-4, has_loop=True), {EXAMPLE: {"y": ONES + 1.1e-4}}).failures
     assert not CaseSet({EXAMPLE: example}, 1e-5).allows_for_rounding(example)
 
 
