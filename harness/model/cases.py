@@ -94,7 +94,8 @@ class CaseSet:
         possible = [guard for guard in self.possible_guards if guard not in guards]
         return dataclasses.replace(self, guards=guards, possible_guards=possible)
 
-    def allows_for_rounding(self, case: Case) -> bool:
+    def measures_rounding(self, case: Case) -> bool:
+        """Return whether a failure calls for it: to excuse a hard case, or to explain an ordinary one."""
         return case.is_hard or self.has_loop
 
     def may_refuse(self, case: Case) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 from harness.errors import listed
 from harness.model.cases import EXAMPLE, REPEATED, Case, CaseSet, Difficulty, standardised_pair
 from harness.numerics import (
-    DEEP_PORT_TOLERANCE,
     PORT_TOLERANCE,
     QUANTISED_LIMIT,
     largest_value,
@@ -62,11 +61,10 @@ def judge(cases: CaseSet, answers: Answers) -> Judgement:
             error = _error(cases, case, name, found, scales[name])
             if error > cases.tolerance or not case.is_hard:
                 worst = max(worst, error)
-            amplified = _amplified_rounding(case, name, scales[name])
-            if error > max(cases.tolerance, min(cases.tolerance + amplified, DEEP_PORT_TOLERANCE)):
+            if error > cases.tolerance:
                 how = _difference(found, case.outputs[name], error, cases.tolerance)
                 cure = _cure(case) if cases.possible_guards else ""
-                if amplified > cases.tolerance:
+                if _amplified_rounding(case, name, scales[name]) > cases.tolerance:
                     cure = _CHAOTIC
                 failures.setdefault(title, f"On {title}, {name} {how}.{cure}")
     # A failure that no guard can keep out is the one to tell the user about.
@@ -94,10 +92,7 @@ def _error(cases: CaseSet, case: Case, name: str, found: np.ndarray, scale: floa
 
 
 def _amplified_rounding(case: Case, name: str, scale: float) -> float:
-    """Return how far the source itself has moved on an ordinary input, if that was measured.
-
-    Unlike a hard input's, it gets no margin, counts only up to the limit for deep models, and stays in the error.
-    """
+    """Return how far the source itself has moved on an ordinary input, if measured. That excuses no error."""
     if case.is_hard or name not in case.rounding:
         return 0.0
     return largest_value(case.rounding[name]) / scale

@@ -122,7 +122,8 @@ def _port(
 
     written, rows = _write_and_verify(original, destination, workspace, cautious=False)
     is_right_in_float32 = all(row["passed"] or row["quantised"] for row in rows)
-    if written.is_guess and not is_right_in_float32:
+    is_too_long_to_unroll = bool(written.loops and interface.thrift)
+    if written.is_guess and not is_right_in_float32 and not is_too_long_to_unroll:
         workspace.progress("Trying again, more slowly, with no loop rolled and no axis freed unasked", None)
         with contextlib.suppress(TwinbenchError):  # then the first attempt is the better explanation
             written, rows = _write_and_verify(original, destination, workspace, cautious=True)

@@ -61,10 +61,10 @@ def _judge_with_rounding(cases: CaseSet, answers: Answers, original: Original, w
     judgement = judge(cases, answers)
     for trial in range(ROUNDING_TRIALS):
         wrong = [title for title in judgement.failures if not isinstance(answers[title], Refusal)]
-        excusable = [title for title in wrong if cases.allows_for_rounding(cases.cases[title])]
-        if not excusable or (EXAMPLE in judgement.failures and EXAMPLE not in excusable):
+        measured = [title for title in wrong if cases.measures_rounding(cases.cases[title])]
+        if not measured or (EXAMPLE in judgement.failures and EXAMPLE not in measured) or (trial and EXAMPLE in wrong):
             break
-        cases = original.rounding.added_to(cases, excusable, trial, workspace)
+        cases = original.rounding.added_to(cases, measured, trial, workspace)
         judgement = judge(cases, answers)
     return judgement
 

@@ -36,15 +36,11 @@ def test_rounding_excuses_only_as_much_as_it_explains():
     assert failures(cases, [1.002, 1]) == [] and failures(cases, [1.1, 1]) == failures(cases, [math.nan, 1]) == ["hard"]
 
 
-@pytest.mark.parametrize(
-    ("moved", "error", "passes"), [(0, 2e-5, False), (2e-5, 2.5e-5, True), (2e-5, 4e-5, False), (1e-2, 2e-4, False)]
-)
-def test_on_an_ordinary_input_rounding_gets_no_margin_has_a_cap_and_stays_in_the_error(moved, error, passes):
+@pytest.mark.parametrize("moved", [0, 1e-3])
+def test_on_an_ordinary_input_rounding_explains_a_failure_and_excuses_none(moved):
     example = Case({"x": ONES}, {"y": ONES}, rounding={"y": np.array([moved, 0])})
-    judgement = judge(CaseSet({EXAMPLE: example}, 1e-5, has_loop=True), {EXAMPLE: {"y": ONES + np.float32(error)}})
-    assert (not judgement.failures) == passes and judgement.error == pytest.approx(error, rel=0.01)
-    assert judge(CaseSet({EXAMPLE: example}, 1e-4, has_loop=True), {EXAMPLE: {"y": ONES + 1.1e-4}}).failures
-    assert not CaseSet({EXAMPLE: example}, 1e-5).allows_for_rounding(example)
+    judgement = judge(CaseSet({EXAMPLE: example}, 1e-5, has_loop=True), {EXAMPLE: {"y": ONES + np.float32(2e-5)}})
+    assert list(judgement.failures) == [EXAMPLE] and ("amplifies rounding" in judgement.problem) == bool(moved)
 
 
 @pytest.mark.parametrize(

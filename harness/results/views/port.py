@@ -84,12 +84,6 @@ def _add_files(page: Page, report: PortReport) -> None:
         f"shares of each output's scale; the limit for float32 is {checked['tolerance']:g}. Latency is on one thread, "
         "for the inputs above or for one frame."
     )
-    if amplified := [file["name"] for file in files if file["passed"] and (file["error"] or 0) > checked["tolerance"]]:
-        page.line(
-            f"The error of {', '.join(amplified)} passes that limit, but by less than the source's own outputs move "
-            "when it rounds otherwise: its loop amplifies rounding.",
-            "yellow",
-        )
     if checked["frames_left_out"]:
         page.line(
             f"{checked['frames_left_out']:,} frames were not judged: "
