@@ -15,7 +15,7 @@ from harness.porting.targets import TORCH_SOURCE_FILE
 from harness.workloads.contract import LayerCall, Trace
 from harness.workloads.signatures import Run, Tensors
 from models_torch import compat
-from models_torch.convert.build.source import model_source
+from models_torch.convert.generate.source import model_source
 from models_torch.convert.user_model import UserModel
 
 _MODULE_NAME = TORCH_SOURCE_FILE.removesuffix(".py")

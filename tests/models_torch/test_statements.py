@@ -7,7 +7,7 @@ from tests.frameworks import inside
 
 def random_loop(seed):
     """Return a block in which a loop's step mixes and swaps three carried numbers."""
-    from models_torch.convert.build.statements import RETURN, Block, Statement
+    from models_torch.convert.generate.statements import RETURN, Block, Statement
 
     choose, block = random.Random(seed), Block()
     carried = [block.variable("state", keep=True) for _ in range(3)]
