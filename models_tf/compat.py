@@ -93,6 +93,33 @@ def backend_module(name: str) -> Any:
     return getattr(getattr(backend, "ops", backend), name)  # older releases have no `ops` in between
 
 
+def loss_as_in_fit(model: keras.Model, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: Any) -> Any:
+    """Return the model's `compute_loss`. An override of that may or may not take `training`."""
+    return model._compute_loss(x, y, y_pred, sample_weight, training)
+
+
+def schedule_name(optimiser: keras.optimizers.Optimizer) -> str | None:
+    """Return the name of its schedule, if it has one. The public `learning_rate` gives only the current value."""
+    rate = optimiser._learning_rate
+    return getattr(rate, "__name__", type(rate).__name__) if callable(rate) else None
+
+
+def decays(optimiser: keras.optimizers.Optimizer, variable: keras.Variable) -> bool:
+    """Return whether weight decay applies to the variable. `exclude_from_weight_decay` can only be set."""
+    return bool(optimiser._use_weight_decay(variable))
+
+
+def batches_as_in_fit(data: keras.utils.PyDataset) -> Iterator[Any]:
+    """Yield its batches without end, through the threads or processes that it asks for. Only `fit` starts those."""
+    from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
+
+    adapter = PyDatasetAdapter(data)
+    while True:
+        adapter.on_epoch_begin()
+        yield from adapter.get_numpy_iterator()
+        adapter.on_epoch_end()
+
+
 def adam_moments(optimiser: keras.optimizers.Adam) -> tuple[list[keras.Variable], list[keras.Variable]]:
     """Return a built Adam's first and second moments, each in the order of the variables that it trains.
 

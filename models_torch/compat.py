@@ -306,3 +306,8 @@ def _replaced(owner: Any, name: str, value: Any) -> contextlib.AbstractContextMa
     from unittest import mock
 
     return mock.patch.object(owner, name, value)
+
+
+def has_step_hooks(optimiser: torch.optim.Optimizer) -> bool:
+    """Return whether a hook runs before or after the optimiser's step. Hooks can be added, but not listed."""
+    return bool(optimiser._optimizer_step_pre_hooks or optimiser._optimizer_step_post_hooks)

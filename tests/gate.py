@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from harness.measure.observation import Observe, TraceArm
-from harness.measure.parity import Gate, parity_job
+from harness.measure.parity import Gate
 from harness.workers.task import Context
 from harness.workloads.preparation import prepare_job
 from harness.workloads.registry import find_workload
@@ -47,7 +47,7 @@ def gate_for(job, weights=None, precision="float32"):
 
 def check(job, *arms, fault=None, precision="float32", weights=None):
     """Return each arm's outcome. `fault` takes a MonkeyPatch and plants something in the framework's process."""
-    gate = gate_for(parity_job(job), weights, precision)
+    gate = gate_for(job.for_parity(), weights, precision)
     save_file(gate.weights, job.folder / "weights")
     return [gate.check(_Observer(*arm.split(":"), fault, precision)) for arm in arms]
 

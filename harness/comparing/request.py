@@ -9,6 +9,7 @@ from typing import Any
 
 from harness.data.file_source import Source
 from harness.measure.schedule import SHORTEST_SAMPLE_S, Schedule
+from harness.model.source import JobRequest
 from harness.model.sources import FactoryLike
 from harness.results.phrases import setting_text
 from harness.results.statistics import MIN_SAMPLES
@@ -46,6 +47,10 @@ class Request:
 
     def launcher(self) -> Launcher:
         return Launcher(self.device, self.threads, self.timeout, self.python, precision=self.precision)
+
+    def job_request(self) -> JobRequest:
+        epochs = None if self.target_loss is None else max(1, self.max_epochs)
+        return JobRequest(self.settings, self.data, self.loss, epochs)
 
     def schedule(self) -> Schedule:
         return Schedule(1, self.budget, SHORTEST_SAMPLE_S) if self.quick else Schedule(self.rounds, self.budget)

@@ -16,10 +16,9 @@ from harness.frameworks import FRAMEWORKS
 from harness.measure.arm_run import ArmRun, import_frameworks
 from harness.measure.environment import describe_environment
 from harness.measure.explain import check_explainable, explain
-from harness.measure.parity import Gate, adjustments, parity_job, parity_tolerance
+from harness.measure.parity import Gate, adjustments, parity_tolerance
 from harness.measure.time_to_target import check_target, time_to_target
 from harness.measure.verdict import verdicts
-from harness.model.source import JobRequest
 from harness.model.sources import source_to_compare
 from harness.model.workspace import Workspace, open_workspace
 from harness.progress import Progress, silent
@@ -56,7 +55,7 @@ def prepare(request: Request, progress: Progress = silent) -> Iterator[Compariso
     with open_workspace(launcher, progress) as workspace:
         source = source_to_compare(request.workload, request.framework, workspace)
         arms = choose_arms(source.family, request.arms, request.device)
-        job, reference = source.job(JobRequest(request.settings, request.data, request.loss), workspace)
+        job, reference = source.job(request.job_request(), workspace)
         if request.arms is None and job.workload.extra_arms:
             arms += choose_arms(source.family, job.workload.extra_arms)
             arms.sort(key=lambda arm: list(FRAMEWORKS).index(arm.framework))
@@ -167,7 +166,7 @@ class _ParityCheck:
         # The limit of a lower precision would let a wrong activation pass, so an arm must first pass in float32.
         precisions = dict.fromkeys(["float32", comparison.request.precision])
         for place, run in enumerate(runs):
-            job = parity_job(run.job)
+            job = run.job.for_parity()
             for precision in precisions:
                 if run.running:
                     comparison.workspace.progress(f"Parity and first step: {run.arm.id}", place / len(runs))

@@ -126,6 +126,7 @@ class ArmRun:
         if figures.started_alone and not worker.is_forked:
             self.own_starts.append(OwnStart(worker.started.import_s, timing.start_up))
         self.row.compiler_flags = timing.compiler_flags
+        self.row.compilations = timing.compilations
         self.row.losses = max(self.row.losses, timing.losses, key=len)
         self.row.notes = list(dict.fromkeys([*self.row.notes, *timing.notes]))
         own_start = self.own_starts[-1]
@@ -197,13 +198,18 @@ class ArmRun:
         else:
             seen = [samples[0].step_s, *samples[0].turn_step_s]
             row.step_s = Interval(samples[0].step_s, min(seen), max(seen))
-        row.examples_per_s = job.plan.epoch_examples / job.plan.steps / row.step_s.median
+        row.examples_per_s = job.examples_per_step / row.step_s.median
         if job.trains and (multiply_adds := job.model.multiply_adds(job.settings)):
             # Each is two operations, and the backward pass has twice as many as the forward one.
             row.flops_per_s = 6 * multiply_adds * row.examples_per_s
         row.peak_device_bytes = max(sample.peak_device_bytes or 0 for sample in samples) or None
         shares = [sample.input_wait_share for sample in samples if sample.input_wait_share is not None]
         row.input_wait_share = statistics.median(shares) if shares else None
+        if job.shapes_vary and row.compilations:
+            row.notes.append(
+                f"It traced or compiled {row.compilations} time(s). Its first step is one batch of each of "
+                f"{job.opening_steps} shapes."
+            )
         if recompilations := sum(sample.recompilations for sample in samples):
             row.notes.append(f"It was retraced or recompiled {recompilations} time(s) inside the timed region.")
         if not np.isfinite(row.losses).all():

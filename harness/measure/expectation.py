@@ -1,18 +1,18 @@
 """What an arm must compute, according to the reference."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from harness.data.windows import Batch
-from harness.measure.adam import adam_step
-from harness.measure.observation import OPTIMISER_STEPS, Stage, shared_gradients
+from harness.measure.observation import OPTIMISER_STEPS, Stage, scheduled_steps, shared_gradients
+from harness.measure.reference_optimiser import ReferenceOptimiser
 from harness.workloads.builtin.augment.reference import augmented
-from harness.workloads.contract import State, Trace
+from harness.workloads.contract import Trace
 from harness.workloads.description import Tensors
 from harness.workloads.job import PARITY_STEPS, Job
+from harness.workloads.optimiser import Algorithm, at_steps
 from harness.workloads.reference import Reference, in_precision
 
 # Float32 knows a gradient to about 1e-7 of its tensor's largest, and Adam moves every weight about equally far
@@ -20,6 +20,7 @@ from harness.workloads.reference import Reference, in_precision
 NOISE_SHARE = 1e-4
 # A whole tensor is rounding noise, such as attention's key bias, when it is this far below the largest gradient.
 ZERO_SHARE = 1e-9
+_MOVING_MEANS = ("moving_mean", "running_mean")
 
 
 @dataclass
@@ -34,9 +35,7 @@ class Expectation:
 def planned_batches(job: Job) -> Iterator[Batch]:
     """Yield the batches of parity's steps, augmented with the shared draws."""
     draws = job.draws()
-    planned = itertools.chain.from_iterable(block.indices for block in job.plan.blocks())
-    for step, indices in enumerate(itertools.islice(planned, PARITY_STEPS)):
-        batch = job.training_set.take(indices)
+    for step, batch in enumerate(job.first_batches(PARITY_STEPS)):
         if job.augmentation and draws:
             batch["x"] = augmented(job.augmentation, batch["x"], draws.uniform[step], draws.normal[step])
         yield batch
@@ -51,30 +50,50 @@ def expect_batches(job: Job) -> Expectation:
 def expect_training(job: Job, reference: Reference, initial: Tensors, dtype: type) -> Expectation:
     """Train the reference for parity's steps, in this precision."""
     settings = job.settings
-    state = State(in_precision(initial, dtype))
-    inference = reference.run(settings, state.weights, in_precision(job.first_batch(), dtype), training=False)
+    weights = in_precision(initial, dtype)
+    inference = reference.run(settings, weights, in_precision(job.first_batch(), dtype), training=False)
     expected = Expectation({Stage.OUTPUTS: {"outputs": inference.outputs}})
     if inference.undecided is not None:
         expected.left_out[Stage.OUTPUTS] = {"outputs": inference.undecided}
     noisy_weights = expected.left_out[Stage.WEIGHTS] = {}
+    optimiser = ReferenceOptimiser(job.optimiser)
     losses = []
     for batch in planned_batches(job):
-        done = reference.run(settings, state.weights, in_precision(batch, dtype), training=True)
-        state = adam_step(replace(state, weights=state.weights | done.statistics), done.gradients, settings)
+        done = reference.run(settings, weights, in_precision(batch, dtype), training=True)
+        weights = optimiser.step(weights | done.statistics, done.gradients)
         losses.append(done.loss)
         expected.near_ties += done.near_ties
-        vanishing = _vanishing(done.gradients)
-        if state.step == 1:
+        vanishing = {name: np.ones(done.gradients[name].shape, bool) for name in _vanishing(done.gradients)}
+        if optimiser.steps == 1:
             expected.stages[Stage.GRADIENTS] = done.gradients
-            expected.left_out[Stage.GRADIENTS] = {name: np.ones(done.gradients[name].shape, bool) for name in vanishing}
-        for name, second in state.second_moment.items():
-            noise = (second < NOISE_SHARE**2 * second.max()) | (name in vanishing)
+            expected.left_out[Stage.GRADIENTS] = vanishing
+        for name, noise in (_steered_by_rounding(optimiser) | vanishing).items():
             noisy_weights[name] = noise | noisy_weights.get(name, False)
-    noisy_weights |= {name: np.ones(initial[name].shape, bool) for name in job.model.unjudged_weights}
+    unjudged = [*job.model.unjudged_weights, *_means_behind(expected.left_out[Stage.GRADIENTS], initial, job)]
+    noisy_weights |= {name: np.ones(initial[name].shape, bool) for name in unjudged}
     expected.stages[Stage.OPTIMISER] = expect_optimiser(job, dtype)
-    expected.stages[Stage.WEIGHTS] = state.weights
+    if steps := scheduled_steps(job):
+        groups = job.optimiser.groups_by_weight()
+        expected.stages[Stage.SCHEDULE] = {
+            name: at_steps(group.rates, np.array(steps)) for name, group in groups.items()
+        }
+    expected.stages[Stage.WEIGHTS] = weights
     expected.stages[Stage.LOSSES] = {"losses": np.array(losses)}
     return expected
+
+
+def _steered_by_rounding(optimiser: ReferenceOptimiser) -> Tensors:
+    """Mask the weights whose gradients are so small that an optimiser which divides by their size follows rounding."""
+    squares = {name: memory["square"] for name, memory in optimiser.memories.items() if "square" in memory}
+    return {name: square < NOISE_SHARE**2 * square.max() for name, square in squares.items()}
+
+
+def _means_behind(vanishing: Tensors, initial: Tensors, job: Job) -> list[str]:
+    """Return the moving means that may follow a bias without a true gradient, which Adam moves by its rounding."""
+    if job.optimiser.algorithm is Algorithm.SGD or not job.model.has_loss_inside:
+        return []
+    shapes = {mask.shape for mask in vanishing.values()}
+    return [name for name, x in initial.items() if name.endswith(_MOVING_MEANS) and x.shape in shapes]
 
 
 @np.errstate(all="ignore")
@@ -84,12 +103,15 @@ def expect_trace(job: Job, reference: Reference, initial: Tensors) -> Trace:
 
 
 def expect_optimiser(job: Job, dtype: type = np.float64, early_epsilon: bool = False) -> Tensors:
-    """Return the weights that Adam makes of zeros and the shared gradients."""
-    shapes = job.model.trained_shapes(job.settings)
-    state = State({name: np.zeros(shape, dtype) for name, shape in shapes.items()})
+    """Return the weights that the optimiser makes of zeros and the shared gradients.
+
+    `early_epsilon` takes Keras's formulas, so that an arm which wrongly has them can be recognised.
+    """
+    optimiser = ReferenceOptimiser(replace(job.optimiser, convention="tf") if early_epsilon else job.optimiser)
+    weights = {name: np.zeros(shape, dtype) for name, shape in job.model.trained_shapes(job.settings).items()}
     for step in range(OPTIMISER_STEPS):
-        state = adam_step(state, in_precision(shared_gradients(job, step), dtype), job.settings, early_epsilon)
-    return state.weights
+        weights = optimiser.step(weights, in_precision(shared_gradients(job, step), dtype))
+    return weights
 
 
 def _vanishing(gradients: Tensors) -> list[str]:

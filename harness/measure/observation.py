@@ -17,6 +17,8 @@ from harness.workloads.description import Tensors
 from harness.workloads.job import PARITY_STEPS, Job
 
 OPTIMISER_STEPS = 3
+_SCHEDULE_SAMPLES = 50
+_SMALLEST_EPSILON = 1e-15
 
 
 class Stage(StrEnum):
@@ -26,6 +28,7 @@ class Stage(StrEnum):
     OUTPUTS = "outputs"
     GRADIENTS = "gradients"
     OPTIMISER = "optimiser"
+    SCHEDULE = "schedule"
     WEIGHTS = "weights"
     LOSSES = "losses"
     BATCHES = "batches"
@@ -73,7 +76,7 @@ class StartArm(ArmTask, Task[StartUp]):
     """Take the arm's first two steps, and nothing else."""
 
     def run(self, context: Context) -> StartUp:
-        _, _, start_up = _start(self, context, steps=2)
+        _, _, start_up = _start(self, context, self.job.opening_steps + 1)
         return start_up
 
 
@@ -88,11 +91,21 @@ class TraceArm(ArmTask, Task[Trace]):
 def shared_gradients(job: Job, step: int) -> Tensors:
     """Return seeded gradients from far below epsilon up to 1, so that any other place or value of epsilon shows."""
     generator = np.random.default_rng([job.settings.seed, step])
-    lowest = np.log10(job.settings.epsilon) - 2
+    epsilons = [group.epsilon for group in job.optimiser.groups if group.epsilon]
+    lowest = np.log10(max(_SMALLEST_EPSILON, min(epsilons, default=job.settings.epsilon))) - 2
     return {
         name: (generator.choice([-1.0, 1.0], shape) * 10 ** generator.uniform(lowest, 0, shape)).astype(np.float32)
         for name, shape in job.model.trained_shapes(job.settings).items()
     }
+
+
+def scheduled_steps(job: Job) -> list[int]:
+    """Return the steps at which learning rates are compared: the first ones, and others all through the schedule."""
+    last = job.optimiser.scheduled_steps - 1
+    if not last:
+        return []
+    spread = [*np.geomspace(1, last, _SCHEDULE_SAMPLES), *np.linspace(0, last, _SCHEDULE_SAMPLES)]
+    return sorted({round(step) for step in spread})
 
 
 def _start(task: ArmTask, context: Context, steps: int) -> tuple[Runner, list[float], StartUp]:
@@ -112,7 +125,8 @@ def _start(task: ArmTask, context: Context, steps: int) -> tuple[Runner, list[fl
     runner = task.runner(context)
     set_up = time.perf_counter()
     runner.run(after_step)
-    start_up = StartUp(set_up - started, step_ends[0] - set_up, peak_host_bytes(), step_ends[-1] - step_ends[-2])
+    opened = step_ends[task.job.opening_steps - 1]
+    start_up = StartUp(set_up - started, opened - set_up, peak_host_bytes(), step_ends[-1] - step_ends[-2])
     return runner, losses, start_up
 
 
@@ -120,11 +134,13 @@ def _observe_training(trainer: Trainer, job: Job, first_weights: Tensors, losses
     final = trainer.state()
     stages = {Stage.WEIGHTS: final.weights, Stage.LOSSES: {"losses": np.array(losses)}}
 
-    # After one step, Adam's first moment holds the gradient that the timed step itself has used.
     trainer.load(State(first_weights))
     trainer.run(lambda loss: False)
-    moments = trainer.state().first_moment
-    stages[Stage.GRADIENTS] = {name: moment / (1 - job.settings.beta1) for name, moment in moments.items()}
+    stages[Stage.GRADIENTS] = trainer.first_gradients()
+
+    if steps := scheduled_steps(job):
+        trainer.load(State(first_weights))
+        stages[Stage.SCHEDULE] = trainer.learning_rates(steps)
 
     # From zero weights, the updates are not lost in the rounding of what they are added to.
     trainer.load(State({name: np.zeros_like(value) for name, value in first_weights.items()}))
@@ -134,7 +150,7 @@ def _observe_training(trainer: Trainer, job: Job, first_weights: Tensors, losses
     stages[Stage.OPTIMISER] = {name: updated[name] for name in job.model.trained_shapes(job.settings)}
 
     trainer.load(State(first_weights))
-    stages[Stage.OUTPUTS] = {"outputs": trainer.evaluate(job.first_batch())[1]}
+    stages[Stage.OUTPUTS] = {"outputs": trainer.outputs(job.first_batch())}
     return Observation(stages, trainer.parameter_count(), final.step)
 
 

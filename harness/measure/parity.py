@@ -1,6 +1,5 @@
 """The parity gate: an arm is timed only if it computes what the float64 reference does."""
 
-import dataclasses
 import math
 from functools import cached_property
 from typing import Protocol
@@ -19,12 +18,12 @@ from harness.workloads.job import PARITY_STEPS, Job
 from harness.workloads.reference import Reference
 
 SMALLER_CASES = 4
-ADAM_ADJUSTMENT = "Keras's Adam has its epsilon scaled by sqrt(1 - beta2^t) at each step, which makes it torch's."
 
 _WHAT_DIFFERS = {
     Stage.OUTPUTS: "the model's outputs",
     Stage.GRADIENTS: "the gradient of {}",
-    Stage.OPTIMISER: "Adam's update of {} on shared gradients",
+    Stage.OPTIMISER: "the optimiser's update of {} on shared gradients",
+    Stage.SCHEDULE: "the learning rates of {}",
     Stage.WEIGHTS: f"{{}} after {PARITY_STEPS} steps",
     Stage.LOSSES: f"the losses of the first {PARITY_STEPS} steps",
     Stage.BATCHES: "{}",
@@ -41,12 +40,6 @@ class Observer(Protocol):
     def trace(self, job: Job) -> Trace: ...
 
 
-def parity_job(job: Job) -> Job:
-    """Return the job without the randomness that two frameworks cannot share."""
-    changes = job.model.parity_changes if job.trains else {}
-    return dataclasses.replace(job.with_settings(**changes), shared_draws=job.augmentation is not None)
-
-
 def parity_tolerance(job: Job, precision: str) -> float:
     if job.trains:
         return PARITY_TOLERANCES[precision]
@@ -59,7 +52,8 @@ def adjustments(job: Job, precision: str) -> list[str]:
     if job.augmentation:
         sentences.append("Augmentation takes shared draws for parity, and each framework's own when timed.")
     if job.trains:
-        sentences += ["All arms start from the same weights.", ADAM_ADJUSTMENT, *job.model.adjustments]
+        sentences += ["All arms start from the same weights.", *job.model.optimiser_adjustments()]
+        sentences += job.model.adjustments
         sentences += [f"Parity is checked with {name}={value}." for name, value in job.model.parity_changes.items()]
     if precision != "float32":
         sentences.append("Each arm passed in float32 first.")
@@ -133,14 +127,11 @@ class Gate:
 
     @cached_property
     def _smaller(self) -> "Gate":
-        settings = self.job.model.smaller(self.job.settings)
-        if self.expected.near_ties:  # fewer choices, and other ones
-            batch_size = max(min(2, settings.batch_size), settings.batch_size // 4)
-            settings = settings.changed({"batch_size": batch_size, "seed": (settings.seed + 1) % 2**31})
-        return Gate(dataclasses.replace(self.job, settings=settings), self.weights, self.reference, self.precision)
+        job = self.job.smaller(has_near_ties=bool(self.expected.near_ties))
+        return Gate(job, self.weights, self.reference, self.precision)
 
     def _limit(self, stage: Stage) -> float:
-        return PARITY_TOLERANCES["float32"] if stage is Stage.OPTIMISER else self.tolerance
+        return PARITY_TOLERANCES["float32"] if stage in (Stage.OPTIMISER, Stage.SCHEDULE) else self.tolerance
 
     def _errors(self, stage: Stage, found: Tensors) -> dict[str, float]:
         expected, masks = self.expected.stages[stage], self.expected.left_out.get(stage, {})
@@ -180,7 +171,7 @@ class Gate:
         return f"First difference from the float64 reference: {what}, {size} (the limit is {self._limit(stage):g})."
 
     def _likely_cause(self, stage: Stage, name: str, observed: Observation) -> str:
-        if stage in (Stage.OUTPUTS, Stage.BATCHES):
+        if stage in (Stage.OUTPUTS, Stage.SCHEDULE, Stage.BATCHES):
             return ""
         if stage is Stage.OPTIMISER and name in observed.stages[stage]:
             stock_keras = expect_optimiser(self.job, early_epsilon=True)[name]

@@ -42,6 +42,7 @@ class Stopwatch:
         kept_losses: How many of the first losses to keep.
         clock: Returns the time in seconds.
         before_warm_up: Called after the first step. It returns once the arm has the machine to itself.
+        opening_steps: How many steps are timed together as the first.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Stopwatch:
         kept_losses: int = KEPT_LOSSES,
         clock: Callable[[], float] = time.perf_counter,
         before_warm_up: Callable[[], None] = lambda: None,
+        opening_steps: int = 1,
     ) -> None:
         self.runner = runner
         self.synchronise = synchronise
@@ -59,6 +61,9 @@ class Stopwatch:
         self.clock = clock
         self.before_warm_up = before_warm_up
         self.kept_losses = kept_losses
+        self.opening_steps = opening_steps
+        self.timed_steps: list[range] = []
+        """The numbers of the steps in each turn, counted from the runner's first."""
         self.losses: list[Any] = []
         self.figures: Figures = {}
         self._waits = array("d")
@@ -92,7 +97,7 @@ class Stopwatch:
         return self.clock() if waited_s is None else waited_s
 
     def _measure(self) -> Generator[int, None, None]:
-        self.figures["first_step_s"] = yield from self._block(1)
+        self.figures["first_step_s"] = self.opening_steps * (yield from self._block(self.opening_steps))
         self.before_warm_up()
         del self._waits[:]
         self._stepping_s = 0.0
@@ -110,6 +115,7 @@ class Stopwatch:
             step_s = yield from self._block(steps)
             waited_s += self.runner.input_wait_s or 0.0
             timed_s += step_s * steps
+            self.timed_steps.append(range(self.opening_steps + first_step, self.opening_steps + first_step + steps))
             turns.append(bursts.TimedTurn(first_step, steps, step_s * steps))
         self.figures["turn_step_s"] = bursts.step_times(turns, self._waits)
         self.figures["input_wait_share"] = None if self.runner.input_wait_s is None else waited_s / timed_s
@@ -118,7 +124,7 @@ class Stopwatch:
     def _warm_up(self) -> Generator[int, None, float]:
         """Run blocks until a full-sized one is not clearly faster than the last, and return its step time."""
         steps = 1
-        total = 1
+        total = self.opening_steps
         previous = None
         while True:
             step_s = yield from self._block(steps)

@@ -15,8 +15,8 @@ from harness.workloads.job import Job
 def check_target(job: Job, target: float, max_epochs: int) -> None:
     if not job.trains:
         raise InputError(f"'{job.workload.name}' has no model, and so no loss. Leave out --target-loss.")
-    if job.validation_set is None:
-        raise InputError("--target-loss needs validation data. Raise --set validation, or pass a shorter --window.")
+    if not job.has_validation:
+        raise InputError(f"--target-loss needs validation data. {job.model.validation_cure}")
     if not 0 <= target < math.inf or max_epochs < 1:
         raise InputError("--target-loss must be a number of at least 0, and --max-epochs at least 1.")
 
@@ -35,7 +35,9 @@ def time_to_target(run: ArmRun, target: float, max_epochs: int) -> TimeToTarget:
 
     try:
         with run.launcher.start(run.arm.framework, run.other_cache("target"), cold=True) as worker:
-            worker.call(TrainToTarget(run.job, run.arm.mode, run.weights, target, max_epochs), note_epoch)
+            worker.call(
+                TrainToTarget(run.job.for_training(), run.arm.mode, run.weights, target, max_epochs), note_epoch
+            )
     except WorkerFailure as failure:
         outcome.reason = str(failure)
         return outcome

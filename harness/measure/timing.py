@@ -55,6 +55,7 @@ class Timing:
     losses: list[float]
     notes: list[str]
     compiler_flags: dict[str, Any]
+    compilations: int = 0
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,12 @@ class TimeArm(ArmTask, Task[Timing]):
 
         kept_losses = KEPT_LOSSES if trains else 0
         stopwatch: Stopwatch = self.stopwatch(
-            runner, backend.synchronise, next_turn, kept_losses, before_warm_up=wait_to_warm_up
+            runner,
+            backend.synchronise,
+            next_turn,
+            kept_losses,
+            before_warm_up=wait_to_warm_up,
+            opening_steps=self.job.opening_steps,
         )
         runner.run(stopwatch)
         figures = stopwatch.figures
@@ -99,6 +105,7 @@ class TimeArm(ArmTask, Task[Timing]):
             losses=[float(backend.to_numpy(loss)) for loss in stopwatch.losses],
             notes=runner.notes(),
             compiler_flags=runner.compiler_flags(),
+            compilations=runner.compilations(),
         )
 
 

@@ -130,13 +130,6 @@ def place_of_call() -> str:
     return "the call of twinbench"
 
 
-def model_and_example(factory: Factory, returned: Any, kind: type, title: str) -> tuple[Any, Any]:
-    """Return the two parts of what a factory made, whose model must be of this kind."""
-    if not (isinstance(returned, tuple | list) and len(returned) == 2 and isinstance(returned[0], kind)):
-        raise wrong_result(factory, returned, f"(model, example_inputs), where the model is a {title}")
-    return returned[0], returned[1]
-
-
 def wrong_result(factory: Factory, returned: Any, wanted: str) -> InputError:
     """Return the error for a factory that made something else than is `wanted`."""
     found = type(returned).__name__

@@ -5,20 +5,23 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Any, cast
 
 from harness.data.file_source import Source
 from harness.errors import InputError
 from harness.files import PathLike
-from harness.frameworks import framework_module
+from harness.frameworks import FRAMEWORKS, framework_module
 from harness.graph.guards import Guard
 from harness.graph.ir import KERAS_GRAPH, TORCH_GRAPH, Graph
 from harness.model.axes import chosen_axes, find_axes, find_thrift, shrunk
 from harness.model.factory import Factory
-from harness.model.generated_job import generate_job
-from harness.model.inputs import Axes, Places
+from harness.model.generated_job import job_of_a_bare_model, whole_job
+from harness.model.inputs import Axes
+from harness.model.job_reading import ReadJob, returned_by
 from harness.model.layer_matching import Inspected
-from harness.model.source import Conversion, Interface, JobRequest, Model, ModelSource, UserData
+from harness.model.objective import Objective
+from harness.model.own_job import job_options
+from harness.model.source import Conversion, Interface, JobRequest, Model, ModelSource, UserData, UserModel
 from harness.model.source_outputs import check_repeatable
 from harness.model.thrift import SHORT_LENGTH
 from harness.model.user_data import read_arrays
@@ -26,31 +29,11 @@ from harness.model.workspace import Workspace
 from harness.numerics import port_tolerance
 from harness.results.port_report import PortReport
 from harness.workers.task import Context, Task
-from harness.workloads.contract import Trace
+from harness.workloads.contract import CONVERTING, Trace
 from harness.workloads.description import TrainableWorkload
 from harness.workloads.job import Job
 from harness.workloads.reference import Reference
 from harness.workloads.signatures import Run, Tensors
-
-
-class UserModel(Protocol):
-    """What a factory made, as a function with a flat list of named tensors in and out."""
-
-    example: Tensors
-    notes: list[str]
-    lost_outputs: list[str]
-    is_slow: bool
-
-    def run(self, inputs: Tensors) -> Tensors: ...
-
-    def rounding_otherwise(self, seed: int) -> Run: ...
-
-    def trace(self, inputs: Tensors) -> Trace: ...
-
-    def parameter_sizes(self) -> list[int]: ...
-
-    def declared_free(self) -> Places:
-        """Return the axes, besides the batch, for which the model itself gives no size."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +64,8 @@ class FactorySource(ModelSource):
     weights: WeightsFile | None = None
     forms: Path | None = None
     """The user's file of Keras forms."""
+    objective: Objective | None = None
+    """With this, its model is the user's together with their loss."""
 
     def __str__(self) -> str:
         return str(self.factory)
@@ -90,7 +75,14 @@ class FactorySource(ModelSource):
         return TrainableWorkload.family
 
     def job(self, request: JobRequest, workspace: Workspace) -> tuple[Job, Reference | None]:
-        return generate_job(self, self.factory, request, workspace)
+        for framework in FRAMEWORKS:
+            workspace.launcher.preload(framework, [CONVERTING])
+        workspace.progress("Reading the job", None)
+        reading = workspace.call(self.framework, ReadJob(self.factory, job_options(request), workspace.folder))
+        if reading is None:
+            return job_of_a_bare_model(self, self.factory, request, workspace)
+        with_loss = dataclasses.replace(self, objective=reading.objective)
+        return whole_job(with_loss, self.factory, reading, request, workspace)
 
     @property
     def framework(self) -> str:
@@ -135,9 +127,16 @@ class FactorySource(ModelSource):
 
     def user_model(self, context: Context) -> UserModel:
         """Return what the factory makes, with its weights loaded. A worker calls the factory only once."""
-        load = framework_module(context.framework, "convert.user_model").load_user_model
-        model: UserModel = context.keep(self, functools.partial(load, self.factory, self.weights))
+        model: UserModel = context.keep(self, functools.partial(self._load_user_model, context))
         return model
+
+    def _load_user_model(self, context: Context) -> Any:
+        returned = returned_by(self.factory, context)
+        if self.objective:
+            load = framework_module(context.framework, "convert.user_job").load_objective
+            return load(self.factory, self.objective, returned)
+        load = framework_module(context.framework, "convert.user_model").load_user_model
+        return load(self.factory, self.weights, returned)
 
     def quick_example(self, context: Context) -> Tensors:
         """Return the example, with its long axes cut if it is slow to run."""

@@ -1,4 +1,4 @@
-"""Making the job of a user's model: a generated twin, random inputs like its example, and a reference."""
+"""Making the job of a user's model: its data, a generated twin, and a reference."""
 
 import dataclasses
 import hashlib
@@ -9,22 +9,38 @@ from typing import Any
 import numpy as np
 
 from harness.data.descriptions import DataDescription
-from harness.data.windows import Batch
 from harness.errors import InputError, listed
 from harness.frameworks import framework_module, other_framework
 from harness.model.factory import Factory
-from harness.model.generated_workload import GeneratedSettings, GeneratedWorkload, KerasWorkload, ModelInput, Variable
+from harness.model.generated_workload import (
+    GeneratedSettings,
+    GeneratedWorkload,
+    KerasWorkload,
+    ModelInput,
+    Training,
+    Variable,
+)
 from harness.model.inputs import Places, fresh, resized, size_of
-from harness.model.source import JobRequest, ModelSource
+from harness.model.job_reading import JobReading
+from harness.model.own_job import (
+    chosen_settings,
+    describe_data,
+    job_settings,
+    model_inputs,
+    varying_axes,
+    with_batch_axes,
+    with_optimised_weights,
+)
+from harness.model.source import Conversion, Interface, JobRequest, ModelSource
+from harness.model.worker_reference import WorkerReference
 from harness.model.workspace import Workspace
+from harness.results.phrases import duration
 from harness.workers.task import Context, Task
-from harness.workloads.contract import CONVERTING
 from harness.workloads.job import ArrayJob, Arrays
 from harness.workloads.preparation import check_memory
-from harness.workloads.reference import Pass
+from harness.workloads.recorded_job import RecordedJob
 from harness.workloads.signatures import Tensors
 
-_SETTINGS = ("batch_size", "seed", "learning_rate", "beta1", "beta2", "epsilon", "loss", "dropout")
 _BATCHES = 4
 
 
@@ -47,44 +63,9 @@ class DescribeTwin(Task[TwinWeights]):
         return weights
 
 
-@dataclass(frozen=True)
-class ReferencePass(Task[Pass]):
-    """Run the torch model once, in the precision of the weights."""
-
-    workload: GeneratedWorkload
-    settings: GeneratedSettings
-    weights: Tensors
-    batch: Batch
-    training: bool
-    trace: bool
-
-    def run(self, context: Context) -> Pass:
-        make = framework_module(context.framework, "convert.model_reference").ModelReference
-        reference = context.keep("reference", lambda: make(self.workload, self.settings))
-        done: Pass = reference.run(self.weights, self.batch, self.training, self.trace)
-        return done
-
-
-@dataclass(frozen=True)
-class WorkerReference:
-    """The torch model, the user's own or the generated one, as a `Reference`."""
-
-    workload: GeneratedWorkload
-    workspace: Workspace
-
-    def run(self, settings: Any, weights: Tensors, batch: Batch, training: bool, trace: bool = False) -> Pass:
-        return self.workspace.call("torch", ReferencePass(self.workload, settings, weights, batch, training, trace))
-
-
-def generate_job(
-    source: ModelSource, factory: Factory, request: JobRequest, workspace: Workspace
-) -> tuple[ArrayJob, WorkerReference]:
-    if request.data:
-        raise InputError("Your model is timed on random inputs like its example. Leave out --data.")
-    settings = _chosen_settings(request)
-    for framework in ("torch", "tf"):
-        workspace.launcher.preload(framework, [CONVERTING])
-    interface = source.describe(workspace, ())
+def _generate_twin(
+    source: ModelSource, factory: Factory, interface: Interface, settings: GeneratedSettings, workspace: Workspace
+) -> tuple[Conversion, TwinWeights]:
     conversion = source.convert(workspace, interface, cautious=False)
     if conversion.training_only and settings.dropout:
         raise InputError(
@@ -94,9 +75,66 @@ def generate_job(
     workspace.progress("Building the twin", None)
     twin = workspace.call(other_framework(source.framework), DescribeTwin(workspace.folder, factory))
     workspace.end_workers()
-    if not any(variable.trained for variable in twin.variables.values()):
-        raise InputError(f"The model of {factory} has no trainable parameter that an output depends on.")
+    return conversion, twin
 
+
+def _workload(
+    source: ModelSource, conversion: Conversion, factory: Factory, *parts: Any, training: Training | None = None
+) -> GeneratedWorkload:
+    workload = GeneratedWorkload(factory, *parts, training=training)
+    if source.framework == "tf":
+        workload = KerasWorkload(factory, *parts, bool(conversion.loops), training=training)
+    if not any(variable.trained for variable in workload.variables.values()):
+        raise InputError(f"The model of {factory} has no trainable parameter that an output depends on.")
+    return workload
+
+
+def _capture_notes(workload: GeneratedWorkload, interface: Interface, conversion: Conversion) -> list[str]:
+    rolled = "tf:rolled and tf:xla run the Python loop as a graph loop. The other tf arms run your code as it is."
+    return [*([rolled] if workload.extra_arms else []), *interface.notes, *conversion.notes]
+
+
+def whole_job(
+    source: ModelSource, factory: Factory, reading: JobReading, request: JobRequest, workspace: Workspace
+) -> tuple[RecordedJob, WorkerReference]:
+    """Return the job of a factory that has data, a loss or an optimiser. The source's model includes the loss."""
+    recordings = [reading.recording, *([reading.validation] if reading.validation else [])]
+    interface = source.describe(workspace, ())
+    interface = dataclasses.replace(interface, free=varying_axes(recordings, interface.axes))
+    conversion, twin = _generate_twin(source, factory, interface, chosen_settings(request), workspace)
+    variables, optimiser = with_optimised_weights(twin.variables, reading.optimiser)
+    recording = with_batch_axes(reading.recording, conversion.free)
+    training = Training(reading.objective, reading.loss, optimiser)
+    workload = _workload(
+        source, conversion, factory, workspace.folder, model_inputs(recording), variables, training=training
+    )
+    settings = job_settings(request, recording, optimiser)
+    settings = dataclasses.replace(settings, dropout=settings.dropout and twin.has_dropout)
+    check_memory(workload, settings)
+    notes = [workload.training_sentence(settings), *reading.notes]
+    if reading.has_pipeline:
+        notes.append(
+            f"Both twins replay the recorded batches, so no step includes your pipeline, which gave one every "
+            f"{duration(reading.batch_s)}. Only your own twin's set-up includes the factory."
+        )
+    job = RecordedJob(
+        workload,
+        settings,
+        workspace.folder,
+        description=describe_data(reading, recording, request, notes + _capture_notes(workload, interface, conversion)),
+        recording=recording,
+        validation=reading.validation and with_batch_axes(reading.validation, conversion.free),
+    )
+    return job, WorkerReference(workload, workspace)
+
+
+def job_of_a_bare_model(
+    source: ModelSource, factory: Factory, request: JobRequest, workspace: Workspace
+) -> tuple[ArrayJob, WorkerReference]:
+    """Return a job on random inputs like the example, with fixed targets and Adam."""
+    settings = chosen_settings(request)
+    interface = source.describe(workspace, ())
+    conversion, twin = _generate_twin(source, factory, interface, settings, workspace)
     example, batch = interface.example, conversion.free.get("batch", [])
     settings = dataclasses.replace(
         settings,
@@ -104,32 +142,17 @@ def generate_job(
         window=size_of(example, interface.axes["time"]) if "time" in interface.axes else 1,
         dropout=settings.dropout and twin.has_dropout,
     )
-    parts = factory, workspace.folder, _model_inputs(example, batch), twin.variables
-    workload = KerasWorkload(*parts, bool(conversion.loops)) if source.framework == "tf" else GeneratedWorkload(*parts)
+    workload = _workload(source, conversion, factory, workspace.folder, _model_inputs(example, batch), twin.variables)
     check_memory(workload, settings)
     drawn = _random_examples(example, batch, settings)
     examples = Arrays({each.key: array for each, array in zip(workload.inputs, drawn, strict=True)})
     examples.save(workspace.folder)
     notes = [f"The loss is {settings.loss} against fixed targets."]
-    if workload.extra_arms:
-        notes.append(
-            "tf:rolled and tf:xla run the Python loop as a graph loop. The other tf arms run your code as it is."
-        )
     if not batch:
         notes.append("The model's batch size is fixed, so each step takes one input of the example's whole shape.")
-    description = _describe(example, examples, [*notes, *interface.notes, *conversion.notes])
+    description = _describe(example, examples, notes + _capture_notes(workload, interface, conversion))
     job = ArrayJob(workload, settings, workspace.folder, description=description)
     return job, WorkerReference(workload, workspace)
-
-
-def _chosen_settings(request: JobRequest) -> GeneratedSettings:
-    chosen = {**request.settings, "loss": request.loss} if request.loss else request.settings
-    for name in chosen:
-        if name not in _SETTINGS:
-            raise InputError(
-                f"Your model's example decides its sizes, so {name} cannot be set. These can: {listed(_SETTINGS)}."
-            )
-    return GeneratedSettings().changed(chosen)
 
 
 def _batch_size(example: Tensors, batch: Places, settings: GeneratedSettings, is_chosen: bool) -> int:

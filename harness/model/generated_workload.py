@@ -1,8 +1,8 @@
 """A user's model and the twin generated from it, described as a workload."""
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +13,10 @@ from harness.data.windows import Batch
 from harness.errors import InputError
 from harness.frameworks import framework_module
 from harness.model.factory import Factory
+from harness.model.objective import Objective
 from harness.workloads.contract import Slot, Twin
 from harness.workloads.description import Tensors, TrainableWorkload
+from harness.workloads.optimiser import Optimiser
 from harness.workloads.settings import TrainingSettings, setting
 
 LOSSES = ("mse", "l1", "cross-entropy", "bce")
@@ -53,12 +55,27 @@ class GeneratedSettings(TrainingSettings):
 
 
 @dataclass(frozen=True, eq=False)
+class Training:
+    """What a job brings besides its model and its batches."""
+
+    objective: Objective
+    loss: str
+    """Its name."""
+    optimiser: Optimiser | None
+    """In the weights' neutral names. None stands for the Adam of the settings."""
+    is_own_optimiser: bool = True
+    """Whether that is the factory's optimiser as it stands, so that the user's twin can train with the very object."""
+
+
+@dataclass(frozen=True, eq=False)
 class GeneratedWorkload(TrainableWorkload):
     factory: Factory
     folder: Path
     """Where its graph, its first weights and their places lie."""
     inputs: list[ModelInput]
     variables: dict[str, Variable]
+    training: Training | None = field(default=None, kw_only=True)
+    """None for a bare model, which is trained against fixed targets."""
 
     generated_in = "tf"
     """The framework of the generated twin."""
@@ -67,6 +84,7 @@ class GeneratedWorkload(TrainableWorkload):
     defaults = GeneratedSettings()
     caveat = "The Keras twin was generated from your torch model; one written by hand may be faster or slower."
     parity_changes = {"dropout": False}  # noqa: RUF012
+    validation_cure = "Add 'validation' to the factory's dict, or pass --data."
     adjustments = (
         "The reference is your own model in float64.",
         "Where a torch LSTM or RNN has two biases, their sum is trained and the second is held at zero.",
@@ -74,7 +92,42 @@ class GeneratedWorkload(TrainableWorkload):
     )
 
     def describe(self, settings: GeneratedSettings) -> dict[str, Any]:
-        return {**super().describe(settings), "factory": str(self.factory)}
+        described = {**super().describe(settings), "factory": str(self.factory)}
+        if self.training is None:
+            return described
+        return described | {"loss": self.training.loss, "optimizer": str(self.optimiser(settings))}
+
+    def training_sentence(self, settings: GeneratedSettings) -> str:
+        assert self.training is not None
+        return f"The loss is {self.training.loss}, and the optimiser {self.optimiser(settings)}."
+
+    @property
+    def has_loss_inside(self) -> bool:
+        return self.training is not None
+
+    def optimiser(self, settings: GeneratedSettings) -> Optimiser:
+        if self.training and self.training.optimiser:
+            return self.training.optimiser.with_peak_rate(settings.learning_rate)
+        return super().optimiser(settings)
+
+    def keeps_own_optimiser(self, settings: GeneratedSettings) -> bool:
+        """Return whether the user's twin trains with the factory's own object. Another learning rate rules that out."""
+        training = self.training
+        if training is None or training.optimiser is None:
+            return False
+        return training.is_own_optimiser and settings.learning_rate == training.optimiser.peak_rate
+
+    def optimiser_adjustments(self) -> list[str]:
+        if self.training and self.training.optimiser:
+            return self.training.optimiser.adjustments()
+        return super().optimiser_adjustments()
+
+    def joined_outputs(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Return a job's float outputs end to end, as parity compares them."""
+        return np.concatenate([np.ravel(output) for output in outputs])
+
+    def traced_batch(self, batch: Batch) -> Batch:
+        return batch if self.training else super().traced_batch(batch)  # a job's arrays need not begin with the batch
 
     def twin(self, framework: str, settings: GeneratedSettings, mode: str) -> Twin:
         module = framework_module(framework, "convert.generated_twin")

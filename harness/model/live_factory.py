@@ -127,6 +127,8 @@ def _title(value: Any) -> str:
         return _title(value.func)
     if isinstance(value, tuple | list) and value:
         value = value[0]
+    if isinstance(value, dict):
+        value = value.get("model", value)
     name = value.__name__ if _is_function(value) else type(value).__name__
     return re.sub(r"\W", "", name)
 

@@ -17,7 +17,7 @@ from harness.data.scaling import Scaling
 from harness.data.windows import Batch
 from harness.graph.guards import Assumption, Guard
 from harness.model.cases import Difficulty
-from harness.model.inputs import Axes, changed_axes
+from harness.model.inputs import Axes, Places, changed_axes
 from harness.model.layer_matching import Inspected
 from harness.model.thrift import Thrift, rows_of
 from harness.model.workspace import Workspace
@@ -40,6 +40,26 @@ class Model(Protocol):
         """Take the weights of a file that was written in this framework's own format."""
 
 
+class UserModel(Protocol):
+    """What a factory made, as a function with a flat list of named tensors in and out."""
+
+    example: Tensors
+    notes: list[str]
+    lost_outputs: list[str]
+    is_slow: bool
+
+    def run(self, inputs: Tensors) -> Tensors: ...
+
+    def rounding_otherwise(self, seed: int) -> Run: ...
+
+    def trace(self, inputs: Tensors) -> Trace: ...
+
+    def parameter_sizes(self) -> list[int]: ...
+
+    def declared_free(self) -> Places:
+        """Return the axes, besides the batch, for which the model itself gives no size."""
+
+
 @dataclass(frozen=True)
 class JobRequest:
     """What the user has said about the job of a comparison."""
@@ -47,6 +67,8 @@ class JobRequest:
     settings: Mapping[str, Any]
     data: Source | None
     loss: str | None
+    epochs: int | None = None
+    """How many may be trained, if the job is trained to a loss."""
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ from harness.model.user_data import read_arrays
 from harness.model.workspace import Workspace
 from harness.workloads.registry import find_workload
 
-FactoryLike: TypeAlias = PathLike | Callable[[], Any] | tuple[Any, Any]
-"""`FILE.py:FUNCTION`, a function without arguments, or the `(model, example_inputs)` that one returns."""
+FactoryLike: TypeAlias = PathLike | Callable[[], Any] | tuple[Any, Any] | Mapping[str, Any]
+"""`FILE.py:FUNCTION`, a function without arguments, or what one returns: `(model, example_inputs)` or a dict."""
 
 
 def is_factory(value: object) -> bool:

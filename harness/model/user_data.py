@@ -42,7 +42,7 @@ def cut_pieces(data: UserData, interface: Interface) -> list[Tensors]:
     example, arrays = interface.example, data.arrays
     if len(arrays) == len(example) == 1:
         (name,), (array,) = example, arrays.values()
-        arrays = {name: _as_windows(array, example, interface.axes)}
+        arrays = {name: as_windows(array, example, interface.axes)}
     batch_axes = dict(interface.axes.get("batch", [(name, 0) for name in example]))
     pieces = {}
     for name, x in example.items():
@@ -58,7 +58,7 @@ def cut_pieces(data: UserData, interface: Interface) -> list[Tensors]:
     return [{name: pieces[name][at].astype(x.dtype) for name, x in example.items()} for at in range(count)]
 
 
-def _as_windows(array: np.ndarray, example: Tensors, axes: Axes) -> np.ndarray:
+def as_windows(array: np.ndarray, example: Tensors, axes: Axes) -> np.ndarray:
     """Cut the rows of a series into windows, if the model's one input is a batch of those."""
     (x,) = example.values()
     if not (array.ndim == 2 and x.ndim == 3 and "batch" in axes):

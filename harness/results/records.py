@@ -141,6 +141,8 @@ class ArmResult:
     script: list[str] = field(default_factory=list)
     """The lines that set them in a user's own script."""
     breakdown: Breakdown | None = None
+    compilations: int | None = None
+    """How often one process traced or compiled its step."""
 
     @property
     def framework(self) -> str:

@@ -107,6 +107,12 @@ class Twin:
     """For a user's model: its torch modules or the Keras operations made of them, each with the module's name."""
     supports_xla: bool = True
     """False if its loss has an op that XLA cannot compile. Keras's `fit` would otherwise choose XLA on a GPU."""
+    outputs: Callable[[Any], np.ndarray] | None = None
+    """For a model that gives its loss: returns the outputs behind that in inference mode, as parity compares them."""
+    own_optimiser: Any = None
+    """The user's own optimiser, if this twin trains with that very object. In torch, it comes with its scheduler."""
+    pipeline: Any = None
+    """The user's own data."""
 
 
 class Runner(Protocol):
@@ -129,11 +135,17 @@ class Runner(Protocol):
 
 
 class Trainer(Runner, Protocol):
-    """An arm whose steps train a twin with Adam."""
+    """An arm whose steps train a twin."""
 
     def load(self, state: State) -> None: ...
 
     def state(self) -> State: ...
+
+    def first_gradients(self) -> Tensors:
+        """Return the gradients that the optimiser was given, after one step of parity from a fresh state."""
+
+    def learning_rates(self, steps: Sequence[int]) -> Tensors:
+        """Return, by weight, the learning rate at each of these steps. Load a state afterwards."""
 
     def parameter_count(self) -> int:
         """Return how many numbers are trained, as the framework counts them."""
@@ -143,6 +155,9 @@ class Trainer(Runner, Protocol):
 
     def evaluate(self, batch: Batch) -> tuple[float, np.ndarray]:
         """Return the loss and the outputs in inference mode."""
+
+    def outputs(self, batch: Batch) -> np.ndarray:
+        """Return the outputs that parity compares."""
 
     def trace(self, batch: Batch) -> Trace:
         """Follow the batch through the layers, in inference mode."""

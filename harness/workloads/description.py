@@ -16,6 +16,7 @@ import numpy as np
 from harness.data.examples import Examples, Preprocessing
 from harness.data.file_source import Source
 from harness.data.windows import Batch
+from harness.workloads.optimiser import Optimiser
 from harness.workloads.settings import Settings
 from harness.workloads.signatures import Signature
 from harness.workloads.signatures import Tensors as Tensors
@@ -87,12 +88,25 @@ class TrainableWorkload(Workload):
     parity_changes: ClassVar[Mapping[str, Any]] = {}
     """Settings that parity must change, because the frameworks' random streams differ."""
     adjustments: ClassVar[tuple[str, ...]] = ()
-    """What the twins do to agree, beyond aligning Adam."""
+    """What the twins do to agree, beyond aligning their optimisers."""
+    validation_cure: ClassVar[str] = "Raise --set validation, or pass a shorter --window."
 
     @property
     def unjudged_weights(self) -> tuple[str, ...]:
         """The statistics that the twins rightly update in different ways."""
         return ()
+
+    @property
+    def has_loss_inside(self) -> bool:
+        """Whether its twins' models compute the loss themselves."""
+        return False
+
+    def optimiser(self, settings: Any) -> Optimiser:
+        return Optimiser.adam(settings, self.trained_shapes(settings))
+
+    def optimiser_adjustments(self) -> list[str]:
+        """Return what is done to make the frameworks' optimisers agree."""
+        return ["Keras's Adam has its epsilon scaled by sqrt(1 - beta2^t) at each step, which makes it torch's."]
 
     def twin(self, framework: str, settings: Any, mode: str) -> "Twin":
         """Make the model and its loss. Call this only in that framework's worker."""

@@ -70,8 +70,8 @@ def run_epochs(
 
 def validation_loss(trainer: Trainer, job: Job) -> float | None:
     """Return the mean loss of the validation examples, or None if there are none."""
-    windows = job.validation_set
-    if windows is None:
-        return None
-    losses = [trainer.evaluate(batch)[0] * len(batch["x"]) for batch in windows.in_order(job.settings.batch_size)]
-    return sum(losses) / len(windows)
+    losses, sizes = [], []
+    for batch, size in job.validation_batches():
+        losses.append(trainer.evaluate(batch)[0])
+        sizes.append(size)
+    return float(np.average(losses, weights=sizes)) if losses else None

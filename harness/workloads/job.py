@@ -1,7 +1,9 @@
 """A job: a workload with its settings and data, which is all that a worker needs to build an arm."""
 
 import dataclasses
+import itertools
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +18,7 @@ from harness.data.plan import Plan
 from harness.data.windows import Batch, Windows
 from harness.errors import InputError, Unavailable
 from harness.workloads.description import Tensors, TrainableWorkload, Workload
+from harness.workloads.optimiser import Optimiser
 
 PARITY_STEPS = 10
 _ARRAYS_FILE = "arrays.npz"
@@ -57,44 +60,100 @@ class Job(ABC):
         return self.workload
 
     @property
-    @abstractmethod
-    def training_set(self) -> ExampleSet: ...
+    def optimiser(self) -> Optimiser:
+        return self.model.optimiser(self.settings)
 
     @property
     @abstractmethod
-    def validation_set(self) -> Windows | None: ...
+    def plan(self) -> Plan: ...
 
     @property
     @abstractmethod
     def data_description(self) -> DataDescription:
         """What a result says about the data."""
 
-    @property
     @abstractmethod
-    def augmentation(self) -> Augmentation | None: ...
+    def first_batches(self, count: int) -> list[Batch]:
+        """Return the batches of the first steps, before any augmentation."""
+
+    def first_batch(self) -> Batch:
+        return self.first_batches(1)[0]
+
+    @property
+    def has_validation(self) -> bool:
+        return False
+
+    def validation_batches(self) -> Iterable[tuple[Batch, int]]:
+        """Return each batch of the validation data, with the number of its examples."""
+        return ()
+
+    @property
+    def examples_per_step(self) -> float:
+        return self.plan.epoch_examples / self.plan.steps
+
+    @property
+    def shapes_vary(self) -> bool:
+        """Whether its batches differ so much in shape that an arm should not specialise on each."""
+        return False
+
+    @property
+    def opening_steps(self) -> int:
+        """How many steps count as the first, since each may trace or compile."""
+        return 1
+
+    @property
+    def augmentation(self) -> Augmentation | None:
+        return None
 
     def draws(self) -> Draws | None:
         """Return the random numbers that augmentation takes under `shared_draws`."""
         return None
 
-    @cached_property
-    def plan(self) -> Plan:
-        plan: Plan = self.settings.plan(len(self.training_set))
-        return plan
-
     def check(self) -> None:
         """Refuse settings that do not fit the data, so that no worker has to."""
         _ = self.plan, self.augmentation
 
-    def first_batch(self) -> Batch:
-        return self.training_set.take(next(self.plan.batches(0)))
+    def for_parity(self) -> Self:
+        """Return the job without the randomness that two frameworks cannot share."""
+        changes = self.model.parity_changes if self.trains else {}
+        return dataclasses.replace(self.with_settings(**changes), shared_draws=self.augmentation is not None)
+
+    def for_training(self) -> Self:
+        """Return the job as it is trained to a loss."""
+        return self
+
+    def smaller(self, has_near_ties: bool) -> Self:
+        """Return a better conditioned case that the same weights fit."""
+        settings = self.model.smaller(self.settings)
+        if has_near_ties:  # fewer choices, and other ones
+            batch_size = max(min(2, settings.batch_size), settings.batch_size // 4)
+            settings = settings.changed({"batch_size": batch_size, "seed": (settings.seed + 1) % 2**31})
+        return dataclasses.replace(self, settings=settings)
 
     def initial_weights(self) -> Tensors:
         return self.model.initial_weights(self.settings, self.first_batch()) if self.trains else {}
 
 
 @dataclass(frozen=True)
-class WindowJob(Job):
+class PlannedJob(Job):
+    """A job on numbered examples, which a plan puts into batches."""
+
+    @property
+    @abstractmethod
+    def training_set(self) -> ExampleSet: ...
+
+    @cached_property
+    def plan(self) -> Plan:
+        plan: Plan = self.settings.plan(len(self.training_set))
+        return plan
+
+    def first_batches(self, count: int) -> list[Batch]:
+        planned = itertools.chain.from_iterable(block.indices for block in self.plan.blocks())
+        return [self.training_set.take(indices) for indices in itertools.islice(planned, count)]
+
+
+@dataclass(frozen=True)
+class WindowJob(PlannedJob):
     """A job on the windows of series that `Examples.save` has put into its folder."""
 
     @cached_property
@@ -109,6 +168,14 @@ class WindowJob(Job):
     @property
     def validation_set(self) -> Windows | None:
         return self.examples.validation or None
+
+    @property
+    def has_validation(self) -> bool:
+        return self.validation_set is not None
+
+    def validation_batches(self) -> Iterable[tuple[Batch, int]]:
+        batches = self.validation_set.in_order(self.settings.batch_size) if self.validation_set else ()
+        return ((batch, len(batch["x"])) for batch in batches)
 
     @property
     def data_description(self) -> DataDescription:
@@ -147,7 +214,7 @@ class Arrays:
 
 
 @dataclass(frozen=True)
-class ArrayJob(Job):
+class ArrayJob(PlannedJob):
     """A job on the examples that `Arrays.save` has put into its folder."""
 
     description: DataDescription = dataclasses.field(kw_only=True)
@@ -156,10 +223,6 @@ class ArrayJob(Job):
     def training_set(self) -> Arrays:
         with np.load(self.folder / _ARRAYS_FILE) as saved:
             return Arrays(dict(saved))
-
-    @property
-    def validation_set(self) -> None:
-        return None
 
     @property
     def data_description(self) -> DataDescription:

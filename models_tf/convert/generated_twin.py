@@ -1,5 +1,6 @@
 """The Keras twin of a user's model in a comparison: that model itself, or the one generated from it."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -29,18 +30,12 @@ from models_tf.convert.build import Built, build
 from models_tf.convert.capture.weights import is_stock, is_whole_layer, layer_names, named_variables
 from models_tf.convert.exportable import call_flat
 from models_tf.convert.generated_model import GeneratedModel
-from models_tf.convert.user_model import load_user_model
+from models_tf.convert.user_job import STOCK_LOSSES, load_objective, own_optimiser
+from models_tf.convert.user_model import UserModel, load_user_model
 from models_tf.twins.landmarks import UnbiasedBatchNormalization
 
 Forward = Callable[[Sequence[tf.Tensor], bool], list[tf.Tensor]]
 """Takes the inputs in order, and whether to train."""
-
-_LOSSES = {
-    "mse": lambda targets, outputs: tf.square(outputs - targets),
-    "l1": lambda targets, outputs: tf.abs(outputs - targets),
-    "cross-entropy": tf.nn.softmax_cross_entropy_with_logits,
-    "bce": tf.nn.sigmoid_cross_entropy_with_logits,
-}
 
 
 def describe(folder: Path, factory: Factory) -> TwinWeights:
@@ -107,6 +102,19 @@ class _BatchModel(keras.Model):
         return arranged
 
 
+class _LossModel(keras.Model):
+    """Takes a job's batch, and gives its loss."""
+
+    def __init__(self, model: keras.Layer, run: Forward) -> None:
+        super().__init__(name="loss_model", autocast=False)
+        self.inner = model
+        self.run = run
+        self.built = True
+
+    def call(self, batch: list[tf.Tensor], training: bool = False) -> tf.Tensor:
+        return self.run(batch, training)[-1]
+
+
 def generated_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
     """Return the model that is built from the graph of the user's torch model."""
     graph = Graph.load(workload.folder)
@@ -121,13 +129,21 @@ def users_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: s
         graph = Graph.load(workload.folder)
         built = build(graph, dropout=settings.dropout)
         return _twin(_as_built(graph, built, _slots_in_rebuilt(built, workload)), workload, settings, mode)
-    program = load_user_model(workload.factory)
+    factory, training = workload.factory, workload.training
+    program = load_objective(factory, training.objective) if training else load_user_model(factory)
+    return twin_of(program, workload, settings, mode)
+
+
+def twin_of(program: UserModel, workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
+    """Return the user's model with their optimiser and pipeline, set to train the workload's weights."""
     if not settings.dropout:
         _turn_noise_off(program.model)
     names = layer_names(program.model)
     modules = [(layer, name) for layer, name in names.items() if is_whole_layer(layer) and _is_a_module(layer)]
     slots = workload.slots_in(named_variables(program.model))
-    return _twin(_Parts(program.model, program.call, slots, program.traced, modules), workload, settings, mode)
+    twin = _twin(_Parts(program.model, program.call, slots, program.traced, modules), workload, settings, mode)
+    own = own_optimiser(program) if workload.keeps_own_optimiser(settings) else None
+    return dataclasses.replace(twin, own_optimiser=own, pipeline=program.parts.data)
 
 
 def _is_a_module(layer: keras.Layer) -> bool:
@@ -173,6 +189,8 @@ def _twin(parts: _Parts, workload: GeneratedWorkload, settings: GeneratedSetting
     for layer in compat.all_layers(parts.model):
         if mode == "xla" and hasattr(layer, "use_cudnn"):
             layer.use_cudnn = False  # XLA cannot compile that kernel
+    if workload.training:
+        return _twin_of_a_job(parts, workload)
     whole = _BatchModel(parts.model, parts.run, workload, first_only=settings.loss == "cross-entropy")
 
     def loss(outputs: tf.Tensor, batch: dict[str, tf.Tensor]) -> tf.Tensor:
@@ -182,7 +200,7 @@ def _twin(parts: _Parts, workload: GeneratedWorkload, settings: GeneratedSetting
             with tf.init_scope():
                 shape = whole([tf.zeros(x.shape, x.dtype) for x in workload.model_input(batch)]).shape
             targets = tf.reshape(tf.constant(fixed_targets(settings.loss, tuple(shape))), tf.shape(outputs))
-        return tf.reduce_mean(_LOSSES[settings.loss](targets, outputs))
+        return tf.reduce_mean(STOCK_LOSSES[settings.loss](targets, outputs))
 
     def trace(inputs: list[tf.Tensor]) -> Trace:
         return layer_map.as_arrays(parts.traced(*whole.arranged(inputs)))
@@ -194,4 +212,19 @@ def _twin(parts: _Parts, workload: GeneratedWorkload, settings: GeneratedSetting
         slots=lambda: parts.slots,
         trace=trace,
         modules=lambda: parts.modules,
+    )
+
+
+def _twin_of_a_job(parts: _Parts, workload: GeneratedWorkload) -> Twin:
+    def outputs(batch: list[tf.Tensor]) -> np.ndarray:
+        return workload.joined_outputs([tf.cast(x, tf.float64).numpy() for x in parts.run(batch, False)[:-1]])
+
+    return Twin(
+        _LossModel(parts.model, parts.run),
+        lambda loss, batch: loss,
+        model_input=workload.model_input,
+        slots=lambda: parts.slots,
+        trace=lambda batch: layer_map.as_arrays(parts.traced(*batch)),
+        modules=lambda: parts.modules,
+        outputs=outputs,
     )

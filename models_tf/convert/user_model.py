@@ -13,9 +13,10 @@ import numpy as np
 import tensorflow as tf
 
 from harness.errors import InputError
-from harness.model.factory import Factory, model_and_example
+from harness.model.factory import Factory
 from harness.model.factory_source import WeightsFile
 from harness.model.inputs import Places, jittered
+from harness.model.job_parts import JobParts
 from harness.naming import identifier, unique_names
 from harness.workers.tracebacks import first_line
 from harness.workloads.contract import LayerCall, Trace
@@ -34,7 +35,8 @@ class UserModel:
     """The user's `model`, with its `example` as named arrays."""
 
     def __init__(self, factory: Factory, returned: Any) -> None:
-        self.model, example = model_and_example(factory, returned, _MODELS, "Keras model or layer")
+        self.parts = job_parts(factory, returned)
+        self.model, example = self.parts.model, self.parts.example_inputs(factory, "tf")
         self.factory = factory
         self.notes: list[str] = []
         self.lost_outputs: list[str] = []
@@ -197,23 +199,38 @@ def _is_real(x: tf.Tensor) -> bool:
     return bool(x.dtype.is_floating or x.dtype.is_integer or x.dtype.is_bool)
 
 
-def load_user_model(factory: Factory, weights: WeightsFile | None = None) -> UserModel:
-    """Call the factory, seeded so that every process makes the same model, and load the weights into its model."""
+def job_parts(factory: Factory, returned: Any) -> JobParts:
+    return JobParts.of(factory, returned, _MODELS, "Keras model or layer")
+
+
+def call_factory(factory: Factory) -> Any:
+    """Return what the factory makes. It is seeded, so that every process gets the same, and sets no precision."""
     keras.utils.set_random_seed(0)
     policy = keras.config.dtype_policy()
     with noting_places(factory):
-        program = UserModel(factory, factory.call())
-        if not isinstance(program.model, keras.Layer):
-            kind = type(program.model).__name__
-            raise InputError(f"{factory} returned a {kind}, which has no layers to match. Return a Keras model.")
-        keras.config.set_dtype_policy(policy)
-        if policy.name == "float32":
-            _compute_in_float32(program)
-        started = time.process_time()
-        with factory.blamed("Running the model on its example"), compat.building_eagerly():
-            program.run(program.example)  # this builds it
-        program.has_own_losses = bool(program.model.losses)
-        program.is_slow = time.process_time() - started > _SLOW_S and program.has_own_code
+        returned = factory.call()
+    keras.config.set_dtype_policy(policy)
+    return returned
+
+
+def build_on_example(program: UserModel, doing: str) -> None:
+    factory = program.factory
+    if not isinstance(program.model, keras.Layer):
+        kind = type(program.model).__name__
+        raise InputError(f"{factory} returned a {kind}, which has no layers to match. Return a Keras model.")
+    if keras.config.dtype_policy().name == "float32":
+        _compute_in_float32(program)
+    started = time.process_time()
+    with noting_places(factory), factory.blamed(doing), compat.building_eagerly():
+        program.run(program.example)
+    program.has_own_losses = bool(program.model.losses)
+    program.is_slow = time.process_time() - started > _SLOW_S and program.has_own_code
+
+
+def load_user_model(factory: Factory, weights: WeightsFile | None = None, returned: Any = None) -> UserModel:
+    """Build the model that the factory has `returned`, or else makes now, and load the weights into it."""
+    program = UserModel(factory, call_factory(factory) if returned is None else returned)
+    build_on_example(program, "Running the model on its example")
     if weights:
         try:
             program.model.load_weights(weights.path)

@@ -18,8 +18,10 @@ def examine(examination: Examination) -> str:
         if isinstance(returned, tf.data.Dataset):
             examine_pipeline(examination, returned, recorder)
             return "pipeline"
-        if not isinstance(returned, tuple | list):
-            raise wrong_result(examination.factory, returned, "(model, example_inputs), or a tf.data.Dataset")
+        if not isinstance(returned, tuple | list | dict):
+            raise wrong_result(
+                examination.factory, returned, "(model, example_inputs), a dict with a 'model', or a tf.data.Dataset"
+            )
         examine_model(examination, UserModel(examination.factory, returned), recorder)
         return "model"
 

@@ -8,14 +8,17 @@ import tensorflow as tf
 
 from harness.workloads.contract import PER_EXAMPLE_PIPELINES, AfterStep, Runner, feed
 from harness.workloads.job import ArrayJob, Job, WindowJob
+from harness.workloads.recorded_job import RecordedJob
 from models_tf.runtime.array_dataset import array_dataset
+from models_tf.runtime.recorded_batches import RecordedBatches
 from models_tf.twins.augment import Augmenter
 from models_tf.twins.pipelines import window_dataset
 
 
 class Feeder:
-    def __init__(self, job: Job, mode: str) -> None:
+    def __init__(self, job: Job, mode: str, pipeline: Any = None) -> None:
         self.job = job
+        self.recorded = RecordedBatches(job, pipeline) if isinstance(job, RecordedJob) else None
         self.mode = mode
         augmenter = Augmenter(job.augmentation, job.settings.seed, job.draws()) if job.augmentation else None
         self.in_pipeline = augmenter if mode in PER_EXAMPLE_PIPELINES else None
@@ -23,6 +26,8 @@ class Feeder:
 
     def batches(self, first_epoch: int) -> tf.data.Dataset:
         job = self.job
+        if self.recorded:
+            return self.recorded.as_dataset()
         if isinstance(job, ArrayJob):
             return array_dataset(job, first_epoch)
         assert isinstance(job, WindowJob)
@@ -32,7 +37,7 @@ class Feeder:
 
     def feed(self, runner: Runner, step: Callable[[Any], Any], after_step: AfterStep, first_epoch: int) -> None:
         """Take a step on each batch, until `after_step` says to stop."""
-        held = [iter(self.batches(first_epoch))]
+        held = [iter(self.recorded or self.batches(first_epoch))]
         try:
             feed(runner, held[0], step, after_step)
         finally:

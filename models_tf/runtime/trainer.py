@@ -1,7 +1,6 @@
 """Training a twin with a loop of our own: eagerly, as a graph, or compiled by XLA."""
 
-import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -9,12 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from harness.data.windows import Batch
-from harness.workloads.contract import AfterStep, Slot, State, Trace
+from harness.workloads.contract import AfterStep, State, Trace
 from harness.workloads.description import Tensors
 from harness.workloads.job import Job
+from harness.workloads.recorded_job import RecordedJob
 from models_tf import compat, layer_map
 from models_tf.runtime.feeder import Feeder
-from models_tf.runtime.optimiser import AlignedAdam
+from models_tf.runtime.job_updater import JobUpdater
+from models_tf.runtime.updater import PlainAdam, Updater, slots_beside
 
 
 class LoopTrainer:
@@ -26,17 +27,26 @@ class LoopTrainer:
         self.mode = mode
         self.twin = job.model.twin("tf", settings, mode)
         self.model = self.twin.model
-        self.feeder = Feeder(job, settings.pipeline)
-        self.optimiser = AlignedAdam(settings.learning_rate, settings.beta1, settings.beta2, settings.epsilon)
-        self.optimiser.build(self.model.trainable_variables)
+        self.feeder = Feeder(job, settings.pipeline, self.twin.pipeline)
         self.slots = self.twin.slots() if self.twin.slots else layer_map.slots(self.model)
+        variables = self.model.trainable_variables
+        self.updater: Updater
+        if isinstance(job, RecordedJob):
+            self.updater = JobUpdater(job, self.twin.own_optimiser, variables, self.slots)
+        else:
+            self.updater = PlainAdam(settings, variables, self.slots)
+        self.optimiser = self.updater.optimiser
+        self.shapes_vary = job.shapes_vary
+        self.shapes_seen: set[Any] = set()
         self.input_wait_s: float | None = 0.0
         self.step = self._in_mode(self._step)
         self._evaluate = self._in_mode(self._forward)
-        self._apply = self._in_mode(self.optimiser.apply)
+        self._apply = self._in_mode(self._update)
 
     def _in_mode(self, function: Callable[..., Any]) -> Any:
-        return function if self.mode == "eager" else tf.function(function, jit_compile=self.mode == "xla")
+        if self.mode == "eager":
+            return function
+        return tf.function(function, jit_compile=self.mode == "xla", reduce_retracing=self.shapes_vary)
 
     def _forward(self, batch: dict[str, tf.Tensor], training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
         x = self.twin.model_input(batch)
@@ -48,14 +58,25 @@ class LoopTrainer:
         batch = self.feeder.finish(batch)
         with tf.GradientTape() as tape:
             loss, _ = self._forward(batch, training=True)
-        self.optimiser.apply(tape.gradient(loss, self.model.trainable_variables))
+        self._update(tape.gradient(loss, self.model.trainable_variables))
         return loss
 
+    def _update(self, gradients: list[tf.Tensor]) -> None:
+        self.optimiser.apply(gradients, self.model.trainable_variables)
+
+    def _step_noting_shapes(self, batch: dict[str, tf.Tensor]) -> tf.Tensor:
+        self.shapes_seen.add(tuple(tuple(x.shape) for x in batch.values()))
+        return self.step(batch)
+
     def run(self, after_step: AfterStep, first_epoch: int = 0) -> None:
-        self.feeder.feed(self, self.step, after_step, first_epoch)
+        # XLA compiles for each shape, even within one trace.
+        step = self._step_noting_shapes if self.mode == "xla" and self.shapes_vary else self.step
+        self.feeder.feed(self, step, after_step, first_epoch)
 
     def compilations(self) -> int:
-        return 0 if self.mode == "eager" else int(self.step.experimental_get_tracing_count())
+        if self.mode == "eager":
+            return 0
+        return max(len(self.shapes_seen), int(self.step.experimental_get_tracing_count()))
 
     def notes(self) -> list[str]:
         return []
@@ -65,36 +86,33 @@ class LoopTrainer:
 
     def load(self, state: State) -> None:
         layer_map.write(self.slots, state.weights)
-        for moments, tensors in zip(self._moments(), (state.first_moment, state.second_moment), strict=True):
-            layer_map.write(moments, {name: tensors.get(name, np.zeros(())) for name in moments})
-        self.optimiser.iterations.assign(state.step)
+        self.updater.load(state)
 
     def state(self) -> State:
-        first, second = map(layer_map.read, self._moments())
-        return State(layer_map.read(self.slots), first, second, int(self.optimiser.iterations.numpy()))
+        return self.updater.state(layer_map.read(self.slots))
 
-    def _moments(self) -> list[dict[str, Slot]]:
-        return [self._slots_in(moments) for moments in compat.adam_moments(self.optimiser)]
+    def first_gradients(self) -> Tensors:
+        return self.updater.first_gradients()
 
-    def _slots_in(self, companions: list[Any]) -> dict[str, Slot]:
-        """Return the neutral slots of a list that has one entry for each trainable variable."""
-        by_variable = dict(zip(map(id, self.model.trainable_variables), companions, strict=True))
-        trained = {name: slot for name, slot in self.slots.items() if id(slot.variable) in by_variable}
-        return {
-            name: dataclasses.replace(slot, variable=by_variable[id(slot.variable)]) for name, slot in trained.items()
-        }
+    def learning_rates(self, steps: Sequence[int]) -> Tensors:
+        return self.updater.learning_rates(steps)
 
     def parameter_count(self) -> int:
         return sum(int(np.prod(variable.shape)) for variable in self.model.trainable_variables)
 
     def apply(self, gradients: Tensors) -> None:
         holders = [tf.Variable(tf.zeros(variable.shape)) for variable in self.model.trainable_variables]
-        layer_map.write(self._slots_in(holders), gradients)
+        layer_map.write(slots_beside(self.slots, self.model.trainable_variables, holders), gradients)
         self._apply([holder.read_value() for holder in holders])
 
     def evaluate(self, batch: Batch) -> tuple[float, np.ndarray]:
         loss, outputs = self._evaluate(_as_tensors(batch))
         return float(loss), outputs.numpy()
+
+    def outputs(self, batch: Batch) -> np.ndarray:
+        if self.twin.outputs is None:
+            return self.evaluate(batch)[1]
+        return self.twin.outputs(self.twin.model_input(_as_tensors(batch)))
 
     def trace(self, batch: Batch) -> Trace:
         x = self.twin.model_input(_as_tensors(batch))

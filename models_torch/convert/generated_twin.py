@@ -1,5 +1,6 @@
 """The torch twin of a user's model in a comparison: that model itself, or the one generated from it."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -27,6 +28,7 @@ from harness.workloads.contract import Slot, Trace, Twin
 from models_torch import layer_map
 from models_torch.convert.call_log import DROPOUTS
 from models_torch.convert.generated_model import GeneratedModel
+from models_torch.convert.user_job import load_objective
 from models_torch.convert.user_model import UserModel, load_user_model
 
 _LOSSES: dict[str, Any] = {
@@ -66,6 +68,28 @@ class _BatchModel(nn.Module):
         return [x[0] if axis is None else x.movedim(0, axis).contiguous() for x, axis in pairs]
 
 
+class _LossModel(nn.Module):
+    """Takes a job's batch, and gives its loss."""
+
+    def __init__(self, program: UserModel) -> None:
+        super().__init__()
+        self.program = program
+
+    def forward(self, batch: list[Tensor]) -> Any:
+        return self.program(*batch)[-1]
+
+    @torch.no_grad()
+    def outputs(self, batch: list[Tensor]) -> list[np.ndarray]:
+        was_training = self.training
+        outputs = self.eval().program(*batch)[:-1]
+        self.train(was_training)
+        return [output.double().cpu().numpy() for output in outputs]
+
+    @torch.no_grad()
+    def trace(self, batch: list[Tensor]) -> Trace:
+        return layer_map.as_arrays(self.program.traced(*batch))
+
+
 def describe(folder: Path, factory: Factory) -> TwinWeights:
     """Generate the twin of the graph in the folder, and save its first weights there, with their places in Keras's."""
     program = GeneratedModel.load(folder, factory)
@@ -93,7 +117,14 @@ def generated_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mod
 
 def users_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
     """Return the user's model, set to train the very weights that its Keras twin has."""
-    program = load_user_model(workload.factory)
+    factory, training = workload.factory, workload.training
+    return twin_of(
+        load_objective(factory, training.objective) if training else load_user_model(factory), workload, settings
+    )
+
+
+def twin_of(program: UserModel, workload: GeneratedWorkload, settings: GeneratedSettings) -> Twin:
+    """Return the user's model with their optimiser and pipeline, set to train the workload's weights."""
     model = program.model
     trained = {variable.tensor for variable in workload.variables.values() if variable.trained}
     folded = {variable.folded for variable in workload.variables.values()}
@@ -105,7 +136,9 @@ def users_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: s
     def slots() -> dict[str, Slot]:
         return workload.slots_in(dict([*model.named_parameters(), *model.named_buffers()]))
 
-    return _twin(program, slots, workload, settings)
+    parts = program.parts
+    own = (parts.optimizer, parts.scheduler) if workload.keeps_own_optimiser(settings) else None
+    return dataclasses.replace(_twin(program, slots, workload, settings), own_optimiser=own, pipeline=parts.data)
 
 
 def _twin(
@@ -113,6 +146,18 @@ def _twin(
 ) -> Twin:
     model = program.model
     _allow_dropout(model, settings.dropout)
+    modules = [(module, name) for name, module in model.named_modules()]
+    if workload.training:
+        job = _LossModel(program).train()
+        return Twin(
+            job,
+            lambda loss, batch: loss,
+            model_input=workload.model_input,
+            slots=slots,
+            trace=job.trace,
+            modules=lambda: modules,
+            outputs=lambda batch: workload.joined_outputs(job.outputs(batch)),
+        )
 
     @functools.cache
     def targets(shape: tuple[int, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
@@ -122,7 +167,6 @@ def _twin(
         return _LOSSES[settings.loss](outputs, targets(tuple(outputs.shape), outputs.device, outputs.dtype))
 
     whole = _BatchModel(program, workload.inputs, first_only=settings.loss == "cross-entropy").train()
-    modules = [(module, name) for name, module in model.named_modules()]
     return Twin(whole, loss, model_input=workload.model_input, slots=slots, trace=whole.trace, modules=lambda: modules)
 
 

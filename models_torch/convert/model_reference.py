@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from harness.data.windows import Batch
 from harness.model.generated_workload import GeneratedSettings, GeneratedWorkload
@@ -12,6 +11,7 @@ from harness.workloads.contract import Slot
 from harness.workloads.reference import Pass, near_zero
 from harness.workloads.signatures import Tensors
 from models_torch import layer_map
+from models_torch.convert.one_precision import OnePrecision
 
 
 class ModelReference:
@@ -30,6 +30,7 @@ class ModelReference:
         inputs = twin.model_input({name: torch.tensor(value) for name, value in batch.items()})
         with self.factory.blamed(f"Training it in {dtype}"), _InPrecision(dtype) as watched:
             outputs = twin.model(inputs)
+            judged = twin.outputs(inputs) if twin.outputs and not training else outputs.detach().numpy()
             calls = twin.trace(inputs) if trace else []
         loss = twin.loss(outputs, {})
         if training:
@@ -37,7 +38,7 @@ class ModelReference:
         trained = {name: slot for name, slot in slots.items() if slot.variable.requires_grad}
         return Pass(
             loss=loss.item(),
-            outputs=outputs.detach().numpy(),
+            outputs=judged,
             gradients=layer_map.read({name: _gradient(slot) for name, slot in trained.items()}),
             statistics=layer_map.read({name: slot for name, slot in slots.items() if name not in trained}),
             near_ties=watched.near_ties,
@@ -50,18 +51,14 @@ def _gradient(slot: Slot) -> Slot:
     return Slot(torch.zeros_like(slot.variable) if gradient is None else gradient, slot.layout)
 
 
-class _InPrecision(TorchFunctionMode):
+class _InPrecision(OnePrecision):
     """Keeps a model that casts to float32 in the wanted precision, and counts its ReLUs that are near zero."""
 
-    def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()
-        self.dtype = dtype
-        self.near_ties = 0
+    near_ties = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if "relu" in getattr(func, "__name__", "") and isinstance(args[0], Tensor):
             self.near_ties += near_zero(args[0].detach().numpy())
-        if func is Tensor.float:
-            return args[0].to(self.dtype)
-        result = func(*args, **(kwargs or {}))
-        return result.to(self.dtype) if isinstance(result, Tensor) and result.dtype == torch.float32 else result
+        if self.dtype == torch.float32:  # as the arms run it, with whatever it computes in float64 by itself
+            return func(*args, **(kwargs or {}))
+        return super().__torch_function__(func, types, args, kwargs)

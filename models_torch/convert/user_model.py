@@ -2,7 +2,7 @@
 
 import inspect
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from harness.errors import InputError
-from harness.model.factory import Factory, model_and_example
+from harness.model.factory import Factory
 from harness.model.factory_source import WeightsFile
-from harness.model.inputs import Places
+from harness.model.inputs import Places, attempt
+from harness.model.job_parts import JobParts
 from harness.naming import unique_names
 from harness.workloads.contract import LayerCall, Trace
 from harness.workloads.signatures import Run, Signature, Tensors
 from models_torch import compat, layer_map
 from models_torch.convert.checkpoint_loader import load_weights
 from models_torch.convert.containers import key_name, lost_outputs_in, outputs_in, tensors_with_paths, with_tensors
+from models_torch.convert.one_precision import OnePrecision
 from models_torch.convert.rounding import OtherRounding
 from models_torch.convert.without_gpu import gpu_requests_ignored
 
@@ -30,7 +32,10 @@ class UserModel(nn.Module):
 
     def __init__(self, factory: Factory, returned: Any) -> None:
         super().__init__()
-        model, example = model_and_example(factory, returned, nn.Module, "torch.nn.Module")
+        self.parts = job_parts(factory, returned)
+        model, example = self.parts.model, self.parts.example
+        if example is None:
+            example = as_arguments(model, self.parts.example_inputs(factory, "torch"))
         self.as_returned = lambda: model  # with its wrappers; a plain attribute would make it a second child
         self.factory = factory
         self.model = _unwrapped(model).cpu().eval()
@@ -38,7 +43,10 @@ class UserModel(nn.Module):
         self.is_slow = False  # a call of torch costs microseconds, so running inputs side by side would gain little
         if isinstance(self.model, torch.jit.ScriptModule):
             raise InputError(f"{factory} returned a TorchScript module, which hides its layers. Return the plain one.")
-        if any(parameter.dtype not in (torch.float32, torch.complex64) for parameter in self.model.parameters()):
+        self.was_converted = any(each.dtype not in (torch.float32, torch.complex64) for each in self.model.parameters())
+        self.names_float64 = False
+        """Whether its code names that type, so that each of its calls has to be cast."""
+        if self.was_converted:
             self.notes.append("The model's weights were converted to float32.")
             self.model.float()
 
@@ -74,10 +82,31 @@ class UserModel(nn.Module):
         return "_".join([argument, *rest])
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        if self.names_float64:
+            with OnePrecision(next(self.model.parameters()).dtype):
+                return self.through(self.model, inputs)
         return self.through(self.model, inputs)
+
+    def run_example(self, doing: str) -> None:
+        """Run it once, which names its outputs and gives lazy layers their shapes."""
+        if self.was_converted and attempt(self.run, self.example) is None:
+            self.names_float64 = True
+            self.notes.append(
+                "Its code names float64, so each of its calls is cast, which costs torch some microseconds."
+            )
+        with self.factory.blamed(doing):
+            self.run(self.example)
 
     def through(self, model: Any, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """Call a model as the example says, with these tensors in it, and return the tensors that it gives."""
+        result = self.result_of(model, inputs)
+        if not self.output_names:
+            self._name_outputs(result)
+        if self._has_plain_outputs:  # a comparison times this, and may compile it
+            return (result,) if isinstance(result, Tensor) else tuple(compat.tensors_in(result))
+        return tuple(x for _, x in outputs_in(result))
+
+    def result_of(self, model: Any, inputs: Sequence[Tensor]) -> Any:
         given = iter(inputs)
         leaves = []
         for leaf, old in zip(self.leaves, self._tensors_by_leaf, strict=True):
@@ -87,12 +116,7 @@ class UserModel(nn.Module):
             else:
                 leaves.append(with_tensors(leaf, old, new) if old else leaf)
         positional, named = compat.tree_unflatten(leaves, self.structure)
-        result = model(*positional, **named)
-        if not self.output_names:
-            self._name_outputs(result)
-        if self._has_plain_outputs:  # a comparison times this, and may compile it
-            return (result,) if isinstance(result, Tensor) else tuple(compat.tensors_in(result))
-        return tuple(x for _, x in outputs_in(result))
+        return model(*positional, **named)
 
     def _name_outputs(self, result: Any) -> None:
         paths = [path for path, _ in outputs_in(result)]
@@ -169,15 +193,32 @@ class UserModel(nn.Module):
                     buffer.copy_(before)
 
 
-def load_user_model(factory: Factory, weights: WeightsFile | None = None) -> UserModel:
-    """Call the factory, seeded so that every process makes the same model, and load the weights into its model."""
+def job_parts(factory: Factory, returned: Any) -> JobParts:
+    return JobParts.of(factory, returned, nn.Module, "torch.nn.Module")
+
+
+def call_factory(factory: Factory) -> Any:
+    """Return what the factory makes. It is seeded, so that every process gets the same."""
     torch.manual_seed(0)
     np.random.seed(0)
     random.seed(0)
     with gpu_requests_ignored():
-        program = UserModel(factory, factory.call())
-    with factory.blamed("Running the model on its example"):
-        program.run(program.example)  # this also gives lazy layers their shapes
+        return factory.call()
+
+
+def as_arguments(model: nn.Module, inputs: Any) -> Any:
+    """Return a batch's inputs as an example. A model that takes one argument gets all of them in that."""
+    parameters = inspect.signature(_unwrapped(model).forward).parameters
+    takes_one = len(parameters) == 1 and all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters.values())
+    if isinstance(inputs, Mapping):
+        return (inputs,) if takes_one and inputs.keys() != parameters.keys() else inputs
+    return (inputs,) if takes_one and isinstance(inputs, tuple | list) and len(inputs) > 1 else inputs
+
+
+def load_user_model(factory: Factory, weights: WeightsFile | None = None, returned: Any = None) -> UserModel:
+    """Load the weights into the model that the factory has `returned`, or else makes now."""
+    program = UserModel(factory, call_factory(factory) if returned is None else returned)
+    program.run_example("Running the model on its example")
     if weights:
         program.notes += load_weights(program.model, weights.path, weights.key, weights.allow_pickle)
     return program

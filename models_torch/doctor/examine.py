@@ -20,7 +20,9 @@ def examine(examination: Examination) -> str:
         if isinstance(returned, DataLoader):
             examine_pipeline(examination, returned, draws)
             return "pipeline"
-    if not isinstance(returned, tuple | list):
-        raise wrong_result(examination.factory, returned, "(model, example_inputs), or a DataLoader")
+    if not isinstance(returned, tuple | list | dict):
+        raise wrong_result(
+            examination.factory, returned, "(model, example_inputs), a dict with a 'model', or a DataLoader"
+        )
     examine_model(examination, UserModel(examination.factory, returned))
     return "model"

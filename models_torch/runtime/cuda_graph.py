@@ -11,6 +11,7 @@ from harness.errors import Unavailable
 from harness.machine import readable_bytes
 from harness.workloads.contract import AfterStep, State, feed
 from harness.workloads.job import ArrayJob, Job, WindowJob
+from harness.workloads.recorded_job import RecordedJob
 from models_torch.runtime.feeder import tensors_of
 from models_torch.runtime.trainer import LoopTrainer
 
@@ -75,6 +76,8 @@ class GraphTrainer(LoopTrainer):
         mixed: bool = False,
         optimiser_options: Mapping[str, Any] | None = None,
     ) -> None:
+        if isinstance(job, RecordedJob):
+            raise Unavailable("A CUDA graph would fix your optimiser's schedule and your batches. Use torch:compile.")
         if getattr(job.settings, "loss", None) == "ctc":
             raise Unavailable("torch's CTC loss reads its lengths on the host, which a CUDA graph cannot capture.")
         if job.settings.pipeline not in ("gather", "batched"):

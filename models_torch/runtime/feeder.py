@@ -1,13 +1,15 @@
 """A job's batches: the pipeline, and the augmentation that is left for the step."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
 
 from harness.workloads.contract import PER_EXAMPLE_PIPELINES, AfterStep, feed
 from harness.workloads.job import ArrayJob, Job, WindowJob
+from harness.workloads.recorded_job import RecordedJob
 from models_torch.runtime.array_loader import array_loader
+from models_torch.runtime.recorded_batches import RecordedBatches
 from models_torch.twins.augment import Augmenter
 from models_torch.twins.pipelines import window_loader
 
@@ -18,11 +20,12 @@ def tensors_of(batch: dict[str, Any]) -> dict[str, torch.Tensor]:
 
 
 class Feeder:
-    def __init__(self, job: Job, mode: str, device: torch.device, compiled: bool = False) -> None:
+    def __init__(self, job: Job, mode: str, device: torch.device, compiled: bool = False, pipeline: Any = None) -> None:
         self.job = job
         self.mode = mode
         self.device = device
         self.on_gpu = device.type != "cpu"
+        self.recorded = RecordedBatches(job, pipeline, self.on_gpu) if isinstance(job, RecordedJob) else None
         augmenter = Augmenter(job.augmentation, job.settings.seed, job.draws()) if job.augmentation else None
         self.in_pipeline = augmenter if mode in PER_EXAMPLE_PIPELINES else None
         self.in_step = None if self.in_pipeline else augmenter
@@ -31,8 +34,10 @@ class Feeder:
             if compiled:
                 self.in_step.transform = torch.compile(self.in_step.transform, fullgraph=True, dynamic=False)  # type: ignore[method-assign]
 
-    def batches(self, first_epoch: int) -> DataLoader[Any]:
+    def batches(self, first_epoch: int) -> Iterable[dict[str, Any]]:
         job = self.job
+        if self.recorded:
+            return self.recorded
         if isinstance(job, ArrayJob):
             return array_loader(job, first_epoch, pin_memory=self.on_gpu)
         assert isinstance(job, WindowJob)

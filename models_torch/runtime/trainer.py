@@ -1,7 +1,6 @@
 """Training a twin with a plain loop, eagerly or through torch.compile."""
 
-import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from harness.data.windows import Batch
-from harness.workloads.contract import AfterStep, Slot, State, Trace, feed
+from harness.workloads.contract import AfterStep, State, Trace, feed
 from harness.workloads.description import Tensors
 from harness.workloads.job import Job
+from harness.workloads.recorded_job import RecordedJob
 from models_torch import compat, layer_map
 from models_torch.runtime.feeder import Feeder
+from models_torch.runtime.job_updater import JobUpdater
 from models_torch.runtime.recurrent_bfloat16 import keep_recurrent_layers_in_bfloat16
-
-_MOMENTS = ("exp_avg", "exp_avg_sq")
+from models_torch.runtime.updater import PlainAdam, Updater, slots_beside
 
 
 class LoopTrainer:
@@ -39,23 +39,20 @@ class LoopTrainer:
         self.model: nn.Module = self.twin.model.to(device)
         if mixed and device.type == "cuda":
             keep_recurrent_layers_in_bfloat16(self.model)
-        self.feeder = Feeder(job, settings.pipeline, device, compiled=mode == "compile")
+        self.feeder = Feeder(job, settings.pipeline, device, mode == "compile", self.twin.pipeline)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        # XLA fuses Adam's update, so the tuned arms take torch's fused one.
-        options = optimiser_options or {"fused": mode != "eager" or None}
-        self.optimiser = torch.optim.Adam(
-            self.parameters,
-            settings.learning_rate,
-            (settings.beta1, settings.beta2),
-            settings.epsilon,
-            capturable=mode == "cudagraph" and device.type == "cuda",
-            **options,
-        )
         self.slots = self.twin.slots() if self.twin.slots else layer_map.slots(self.model)
+        self.updater: Updater
+        if isinstance(job, RecordedJob):
+            self.updater = JobUpdater(job, self.twin.own_optimiser, self.slots, mode, optimiser_options)
+        else:
+            self.updater = PlainAdam(settings, self.parameters, self.slots, mode, optimiser_options)
+        self.optimiser = self.updater.optimiser
+        self.dynamic = None if job.shapes_vary else False
         self.input_wait_s: float | None = 0.0
         self.forward: Callable[[Any], Tensor] = self.twin.forward or self.model
         if mode == "compile" and not self.twin.forward:
-            self.forward = torch.compile(self.model, dynamic=False)
+            self.forward = torch.compile(self.model, dynamic=self.dynamic)
 
     def step(self, batch: dict[str, Any]) -> Tensor:
         return self.update(self.feeder.finish(batch))
@@ -88,33 +85,20 @@ class LoopTrainer:
         return [f"torch.compile left part of the model uncompiled: {'; '.join(sorted(recurrent or reasons))}."]
 
     def compiler_flags(self) -> dict[str, Any]:
-        return {"dynamic": False, **self.twin.flags} if self.mode == "compile" else {}
+        return {"dynamic": self.dynamic, **self.twin.flags} if self.mode == "compile" else {}
 
     def load(self, state: State) -> None:
         layer_map.write(self.slots, state.weights)
-        saved = self.optimiser.state_dict()
-        saved["state"] = {
-            index: {"step": torch.tensor(float(state.step)), **{name: torch.zeros_like(parameter) for name in _MOMENTS}}
-            for index, parameter in enumerate(self.parameters)
-        }
-        self.optimiser.load_state_dict(saved)
-        for moments, tensors in zip(self._moments(), (state.first_moment, state.second_moment), strict=True):
-            if tensors:
-                layer_map.write(moments, tensors)
+        self.updater.load(state)
 
     def state(self) -> State:
-        first, second = map(layer_map.read, self._moments())
-        step = min(int(self.optimiser.state[parameter]["step"]) for parameter in self.parameters)
-        return State(layer_map.read(self.slots), first, second, step)
+        return self.updater.state(layer_map.read(self.slots))
 
-    def _moments(self) -> list[dict[str, Slot]]:
-        return [self._slots_in([self.optimiser.state[each][name] for each in self.parameters]) for name in _MOMENTS]
+    def first_gradients(self) -> Tensors:
+        return self.updater.first_gradients()
 
-    def _slots_in(self, companions: list[Any]) -> dict[str, Slot]:
-        """Return the neutral slots of a list that has one entry for each trainable parameter."""
-        by_parameter = dict(zip(self.parameters, companions, strict=True))
-        trained = {name: slot for name, slot in self.slots.items() if slot.variable in by_parameter}
-        return {name: dataclasses.replace(slot, variable=by_parameter[slot.variable]) for name, slot in trained.items()}
+    def learning_rates(self, steps: Sequence[int]) -> Tensors:
+        return self.updater.learning_rates(steps)
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters)
@@ -122,7 +106,7 @@ class LoopTrainer:
     def apply(self, gradients: Tensors) -> None:
         for parameter in self.parameters:
             parameter.grad = torch.zeros_like(parameter)
-        layer_map.write(self._slots_in([parameter.grad for parameter in self.parameters]), gradients)
+        layer_map.write(slots_beside(self.slots, {each: each.grad for each in self.parameters}), gradients)
         self.optimiser.step()
 
     @torch.no_grad()
@@ -132,6 +116,12 @@ class LoopTrainer:
         outputs = self._outputs(tensors)
         self.model.train()
         return float(self.twin.loss(outputs, tensors)), outputs.cpu().numpy()
+
+    def outputs(self, batch: Batch) -> np.ndarray:
+        if self.twin.outputs is None:
+            return self.evaluate(batch)[1]
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed):
+            return self.twin.outputs(self.twin.model_input(self._on_device(batch)))
 
     def trace(self, batch: Batch) -> Trace:
         x = self.twin.model_input(self._on_device(batch))

@@ -55,7 +55,7 @@ def wrong_activation(patch):
 def stock_epsilon(patch):
     import keras
 
-    patch.setattr("models_tf.runtime.trainer.AlignedAdam", keras.optimizers.Adam)
+    patch.setattr("models_tf.runtime.updater.AlignedAdam", keras.optimizers.Adam)
 
 
 def transposed_square_weight(patch):

@@ -90,9 +90,10 @@ def log_softmax(b: Builder, x: Tensor, dim: int) -> Tensor:
 
 @op("dropout", "native_dropout")
 def dropout(b: Builder, x: Tensor, p: float, train: bool = True, kind: type = layers.Dropout, **config: Any) -> Tensor:
-    if not (p and train and b.state.dropout):
+    if not (p and train):
         return x
-    return x.with_values(b.apply(kind, x.keras, {}, rate=p, **config))
+    # A layer that is turned off still takes its name, so that the later layers keep theirs.
+    return x.with_values(b.apply(kind, x.keras, {}, rate=p if b.state.dropout else 0.0, **config))
 
 
 @op("feature_dropout")

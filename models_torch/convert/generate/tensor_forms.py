@@ -63,6 +63,7 @@ form("diagonal")(lambda w, x, offset, dim1, dim2: f"{w(x)}.diagonal({offset}, {d
 form("unfold")(lambda w, x, dimension, size, step: f"{w(x)}.unfold({dimension}, {size}, {step})")
 form("select", "index_select")(lambda w, x, dim, index: _along(w, x, dim, w(index)))
 form("index")(lambda w, x, indices: f"{w(x)}[{', '.join(_index(w, each) for each in indices)}]")
+form("gather")(lambda w, x, dim, index: f"{w(x)}.gather({dim}, {w(index)})")
 form("select_scatter")(lambda w, x, src, dim, index: f"{w(x)}.select_scatter({w(src)}, {dim}, {w(index)})")
 form("argmax", "argmin")(lambda w, x, dim, keepdim: f"{w(x)}.{w.node.op}({dim})")
 form("cumsum", "cumprod")(lambda w, x, dim: _not_widened(w, f"{w(x)}.{w.node.op}({dim})"))
