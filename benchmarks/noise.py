@@ -67,7 +67,7 @@ def plant_slowdown() -> None:
 def timed_rows(request: Request, cold_starts: list[OwnStart]) -> list[ArmResult]:
     """Run a comparison's rounds, and return its rows. Parity is left out, and one cold start serves all runs."""
     with stages.prepare(request) as comparison, tempfile.TemporaryDirectory() as folder:
-        with stages.arm_runs(comparison, comparison.job.initial_weights(), Path(folder)) as runs:
+        with stages.arm_runs(comparison, Path(folder)) as runs:
             import_frameworks(runs)
             if not cold_starts:
                 runs[0].start_cold()

@@ -46,7 +46,7 @@ def measure(requests: tuple[Request, Request], rounds: int) -> dict[str, object]
         for request in requests:
             comparison = stack.enter_context(stages.prepare(request))
             comparison.workspace.end_workers()
-            runs += stack.enter_context(stages.arm_runs(comparison, comparison.job.initial_weights(), log_folder))
+            runs += stack.enter_context(stages.arm_runs(comparison, log_folder))
         Schedule(rounds).run(runs, 0, silent)
     first, second = (run.row for run in runs)
     if reason := first.reason or second.reason:

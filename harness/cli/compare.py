@@ -17,6 +17,9 @@ EPILOG = help_text.epilog([help_text.ARM, help_text.WORKLOAD, help_text.FACTORY]
 def compare(
     context: typer.Context,
     workload: Annotated[str, typer.Argument(help="A workload's name, a factory, or a saved Keras model.")] = "frae",
+    against: Annotated[
+        str | None, typer.Argument(help="A second factory, to set against the first instead of a generated twin.")
+    ] = None,
     arms: Annotated[
         str | None,
         typer.Option(
@@ -44,7 +47,8 @@ def compare(
     loss: Annotated[
         str | None,
         typer.Option(
-            metavar="mse|l1|cross-entropy|bce", help="The loss to train a factory's model with.  [default: mse]"
+            metavar="mse|l1|cross-entropy|bce",
+            help="The loss for a factory's model, in the place of its own.  [default: by its targets, or mse]",
         ),
     ] = None,
     framework: options.Framework = None,
@@ -62,6 +66,12 @@ def compare(
     ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Also show each layer's time in tf:graph and torch:eager, side by side.")
+    ] = False,
+    inference: Annotated[
+        bool, typer.Option("--inference", help="Time answering inputs, not training, with TFLite and ONNX files too.")
+    ] = False,
+    allow_different: Annotated[
+        bool, typer.Option("--allow-different", help="Time two factories even if they do not do the same work.")
     ] = False,
     steps: options.Steps = None,
     rounds: Annotated[
@@ -94,13 +104,14 @@ def compare(
     This proves that the arms compute the same thing, times them, and gives a verdict on which is faster. It writes
     result.json and report.html. Without --data, it runs on synthetic data.
     """
-    from harness.results.phrases import failure_sentence
+    from harness.results.phrases import failure_sentence, parity_sentence
     from harness.results.views.compare import comparison_page
     from harness.results.views.terminal import say
 
     with live_progress() as progress:
         result = harness.compare(
             workload,
+            against,
             data=options.source_of(data, context.params),
             settings=options.settings_of(context.params),
             arms=arms,
@@ -112,6 +123,8 @@ def compare(
             profile=profile,
             tune=tune,
             explain=explain,
+            inference=inference,
+            allow_different=allow_different,
             steps=steps,
             rounds=rounds,
             budget=budget,
@@ -126,6 +139,8 @@ def compare(
         )
     if json:
         print(to_json(result.to_dict()), end="")
+        if not result.parity.passed:
+            say(parity_sentence(result), error=True)
         for arm in result.arms:
             if arm.reason:
                 say(failure_sentence(arm), error=True)

@@ -9,7 +9,7 @@ WORKLOAD = (
 )
 FACTORY = (
     "A factory is a function of yours, written FILE.py:FACTORY, that takes no arguments and returns "
-    "(model, example_inputs)."
+    "(model, example_inputs), or a dict with its model, data, loss and optimizer."
 )
 SERIES = "A series is a table of numbers with a row for each time step, or frame, and a column for each channel."
 CODEC = (

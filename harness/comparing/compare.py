@@ -19,6 +19,7 @@ from harness.results.storage import HTML_FILE, RESULT_FILE, is_our_report, save_
 
 def compare(
     workload: FactoryLike = "frae",
+    against: FactoryLike | None = None,
     *,
     data: Source | PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -31,6 +32,8 @@ def compare(
     profile: bool = False,
     tune: bool | None = None,
     explain: bool = False,
+    inference: bool = False,
+    allow_different: bool = False,
     steps: int | None = None,
     rounds: int = MIN_SAMPLES,
     budget: float | None = None,
@@ -45,9 +48,9 @@ def compare(
 ) -> Result:
     """Prove that the arms compute the same thing, time them, and write a result, as `twinbench compare` does.
 
-    `workload` is a workload's name, `FILE.py:FACTORY`, such a function, or the `(model, example_inputs)` that one
-    returns. `settings` are those of `--set`, and the other arguments are the command's options. Unless `tune` says
-    otherwise, it searches for each framework's best switches if neither `arms` nor `quick` is given.
+    `workload` is a workload's name, `FILE.py:FACTORY`, such a function, or what one returns. `against` is a
+    second factory, B. `settings` are those of `--set`, and the other arguments are the command's options. Unless `tune`
+    says otherwise, it searches for each framework's best switches if neither `arms` nor `quick` is given.
     An arm that fails becomes a row. Ctrl-C returns what was measured, with `interrupted` set.
     """
     request = Request(
@@ -69,6 +72,9 @@ def compare(
         timeout=timeout,
         python=python or {},
         explain=explain,
+        against=against,
+        allow_different=allow_different,
+        inference=inference,
     )
     request = dataclasses.replace(request, tune=request.is_plain if tune is None else tune)
     if out is not None:

@@ -39,6 +39,14 @@ class Request:
     python: Mapping[str, str] = dataclasses.field(default_factory=dict)
     tune: bool = False
     explain: bool = False
+    against: FactoryLike | None = None
+    allow_different: bool = False
+    inference: bool = False
+
+    @property
+    def is_training(self) -> bool:
+        """Whether a model is trained with its own loss."""
+        return not (self.inference or self.loss)
 
     @property
     def is_plain(self) -> bool:
@@ -57,8 +65,9 @@ class Request:
 
     def command(self) -> str:
         """Return the command line that runs this comparison again. A live object has to be put into a file for that."""
-        is_named = isinstance(self.workload, str | os.PathLike)
-        words = ["twinbench", "compare", str(self.workload) if is_named else "FILE.py:FACTORY"]
+        words = ["twinbench", "compare"]
+        for source in (self.workload,) if self.against is None else (self.workload, self.against):
+            words.append(str(source) if isinstance(source, str | os.PathLike) else "FILE.py:FACTORY")
         for name, value in self._options().items():
             words += _option_words(name.replace("_", "-"), value)
         return shlex.join(words)
@@ -68,7 +77,7 @@ class Request:
         defaults = Request(tune=self.is_plain)
         options = {}
         for name, value in vars(self).items():
-            if name not in ("workload", "data", "settings") and value != getattr(defaults, name):
+            if name not in ("workload", "against", "data", "settings") and value != getattr(defaults, name):
                 options[name] = value
         if self.arms:
             options["arms"] = setting_text(self.arms)

@@ -1,4 +1,4 @@
-"""The stages of a comparison. `prepare` finds the source and its job; `run` does the measuring."""
+"""The stages of a comparison. `prepare` finds its subject; `run` does the measuring."""
 
 import contextlib
 import dataclasses
@@ -9,30 +9,31 @@ from pathlib import Path
 
 from safetensors.numpy import save_file
 
+from harness.comparing.parity_checks import overall_parity
 from harness.comparing.request import Request
+from harness.comparing.subject import Subject
+from harness.comparing.subjects import subject_of
 from harness.comparing.tuning import tune
-from harness.errors import InputError
-from harness.frameworks import FRAMEWORKS
+from harness.errors import InputError, listed
 from harness.measure.arm_run import ArmRun, import_frameworks
 from harness.measure.environment import describe_environment
 from harness.measure.explain import check_explainable, explain
-from harness.measure.parity import Gate, adjustments, parity_tolerance
 from harness.measure.time_to_target import check_target, time_to_target
 from harness.measure.verdict import verdicts
-from harness.model.sources import source_to_compare
 from harness.model.workspace import Workspace, open_workspace
 from harness.progress import Progress, silent
 from harness.results.descriptions import ComparisonSettings
-from harness.results.records import ArmResult, Parity, Result
+from harness.results.records import ArmResult, Result
 from harness.results.statuses import ArmStatus, Role
 from harness.workers import awake
-from harness.workloads.arms import SAME_WORK_SETTINGS, Arm, choose_arms
-from harness.workloads.description import Tensors
+from harness.workloads.arms import SAME_WORK_SETTINGS, Arm
 from harness.workloads.job import Job
 from harness.workloads.preparation import check_memory
-from harness.workloads.reference import Reference
+from harness.workloads.recorded_job import RecordedJob
 
 PROFILES_FOLDER = "profiles"
+_WEIGHTS_FILE = "weights.safetensors"
+_NOT_THE_SAME_WORK = "A and B do NOT do the same work, so this says nothing about their frameworks."
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,12 @@ class Comparison:
     """A request that has been checked whole, with its data in place."""
 
     request: Request
-    job: Job
-    reference: Reference | None
-    arms: Sequence[Arm]
+    subject: Subject
     workspace: Workspace
+
+    @property
+    def job(self) -> Job:
+        return self.subject.job
 
 
 @contextlib.contextmanager
@@ -53,21 +56,27 @@ def prepare(request: Request, progress: Progress = silent) -> Iterator[Compariso
     launcher = dataclasses.replace(request.launcher(), device="cpu", precision="float32")
     request.schedule()
     with open_workspace(launcher, progress) as workspace:
-        source = source_to_compare(request.workload, request.framework, workspace)
-        arms = choose_arms(source.family, request.arms, request.device)
-        job, reference = source.job(request.job_request(), workspace)
-        if request.arms is None and job.workload.extra_arms:
-            arms += choose_arms(source.family, job.workload.extra_arms)
-            arms.sort(key=lambda arm: list(FRAMEWORKS).index(arm.framework))
-        for arm in arms:
-            _job_of(arm, job)
+        subject = subject_of(request, workspace)
+        job = subject.job
+        for arm in subject.arms:
+            _check_arm(arm, subject)
         if request.target_loss is not None:
-            check_target(job, request.target_loss, request.max_epochs)
+            for each in (job, *subject.own_jobs.values()):
+                check_target(each, request.target_loss, request.max_epochs)
         if request.explain:
-            check_explainable(job, arms, request.device)
-        if request.precision != "float32" and not job.trains:
+            check_explainable(job, subject.arms, request.device)
+        if request.precision != "float32" and not job.has_model:
             raise InputError(f"'{job.workload.name}' has no model, so leave out --precision.")
-        yield Comparison(request, job, reference, arms, workspace)
+        yield Comparison(request, subject, workspace)
+
+
+def _check_arm(arm: Arm, subject: Subject) -> None:
+    """Refuse the settings that an arm changes for itself, if they cannot work."""
+    own = subject.job_of(arm)
+    if isinstance(own, RecordedJob) and (fixed := arm.changes.keys() - {"learning_rate"}):
+        raise InputError(f"Your data decides {listed(sorted(fixed))}, so {arm.id} cannot change that for itself.")
+    check_memory(own.workload, own.settings)
+    own.check()
 
 
 def run(comparison: Comparison, folder: Path) -> Result:
@@ -75,13 +84,12 @@ def run(comparison: Comparison, folder: Path) -> Result:
 
     An arm that fails becomes a row. Ctrl-C returns what was measured, with `interrupted` set.
     """
-    weights = comparison.job.initial_weights()
-    with arm_runs(comparison, weights, folder) as runs:
+    check_parity = comparison.subject.parity
+    with arm_runs(comparison, folder) as runs:
         result = _empty_result(comparison, runs, folder)
         try:
             comparison.workspace.progress("Importing the frameworks", None)
             import_frameworks(runs)
-            check_parity = _ParityCheck(comparison, weights)
             check_parity(runs)
             if comparison.request.tune:
                 tune(runs, result, check_parity, comparison.workspace.progress)
@@ -94,35 +102,29 @@ def run(comparison: Comparison, folder: Path) -> Result:
 
 
 @contextlib.contextmanager
-def arm_runs(comparison: Comparison, weights: Tensors, folder: Path) -> Iterator[list[ArmRun]]:
-    """Yield a run for each arm, all starting from these weights, each with an empty compiler cache."""
-    job = comparison.job
+def arm_runs(comparison: Comparison, folder: Path) -> Iterator[list[ArmRun]]:
+    """Yield a run for each arm, with its job's first weights and an empty compiler cache."""
+    subject = comparison.subject
     launcher = comparison.request.launcher().logging_to(folder)
-    weights_file = job.folder / "weights.safetensors"
-    save_file(weights, weights_file)
+    for job in {job.folder: job for job in (subject.job, *subject.own_jobs.values())}.values():
+        save_file(job.initial_weights(), job.folder / _WEIGHTS_FILE)
     # The caches have a short path, because it also holds the sockets of DataLoader workers.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
         runs = []
-        for number, arm in enumerate(comparison.arms):
-            own_job = _job_of(arm, job)
-            cache = Path(caches, str(number))
-            runs.append(ArmRun(arm, own_job, launcher, weights_file, cache, _empty_row(arm, own_job, job)))
+        for number, arm in enumerate(subject.arms):
+            job, cache = subject.job_of(arm), Path(caches, str(number))
+            runs.append(
+                ArmRun(arm, job, launcher, job.folder / _WEIGHTS_FILE, cache, _empty_row(arm, job, subject.job))
+            )
         yield runs
-
-
-def _job_of(arm: Arm, job: Job) -> Job:
-    """Return the job with the arm's own settings, or refuse them."""
-    own = job.with_settings(**arm.changes)
-    check_memory(own.workload, own.settings)
-    own.check()
-    return own
 
 
 def _empty_row(arm: Arm, own: Job, job: Job) -> ArmResult:
     changes = {name: getattr(own.settings, name) for name in arm.changes}
     differing = {name for name, value in changes.items() if value != getattr(job.settings, name)}
-    row = ArmResult(arm.id, arm.name, Role(arm.role), settings=changes, same_work=differing <= set(SAME_WORK_SETTINGS))
-    if reason := arm.why_lacking(job.workload):
+    same_work = differing <= set(SAME_WORK_SETTINGS)
+    row = ArmResult(arm.id, arm.name, Role(arm.role), settings=changes, same_work=same_work, side=arm.side or None)
+    if reason := arm.why_lacking(own.workload):
         row.status = ArmStatus.UNAVAILABLE
         row.reason = reason
     return row
@@ -143,36 +145,15 @@ def _empty_result(comparison: Comparison, runs: Sequence[ArmRun], folder: Path) 
         settings["target_loss"] = request.target_loss
         settings["max_epochs"] = request.max_epochs
     return Result(
-        workload=job.workload.describe(job.settings),
+        workload={**job.workload.describe(job.settings), **comparison.subject.described},
         data=job.data_description,
         settings=settings,
         arms=[run.row for run in runs],
         folder=str(folder),
         environment=describe_environment({}, request.launcher()),
         command=request.command(),
+        inference=request.inference,
     )
-
-
-class _ParityCheck:
-    """Holds arms to the reference. What that gives is kept, for the arms that a search adds later."""
-
-    def __init__(self, comparison: Comparison, weights: Tensors) -> None:
-        self.comparison = comparison
-        self.weights = weights
-        self.gates: dict[tuple[str, str], Gate] = {}
-
-    def __call__(self, runs: Sequence[ArmRun]) -> None:
-        comparison = self.comparison
-        # The limit of a lower precision would let a wrong activation pass, so an arm must first pass in float32.
-        precisions = dict.fromkeys(["float32", comparison.request.precision])
-        for place, run in enumerate(runs):
-            job = run.job.for_parity()
-            for precision in precisions:
-                if run.running:
-                    comparison.workspace.progress(f"Parity and first step: {run.arm.id}", place / len(runs))
-                    gate = Gate(job, self.weights, comparison.reference, precision)
-                    run.check(self.gates.setdefault((precision, repr(job.settings)), gate))
-        comparison.workspace.end_workers()
 
 
 def _time_rounds(comparison: Comparison, runs: Sequence[ArmRun], result: Result) -> None:
@@ -205,22 +186,11 @@ def _conclude(comparison: Comparison, runs: Sequence[ArmRun], result: Result) ->
             run.row.reason = f"Stopped by the user after {len(run.row.samples)} sample(s)."
         elif run.running:
             run.row.status = ArmStatus.OK
-    result.parity = _overall_parity(result.arms, comparison.job, comparison.request.precision)
-    result.verdicts = verdicts(result.arms, comparison.job.workload.caveat)
+    request, subject = comparison.request, comparison.subject
+    result.parity = overall_parity(result.arms, subject.parity.summary())
+    differ = result.parity.differences or any(row.parity and not row.parity.passed for row in result.arms)
+    result.same_work = not (request.allow_different and differ)
+    result.caveat = subject.caveat if result.same_work else _NOT_THE_SAME_WORK
+    result.verdicts = verdicts(result.arms, result.caveat, request.inference)
     found = {run.arm.framework: run.framework_info for run in runs if run.framework_info and not run.row.tuned_from}
-    result.environment = describe_environment(found, comparison.request.launcher())
-
-
-def _overall_parity(rows: Sequence[ArmResult], job: Job, precision: str) -> Parity:
-    checked = {row.id: row.parity for row in rows if row.parity}
-    errors: dict[str, float] = {}
-    for outcome in checked.values():
-        for stage, error in outcome.errors.items():
-            errors[stage] = max(error, errors.get(stage, 0.0))
-    return Parity(
-        passed=bool(checked) and all(outcome.passed for outcome in checked.values()),
-        tolerance=parity_tolerance(job, precision),
-        errors=errors,
-        checked=list(checked),
-        adjustments=adjustments(job, precision),
-    )
+    result.environment = describe_environment(found, request.launcher())

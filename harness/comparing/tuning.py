@@ -21,7 +21,7 @@ def tune(
     runs: list[ArmRun], result: Result, check_parity: Callable[[Sequence[ArmRun]], None], progress: Progress
 ) -> None:
     """Search, and add each winner that passes parity to `runs` and to the result. It has not been timed yet."""
-    eligible = [run for run in runs if run.row.role != Role.CEILING and run.row.same_work]
+    eligible = [run for run in runs if run.row.role in (Role.STOCK, Role.TUNED) and run.row.same_work]
     for run in eligible:
         if run.running and not run.own_starts:  # the trials will fill its caches
             progress(f"First step: {run.arm.id}", None)
@@ -57,6 +57,7 @@ def _tuned_run(winner: Entrant) -> ArmRun:
         arm.name,
         Role.TUNED,
         settings=run.row.settings,
+        side=run.row.side,
         tuned_from=run.arm.id,
         switches=setting.values,
         script=setting.script(arm.framework, launcher.device, launcher.thread_count, unset),

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.files import replace_folder
-from harness.measure.observation import Observation, Observe, StartArm, StartUp, TraceArm
+from harness.measure.observation import AnswerInputs, Observation, Observe, StartArm, StartUp, TraceArm
 from harness.measure.parity import Gate
 from harness.measure.timing import ProfileArm, TimeArm, Timing
 from harness.results.records import ArmResult, Interval, Sample
@@ -27,6 +27,7 @@ from harness.workers.messages import Cause, WorkerFailure
 from harness.workers.worker import Worker
 from harness.workloads.arms import Arm
 from harness.workloads.contract import FrameworkInfo, Trace
+from harness.workloads.description import Tensors
 from harness.workloads.job import Job
 
 _STATUSES = {Cause.UNAVAILABLE: ArmStatus.UNAVAILABLE, Cause.TIMEOUT: ArmStatus.TIMEOUT}
@@ -91,11 +92,34 @@ class ArmRun:
         except WorkerFailure as failure:
             self.stop(_STATUSES.get(failure.cause, ArmStatus.FAILED), str(failure))
 
-    def check(self, gate: Gate) -> None:
+    def check(self, gate: Gate, allow_different: bool = False) -> None:
         with self.failure_as_row():
             self.row.parity = gate.check(_Observer(self, gate.precision))
             if not self.row.parity.passed:
-                self.stop(ArmStatus.MISMATCH, self.row.parity.message or "")
+                self.fail_parity(allow_different)
+
+    def fail_parity(self, allow_different: bool) -> None:
+        assert self.row.parity is not None
+        if allow_different:
+            self.row.notes.append(f"It failed parity. {self.row.parity.message}")
+        else:
+            self.stop(ArmStatus.MISMATCH, self.row.parity.message or "")
+
+    def answers(self) -> list[Tensors]:
+        """Return an inference arm's outputs for each input. This is its cold start too, unless it has had one."""
+        with self.launcher.start(self.arm.framework, self.cache, cold=not self.own_starts) as worker:
+            outputs, start_up = worker.call(AnswerInputs(self.job, self.arm.mode, self.weights))
+        self.note_start(worker, start_up, is_cold=not self.own_starts)
+        return outputs
+
+    def note_start(self, worker: Worker, start_up: StartUp, is_cold: bool) -> None:
+        """Keep what a process has found out about the machine, and its start-up if it was the cold start."""
+        self.framework_info = info = worker.started.framework
+        self.row.device = info.device if info else "cpu"
+        self.row.device_name = info.device_name if info else None
+        self.parity_host_bytes = max(self.parity_host_bytes, start_up.peak_host_bytes)
+        if is_cold:
+            self.own_starts.append(OwnStart(worker.started.import_s, start_up))
 
     def other_cache(self, purpose: str) -> Path:
         """Return a cache for work that must not warm that of the timed job, nor be helped by it."""
@@ -105,7 +129,7 @@ class ArmRun:
         """Take the cold start now, and not in the first round."""
         with self.failure_as_row(), self.launcher.start(self.arm.framework, self.cache, cold=True) as worker:
             start_up = worker.call(StartArm(self.job, self.arm.mode, self.weights))
-            self.own_starts.append(OwnStart(worker.started.import_s, start_up))
+            self.note_start(worker, start_up, is_cold=True)
 
     def timing_task(self) -> TimeArm:
         return TimeArm(self.job, self.arm.mode, self.weights)
@@ -148,6 +172,8 @@ class ArmRun:
             forked=worker.is_forked,
             other_cores=figures.other_cores,
             busy=figures.busy,
+            latency_s=timing.latency.median_s if timing.latency else None,
+            tail_latency_s=timing.latency.tail_s if timing.latency else None,
         )
         self.row.samples.append(sample)
 
@@ -198,6 +224,8 @@ class ArmRun:
         else:
             seen = [samples[0].step_s, *samples[0].turn_step_s]
             row.step_s = Interval(samples[0].step_s, min(seen), max(seen))
+        row.latency_s = _over_rounds([sample.latency_s for sample in samples if sample.latency_s])
+        row.tail_latency_s = _over_rounds([sample.tail_latency_s for sample in samples if sample.tail_latency_s])
         row.examples_per_s = job.examples_per_step / row.step_s.median
         if job.trains and (multiply_adds := job.model.multiply_adds(job.settings)):
             # Each is two operations, and the backward pass has twice as many as the forward one.
@@ -205,7 +233,7 @@ class ArmRun:
         row.peak_device_bytes = max(sample.peak_device_bytes or 0 for sample in samples) or None
         shares = [sample.input_wait_share for sample in samples if sample.input_wait_share is not None]
         row.input_wait_share = statistics.median(shares) if shares else None
-        if job.shapes_vary and row.compilations:
+        if job.trains and job.shapes_vary and row.compilations:
             row.notes.append(
                 f"It traced or compiled {row.compilations} time(s). Its first step is one batch of each of "
                 f"{job.opening_steps} shapes."
@@ -214,6 +242,12 @@ class ArmRun:
             row.notes.append(f"It was retraced or recompiled {recompilations} time(s) inside the timed region.")
         if not np.isfinite(row.losses).all():
             row.notes.append("Its loss stopped being finite while it was timed, which can change its speed.")
+
+
+def _over_rounds(values: Sequence[float]) -> Interval | None:
+    if len(values) > 1:
+        return interval(values)
+    return Interval(values[0], values[0], values[0]) if values else None
 
 
 def begin_imports(runs: Sequence[ArmRun]) -> None:
@@ -244,26 +278,24 @@ class _Observer:
     def _launcher(self) -> Launcher:
         return dataclasses.replace(self.run.launcher, precision=self.precision)
 
+    def _own(self, job: Job) -> Job:
+        """Return the arm's own job with the settings of the gate's, which may be that of the other side."""
+        return dataclasses.replace(self.run.job.for_parity(), settings=job.settings)
+
     def observe(self, job: Job) -> Observation:
-        run = self.run
+        run, job = self.run, self._own(job)
         # Parity on the timed job itself doubles as the cold start. Another job, such as one without dropout, cannot.
         is_timed_job = job == run.job and self.precision == run.launcher.precision
         is_cold_start = is_timed_job and not run.own_starts
         cache = run.cache if is_timed_job else run.other_cache("parity")
         with self._launcher.start(run.arm.framework, cache, cold=is_cold_start) as worker:
             observation, start_up = worker.call(Observe(job, run.arm.mode, run.weights))
-        run.framework_info = info = worker.started.framework
-        assert info is not None
-        run.row.device = info.device
-        run.row.device_name = info.device_name
+        run.note_start(worker, start_up, is_cold_start)
         run.row.parameters = observation.parameters
-        run.parity_host_bytes = max(run.parity_host_bytes, start_up.peak_host_bytes)
-        if is_cold_start:
-            run.own_starts.append(OwnStart(worker.started.import_s, start_up))
         return observation
 
     def trace(self, job: Job) -> Trace:
-        task = TraceArm(job, self.run.arm.mode, self.run.weights)
+        task = TraceArm(self._own(job), self.run.arm.mode, self.run.weights)
         try:
             return self._launcher.call(self.run.arm.framework, task, cache=self.run.other_cache("parity"))
         except WorkerFailure:  # the mismatch is what matters, with or without its layer

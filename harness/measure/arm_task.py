@@ -5,6 +5,8 @@ from pathlib import Path
 
 from safetensors.numpy import load_file
 
+from harness.measure.serving import ServingRunner
+from harness.model.inference_job import InferenceJob
 from harness.workers.task import Context
 from harness.workloads.contract import Runner, State, Trainer
 from harness.workloads.job import Job
@@ -27,4 +29,6 @@ class ArmTask:
         return trainer
 
     def runner(self, context: Context) -> Runner:
+        if isinstance(self.job, InferenceJob):
+            return ServingRunner(self.job, self.mode, context)
         return self.trainer(context) if self.job.trains else context.backend.pipeline(self.job, self.mode)

@@ -108,7 +108,7 @@ def expect_optimiser(job: Job, dtype: type = np.float64, early_epsilon: bool = F
     `early_epsilon` takes Keras's formulas, so that an arm which wrongly has them can be recognised.
     """
     optimiser = ReferenceOptimiser(replace(job.optimiser, convention="tf") if early_epsilon else job.optimiser)
-    weights = {name: np.zeros(shape, dtype) for name, shape in job.model.trained_shapes(job.settings).items()}
+    weights: Tensors = {name: np.zeros(shape, dtype) for name, shape in job.model.trained_shapes(job.settings).items()}
     for step in range(OPTIMISER_STEPS):
         weights = optimiser.step(weights, in_precision(shared_gradients(job, step), dtype))
     return weights

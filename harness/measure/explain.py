@@ -1,6 +1,8 @@
 """`--explain`: where the step of each framework's plain arm spends its time, layer by layer."""
 
 import contextlib
+import dataclasses
+import itertools
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +19,16 @@ from harness.workers.messages import WorkerFailure
 from harness.workers.task import Context, Task
 from harness.workloads.arms import Arm
 from harness.workloads.job import Job
-from harness.workloads.layer_times import OPTIMISER, WATCHING, LayerWatch, Part, StepTimes
+from harness.workloads.layer_times import (
+    LOSS,
+    LOSS_OR_NO_LAYER,
+    NO_LAYER,
+    OPTIMISER,
+    WATCHING,
+    LayerWatch,
+    Part,
+    StepTimes,
+)
 
 EXPLAINED_ARMS = ("tf:graph", "torch:eager")
 _WARM_UP_STEPS = 3
@@ -26,7 +37,7 @@ _FEWEST_STEPS, _MOST_STEPS = 3, 20
 
 
 def check_explainable(job: Job, arms: Sequence[Arm], device: str) -> None:
-    if not job.trains:
+    if not job.has_model:
         raise InputError(f"'{job.workload.name}' has no model, and so no layers. Leave out --explain.")
     if device != "cpu":
         raise InputError("--explain reads the host's clock, which does not show a GPU's work. Use --profile there.")
@@ -38,8 +49,8 @@ def check_explainable(job: Job, arms: Sequence[Arm], device: str) -> None:
 
 def explain(runs: Sequence[ArmRun], progress: Progress) -> None:
     """Give a breakdown to the row of the first arm of each kind that can be explained."""
-    for name in EXPLAINED_ARMS:
-        named = [run for run in runs if run.arm.name == name and not run.row.tuned_from]
+    for name, side in itertools.product(EXPLAINED_ARMS, dict.fromkeys(run.arm.side for run in runs)):
+        named = [run for run in runs if (run.arm.name, run.arm.side) == (name, side) and not run.row.tuned_from]
         if not named:
             continue
         run = next((run for run in named if run.row.same_work), named[0])
@@ -63,8 +74,9 @@ class ExplainArm(ArmTask, Task[Breakdown]):
     """Watch some steps of a warm arm. It takes a process of its own, since watching slows them a little."""
 
     def run(self, context: Context) -> Breakdown:
-        trainer = self.trainer(context)
-        watch: LayerWatch = framework_module(context.framework, "runtime.layer_watch").LayerWatch(trainer)
+        runner = self.runner(context)
+        watches = framework_module(context.framework, "runtime.layer_watch")
+        watch: LayerWatch = watches.TrainingWatch(runner) if self.job.trains else watches.ServingWatch(runner)
         ends: list[float] = []
         waited: list[float] = []
         warm_up_steps = 0
@@ -78,16 +90,27 @@ class ExplainArm(ArmTask, Task[Breakdown]):
                 if not ends:
                     stack.enter_context(watch.recording())
                 ends.append(time.perf_counter())
-                waited.append(trainer.input_wait_s or 0.0)
+                waited.append(runner.input_wait_s or 0.0)
                 watched = len(ends) - 1
                 return watched < _FEWEST_STEPS or (watched < _MOST_STEPS and ends[-1] - ends[0] < _WATCHED_S)
 
-            trainer.run(after_step)
+            runner.run(after_step)
         steps = [
             WatchedStep(ends[at + 1] - ends[at] - parts.pop(WATCHING, 0.0), waited[at + 1] - waited[at], parts)
             for at, parts in enumerate(watch.steps)
         ]
+        if self.job.trains and self.job.model.has_loss_inside:
+            steps = [dataclasses.replace(step, parts=_with_loss_outside(step.parts)) for step in steps]
         return breakdown_of(steps)
+
+
+def _with_loss_outside(parts: StepTimes) -> StepTimes:
+    """A job's twin computes its loss in one graph with the model, so the two cannot be told apart."""
+    joined: StepTimes = {}
+    for part, seconds in parts.items():
+        own = Part(LOSS_OR_NO_LAYER, part.backward) if part.layer in (LOSS, NO_LAYER) else part
+        joined[own] = joined.get(own, 0.0) + seconds
+    return joined
 
 
 def breakdown_of(steps: Sequence[WatchedStep]) -> Breakdown:

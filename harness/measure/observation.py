@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 
 from harness.machine import peak_host_bytes
 from harness.measure.arm_task import ArmTask
+from harness.measure.serving import ServingRunner
 from harness.workers.task import Context, Task
 from harness.workloads.contract import Backend, Runner, State, Trace, Trainer
 from harness.workloads.description import Tensors
@@ -76,8 +77,20 @@ class StartArm(ArmTask, Task[StartUp]):
     """Take the arm's first two steps, and nothing else."""
 
     def run(self, context: Context) -> StartUp:
+        context.backend.check_mode(self.mode)
         _, _, start_up = _start(self, context, self.job.opening_steps + 1)
         return start_up
+
+
+@dataclass(frozen=True)
+class AnswerInputs(ArmTask, Task[tuple[list[Tensors], StartUp]]):
+    """Start an arm of `--inference`, and then reply with its outputs for each of the job's inputs."""
+
+    def run(self, context: Context) -> tuple[list[Tensors], StartUp]:
+        context.backend.check_mode(self.mode)
+        runner, _, start_up = _start(self, context, steps=2)
+        assert isinstance(runner, ServingRunner)
+        return [runner.step(inputs) for inputs in runner.inputs], start_up
 
 
 @dataclass(frozen=True)

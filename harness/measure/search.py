@@ -29,8 +29,8 @@ def search(runs: Sequence[ArmRun], trials: TrialRunner) -> list[Entrant]:
 
     If time runs out, the heats that have finished decide.
     """
-    frameworks = dict.fromkeys(run.arm.framework for run in runs)
-    sides = [_Side([run for run in runs if run.arm.framework == framework]) for framework in frameworks]
+    contenders = dict.fromkeys(run.arm.contender for run in runs)
+    sides = [_Side([run for run in runs if run.arm.contender == contender]) for contender in contenders]
     try:
         _run_heat(trials, {side: side.first_heat() for side in sides}, TRIAL_S)
         sides = [side for side in sides if side.heats[0]]
@@ -103,7 +103,8 @@ class _Side:
     @property
     def _choices(self) -> list[Choice]:
         run = self.runs[0]
-        return offered_choices(run.arm.framework, run.launcher.device, run.launcher.thread_count)
+        offered = offered_choices(run.arm.framework, run.launcher.device, run.launcher.thread_count)
+        return [choice for choice in offered if run.job.trains or not choice.optimiser]
 
     def _scores(self) -> dict[Entrant, float]:
         """Return the step times of the first two heats on one scale, through the leader that ran in both."""

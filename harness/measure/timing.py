@@ -12,6 +12,7 @@ from typing import Any
 from harness.machine import peak_host_bytes
 from harness.measure.arm_task import ArmTask
 from harness.measure.observation import StartUp
+from harness.measure.serving import Latency, ServingRunner
 from harness.measure.stopwatch import KEPT_LOSSES, Stopwatch
 from harness.workers.task import Context, Task
 from harness.workloads.epochs import Epoch, run_epochs
@@ -56,6 +57,7 @@ class Timing:
     notes: list[str]
     compiler_flags: dict[str, Any]
     compilations: int = 0
+    latency: Latency | None = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class TimeArm(ArmTask, Task[Timing]):
             notes=runner.notes(),
             compiler_flags=runner.compiler_flags(),
             compilations=runner.compilations(),
+            latency=runner.latency(stopwatch.timed_steps) if isinstance(runner, ServingRunner) else None,
         )
 
 

@@ -13,13 +13,19 @@ ROLES = {"stock": (Role.STOCK,), "tuned": (Role.STOCK, Role.TUNED)}
 """The roles of the arms that compete in each verdict."""
 
 
-def verdicts(arms: Sequence[ArmResult], caveat: str = "") -> dict[str, Verdict]:
-    """Return the stock verdict and the tuned one, each with a summary that ends in `caveat`."""
-    decided = {}
-    for name, roles in ROLES.items():
-        verdict = decide([arm for arm in arms if arm.role in roles and arm.same_work])
-        verdict.summary = " ".join(filter(None, [verdict_sentence(verdict), _where_time_goes(verdict, arms), caveat]))
-        decided[name] = verdict
+def verdicts(arms: Sequence[ArmResult], caveat: str = "", inference: bool = False) -> dict[str, Verdict]:
+    """Return the stock verdict and the tuned one, each with a summary that ends in `caveat`.
+
+    For inference, a third is on the two fastest of all float32 arms.
+    """
+    decided = {
+        name: decide([arm for arm in arms if arm.role in roles and arm.same_work]) for name, roles in ROLES.items()
+    }
+    if inference:
+        decided["float32"] = decide([arm for arm in arms if arm.role != Role.QUANTISED], each_for_itself=True)
+    for verdict in decided.values():
+        sentence = verdict_sentence(verdict, "call" if inference else "step")
+        verdict.summary = " ".join(filter(None, [sentence, _where_time_goes(verdict, arms), caveat]))
     return decided
 
 
@@ -31,20 +37,20 @@ def _where_time_goes(verdict: Verdict, arms: Sequence[ArmResult]) -> str:
     return ""
 
 
-def decide(eligible: Sequence[ArmResult]) -> Verdict:
-    """Return the verdict on one framework's best arm against the other's.
+def decide(eligible: Sequence[ArmResult], each_for_itself: bool = False) -> Verdict:
+    """Return the verdict on the best arm of one framework, or side, against the other's.
 
-    If only one framework's arms were timed, it is on the best two of those.
+    If only one's arms were timed, or if it is `each_for_itself`, it is on the best two arms.
     """
     timed = sorted((arm for arm in eligible if arm.measured), key=_median_step_s)
-    frameworks = {arm.framework for arm in timed}
-    mismatched = {arm.framework for arm in eligible if arm.status == ArmStatus.MISMATCH}
-    if mismatched - frameworks or (mismatched and len(timed) < 2):
+    frameworks = {arm.contender for arm in timed}
+    mismatched = {arm.contender for arm in eligible if arm.status == ArmStatus.MISMATCH}
+    if (mismatched - frameworks and not each_for_itself) or (mismatched and len(timed) < 2):
         return Verdict(VerdictStatus.PARITY_FAILED)
     if len(timed) < 2:
         return Verdict(VerdictStatus.NOT_MEASURED)
     faster = timed[0]
-    rivals = [arm for arm in timed if arm.framework != faster.framework]
+    rivals = [arm for arm in timed if arm.contender != faster.contender and not each_for_itself]
     # The interval widens with the number of pairs from which this one was picked.
     if rivals:
         slower = rivals[0]
@@ -52,7 +58,7 @@ def decide(eligible: Sequence[ArmResult]) -> Verdict:
     else:
         slower = timed[1]
         comparisons = math.comb(len(timed), 2)
-    verdict = Verdict(VerdictStatus.INCONCLUSIVE, faster.id, slower.id, one_framework=not rivals)
+    verdict = Verdict(VerdictStatus.INCONCLUSIVE, faster.id, slower.id, one_framework=not (rivals or each_for_itself))
     ratios = paired_ratios(slower, faster)
     verdict.samples = len(ratios)
     disturbed = [sample.other_cores or 0.0 for sample in (*faster.samples, *slower.samples) if sample.busy]

@@ -1,9 +1,10 @@
 """A registered workload as a source. It brings hand-written twins, a NumPy reference, and perhaps extra signatures."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from harness.frameworks import framework_module, other_framework
 from harness.model.architecture import architecture_name, not_ours
 from harness.model.cases import Difficulty, standardised_pair
 from harness.model.checkpoint import Checkpoint, load_checkpoint
+from harness.model.checkpoint import Run as TrainingRun
 from harness.model.layer_trace import OUTPUT
 from harness.model.ported_file import is_ported_file, read_ported_file
 from harness.model.source import Conversion, Interface, JobRequest, Model, ModelSource, UserData
@@ -23,11 +25,12 @@ from harness.results.port_report import PortReport
 from harness.workers.launcher import Launcher
 from harness.workers.messages import Cause, WorkerFailure
 from harness.workers.task import Context, Task
-from harness.workloads.contract import LayerCall, Trace
+from harness.workloads.contract import LayerCall, State, Trace
 from harness.workloads.description import ModelWorkload, WindowWorkload
 from harness.workloads.job import Job
 from harness.workloads.preparation import prepare_job
 from harness.workloads.reference import Pass, Reference, in_precision
+from harness.workloads.settings import Settings, settings_of_a_given_model
 from harness.workloads.signatures import NEXT_STATE, Run, Tensors
 
 _FRESH_EXAMPLES = 16
@@ -82,6 +85,24 @@ class BuiltinSource(ModelSource):
         workspace.progress("Preparing the data", None)
         job = prepare_job(self.workload, settings, request.data, workspace.folder, request.settings)
         return job, self.workload.reference() if isinstance(self.workload, ModelWorkload) else None
+
+    def with_first_weights(self, request: JobRequest, workspace: Workspace) -> "BuiltinSource":
+        """Return the workload as a model that has not been trained. What a call costs does not depend on that."""
+        if not isinstance(self.workload, ModelWorkload):
+            raise InputError(f"'{self.workload.name}' has no model, so leave out --inference.")
+        chosen = {name: value for name, value in request.settings.items() if name != "batch_size"}
+        job = prepare_job(self.workload, self.workload.defaults.changed(chosen), request.data, workspace.folder, chosen)
+        run = TrainingRun("torch:eager", None, job.data_description["sha256"])
+        checkpoint = Checkpoint(
+            self.workload, job.settings, job.examples.preprocessing, State(job.initial_weights()), run
+        )
+        return dataclasses.replace(self, trained=checkpoint)
+
+    def described(self) -> dict[str, Any]:
+        return self.workload.describe(self.checkpoint.settings)
+
+    def serving_settings(self, chosen: Mapping[str, Any]) -> Settings:
+        return settings_of_a_given_model(chosen) if self.path else self.checkpoint.settings.changed(chosen)
 
     @property
     def framework(self) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -13,9 +13,11 @@ from harness.files import PathLike
 from harness.frameworks import FRAMEWORKS, framework_module
 from harness.graph.guards import Guard
 from harness.graph.ir import KERAS_GRAPH, TORCH_GRAPH, Graph
+from harness.model.alignment import Alignment
 from harness.model.axes import chosen_axes, find_axes, find_thrift, shrunk
 from harness.model.factory import Factory
 from harness.model.generated_job import job_of_a_bare_model, whole_job
+from harness.model.generated_workload import CAVEATS, GeneratedWorkload
 from harness.model.inputs import Axes
 from harness.model.job_reading import ReadJob, returned_by
 from harness.model.layer_matching import Inspected
@@ -29,10 +31,11 @@ from harness.model.workspace import Workspace
 from harness.numerics import port_tolerance
 from harness.results.port_report import PortReport
 from harness.workers.task import Context, Task
-from harness.workloads.contract import CONVERTING, Trace
+from harness.workloads.contract import CONVERTING, Served, Trace
 from harness.workloads.description import TrainableWorkload
 from harness.workloads.job import Job
 from harness.workloads.reference import Reference
+from harness.workloads.settings import Settings, settings_of_a_given_model
 from harness.workloads.signatures import Run, Tensors
 
 
@@ -66,6 +69,8 @@ class FactorySource(ModelSource):
     """The user's file of Keras forms."""
     objective: Objective | None = None
     """With this, its model is the user's together with their loss."""
+    alignment: Alignment | None = None
+    """With this, its model has another's weights and settings."""
 
     def __str__(self) -> str:
         return str(self.factory)
@@ -83,6 +88,20 @@ class FactorySource(ModelSource):
             return job_of_a_bare_model(self, self.factory, request, workspace)
         with_loss = dataclasses.replace(self, objective=reading.objective)
         return whole_job(with_loss, self.factory, reading, request, workspace)
+
+    @property
+    def twin_caveat(self) -> str:
+        return CAVEATS[self.framework]
+
+    def described(self) -> dict[str, Any]:
+        return {"name": GeneratedWorkload.name, "factory": str(self.factory)}
+
+    def serving_settings(self, chosen: Mapping[str, Any]) -> Settings:
+        return settings_of_a_given_model(chosen)
+
+    def served(self, context: Context, folder: Path) -> Served:
+        is_own = context.framework == self.framework
+        return self.user_model(context).served() if is_own else super().served(context, folder)
 
     @property
     def framework(self) -> str:
@@ -136,7 +155,10 @@ class FactorySource(ModelSource):
             load = framework_module(context.framework, "convert.user_job").load_objective
             return load(self.factory, self.objective, returned)
         load = framework_module(context.framework, "convert.user_model").load_user_model
-        return load(self.factory, self.weights, returned)
+        model = load(self.factory, self.weights, returned)
+        if self.alignment:
+            self.alignment.apply(framework_module(context.framework, "convert.inspection").Inspection(model))
+        return model
 
     def quick_example(self, context: Context) -> Tensors:
         """Return the example, with its long axes cut if it is slow to run."""
@@ -168,7 +190,11 @@ class FactorySource(ModelSource):
 
     def inspect(self, context: Context) -> Inspected:
         inspection = framework_module(context.framework, "convert.inspection").Inspection
-        model: Inspected = inspection(self.user_model(context))
+        program = self.user_model(context)
+        if self.objective:  # the same model, without its loss
+            load = framework_module(context.framework, "convert.user_model").load_user_model
+            program = load(self.factory, None, program.parts)
+        model: Inspected = inspection(program)
         return model
 
     def add_to_report(self, report: PortReport) -> None:

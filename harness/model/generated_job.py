@@ -83,7 +83,7 @@ def _workload(
 ) -> GeneratedWorkload:
     workload = GeneratedWorkload(factory, *parts, training=training)
     if source.framework == "tf":
-        workload = KerasWorkload(factory, *parts, bool(conversion.loops), training=training)
+        workload = KerasWorkload(factory, *parts, has_python_loop=bool(conversion.loops), training=training)
     if not any(variable.trained for variable in workload.variables.values()):
         raise InputError(f"The model of {factory} has no trainable parameter that an output depends on.")
     return workload

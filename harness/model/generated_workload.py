@@ -4,7 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 from harness.data.windows import Batch
 from harness.errors import InputError
 from harness.frameworks import framework_module
+from harness.model.alignment import joined
 from harness.model.factory import Factory
 from harness.model.objective import Objective
 from harness.workloads.contract import Slot, Twin
@@ -22,6 +23,11 @@ from harness.workloads.settings import TrainingSettings, setting
 LOSSES = ("mse", "l1", "cross-entropy", "bce")
 WEIGHTS_FILE = "initial.safetensors"
 PLACES_FILE = "places.safetensors"
+CAVEATS = {
+    "torch": "The Keras twin was generated from your torch model; one written by hand may be faster or slower.",
+    "tf": "The torch twin was generated from your Keras model; one written by hand may be faster or slower.",
+}
+"""By the framework of the user's model."""
 
 
 class ModelInput(NamedTuple):
@@ -82,10 +88,10 @@ class GeneratedWorkload(TrainableWorkload):
     name = "model"
     summary = "your torch model, and a Keras twin generated from it"
     defaults = GeneratedSettings()
-    caveat = "The Keras twin was generated from your torch model; one written by hand may be faster or slower."
+    caveat = CAVEATS["torch"]
     parity_changes = {"dropout": False}  # noqa: RUF012
     validation_cure = "Add 'validation' to the factory's dict, or pass --data."
-    adjustments = (
+    adjustments: ClassVar[tuple[str, ...]] = (
         "The reference is your own model in float64.",
         "Where a torch LSTM or RNN has two biases, their sum is trained and the second is held at zero.",
         "Keras's batch norm keeps an unbiased moving variance, as torch's does.",
@@ -124,7 +130,7 @@ class GeneratedWorkload(TrainableWorkload):
 
     def joined_outputs(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
         """Return a job's float outputs end to end, as parity compares them."""
-        return np.concatenate([np.ravel(output) for output in outputs])
+        return joined(outputs)
 
     def traced_batch(self, batch: Batch) -> Batch:
         return batch if self.training else super().traced_batch(batch)  # a job's arrays need not begin with the batch
@@ -170,11 +176,11 @@ class GeneratedWorkload(TrainableWorkload):
 class KerasWorkload(GeneratedWorkload):
     """The same for a user's Keras model, whose torch twin is generated."""
 
-    has_python_loop: bool = False
+    has_python_loop: bool = field(default=False, kw_only=True)
 
     generated_in = "torch"
     summary = "your Keras model, and a torch twin generated from it"
-    caveat = "The torch twin was generated from your Keras model; one written by hand may be faster or slower."
+    caveat = CAVEATS["tf"]
     adjustments = (
         "The reference is the generated torch twin in float64.",
         "Where Keras's LSTM or RNN has one bias, torch's second is held at zero.",

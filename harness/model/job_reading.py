@@ -59,6 +59,10 @@ class JobOptions:
     seed: int = 0
     epochs: int | None = None
     """How many may be trained, if the job is trained to a loss."""
+    is_compared: bool = False
+    """Whether its data is set against another job's. A second epoch then shows what is random in it."""
+    usual_loss: str | None = None
+    """The stock loss for a job without one, if its targets are not to decide that."""
 
 
 def returned_by(factory: Factory, context: Context) -> Any:
@@ -69,7 +73,7 @@ def returned_by(factory: Factory, context: Context) -> Any:
 
 @dataclass(frozen=True)
 class ReadJob(Task[JobReading | None]):
-    """Record the job into the folder. Reply None for a bare model, with no data, loss or optimiser, if that `may_be`."""
+    """Record the job into the folder. Reply None for a bare model, which has no data, loss or optimiser."""
 
     factory: Factory
     options: JobOptions
@@ -96,6 +100,8 @@ class _Reader:
         self.framework = framework
         self.jobs = framework_module(framework, "convert.user_job")
         self.models = framework_module(framework, "convert.user_model")
+        if self.jobs.is_pipeline(returned):
+            raise InputError(f"{self.factory} returns a bare pipeline. Name a second one: twinbench compare A B.")
         self.parts: JobParts = self.models.job_parts(self.factory, returned)
         self.own_loss: str | None = self.jobs.loss_name(self.parts)
 
@@ -109,7 +115,8 @@ class _Reader:
         is_made_up = self.options.data is None and self.parts.data is None
         data = self._made_up() if is_made_up else self._real_data()
         started = time.perf_counter()
-        recording = self._record(data.training, Limits.for_training(epochs) if epochs else Limits(), "data")
+        limits = Limits.for_training(epochs) if epochs else Limits(epochs=2 if self.options.is_compared else 1)
+        recording = self._record(data.training, limits, "data")
         batch_s = (time.perf_counter() - started) / len(recording)
         validation = None
         if data.validation and epochs:
@@ -139,6 +146,8 @@ class _Reader:
     def _stock_loss(self, recording: Recording) -> str | None:
         if self.options.loss or self.own_loss:
             return self.options.loss
+        if self.options.usual_loss:
+            return self.options.usual_loss
         target = recording.read([0])[0][next(leaves(recording.layout.targets))]
         return "mse" if target.dtype.kind == "f" else "cross-entropy"
 
@@ -163,7 +172,7 @@ class _Reader:
             return _Data(self._batches(parts.data, shuffled=True), validation, "the factory's arrays")
         if self.options.batch_size:
             raise InputError(f"The data of {self.factory} decides the batch size. Change it there, not --batch-size.")
-        can_start_again = iter(parts.data) is not parts.data if hasattr(parts.data, "__next__") else True
+        can_start_again = not hasattr(parts.data, "__next__")
         origin = f"the factory's {self.jobs.kind_of_data(parts.data)}"
         return _Data(self._batches(parts.data, shuffled=False), validation, origin, can_start_again)
 

@@ -3,13 +3,14 @@
 import difflib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from harness.workloads.contract import Slot
 from harness.workloads.signatures import Tensors
 
 Pair = tuple["Layer | None", "Layer | None"]
@@ -59,6 +60,20 @@ class Layer:
         return f"{self.name} ({self.kind} {'x'.join(map(str, shape))})"
 
 
+class Place(NamedTuple):
+    """Where a model keeps one of a layer's weights."""
+
+    tensor: str
+    elements: np.ndarray
+    """The number of each element within that tensor, in the neutral layout."""
+    is_trained: bool
+
+    @classmethod
+    def of(cls, slot: Slot, tensor: str, is_trained: bool) -> "Place":
+        shape = tuple(slot.variable.shape)
+        return cls(tensor, slot.read(np.arange(math.prod(shape)).reshape(shape)), is_trained)
+
+
 class Inspected(Protocol):
     """A hand-written model of either framework, seen layer by layer."""
 
@@ -69,6 +84,18 @@ class Inspected(Protocol):
 
     def layers(self, inputs: Tensors) -> list[Layer]:
         """Return its layers in the order of their first calls on these inputs, without their tensors."""
+
+    def operations(self) -> dict[str, Any]:
+        """Return the framework's own object for each layer of a known kind, without running the model."""
+
+    def change(self, name: str, settings: Mapping[str, Any]) -> None:
+        """Give a layer another `epsilon`, `momentum` or `padding`, in torch's terms."""
+
+    def places(self, name: str) -> dict[str, Place]:
+        """Return where each of a layer's weights lies, by role."""
+
+    def trained_tensors(self) -> Tensors:
+        """Return what it trains, under its own names and in its own layouts."""
 
     def buffers(self) -> list[Layer]:
         """Return each tensor that it stores and does not train, outside the layers of known kinds."""

@@ -1,7 +1,6 @@
 """What the jobs of one factory and of two share: reading a factory's job, its settings, and its description."""
 
 import dataclasses
-import hashlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -91,7 +90,7 @@ def with_batch_axes(recording: Recording, axes: Axes) -> Recording:
     """Return the recording with the axes along which its batches can be cut, if every array has one."""
     places = axes.get("batch", [])
     is_whole = sorted(key for key, _ in places) == sorted(recording.layout.keys)
-    return dataclasses.replace(recording, batch_axes=dict(places) if is_whole else {})
+    return recording.with_batch_axes(dict(places) if is_whole else {})
 
 
 def model_inputs(recording: Recording) -> list[ModelInput]:
@@ -100,13 +99,11 @@ def model_inputs(recording: Recording) -> list[ModelInput]:
 
 
 def describe_data(reading: JobReading, recording: Recording, request: JobRequest, notes: list[str]) -> DataDescription:
-    with recording.path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
     source: Any = request.data.given_paths() if request.data else f"{reading.origin}, in batches of {recording}"
     shapes = [f"Its batches are {recording}."] if request.data else []
     return {
         "source": source,
-        "sha256": digest,
+        "sha256": recording.sha256(),
         "train_examples": sum(recording.sizes[: recording.epoch_steps]),
         "notes": [*shapes, *notes],
     }

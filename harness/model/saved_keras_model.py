@@ -36,6 +36,8 @@ class SavedKerasModel(Factory):
     allow_pickle: bool
     data: Path | None
     """An .npz file with the first rows of the user's data."""
+    is_compiled: bool = False
+    """Whether its loss and optimiser are loaded too. They may need code of the user's that the model does not."""
     has_own_example = False
 
     @classmethod
@@ -69,7 +71,9 @@ class SavedKerasModel(Factory):
 
     def call(self) -> Any:
         data = dict(np.load(self.data)) if self.data else {}
-        return framework_module("tf", "convert.saved_model").load_with_example(self.path, self.allow_pickle, data)
+        return framework_module("tf", "convert.saved_model").load_with_example(
+            self.path, self.allow_pickle, data, self.is_compiled
+        )
 
     def owns(self, filename: str) -> bool:
         return False

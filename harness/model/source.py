@@ -18,14 +18,16 @@ from harness.data.windows import Batch
 from harness.graph.guards import Assumption, Guard
 from harness.model.cases import Difficulty
 from harness.model.inputs import Axes, Places, changed_axes
+from harness.model.job_parts import JobParts
 from harness.model.layer_matching import Inspected
 from harness.model.thrift import Thrift, rows_of
 from harness.model.workspace import Workspace
 from harness.results.port_report import PortReport
 from harness.workers.task import Context
-from harness.workloads.contract import Trace
+from harness.workloads.contract import Served, Trace
 from harness.workloads.job import Job
 from harness.workloads.reference import Reference
+from harness.workloads.settings import Settings
 from harness.workloads.signatures import Run, Signature, Tensors
 
 
@@ -35,6 +37,8 @@ class Model(Protocol):
     def run(self, inputs: Tensors) -> Tensors: ...
 
     def trace(self, inputs: Tensors) -> Trace: ...
+
+    def served(self) -> Served: ...
 
     def load_weights(self, path: Path) -> None:
         """Take the weights of a file that was written in this framework's own format."""
@@ -46,6 +50,7 @@ class UserModel(Protocol):
     example: Tensors
     notes: list[str]
     lost_outputs: list[str]
+    parts: JobParts
     is_slow: bool
 
     def run(self, inputs: Tensors) -> Tensors: ...
@@ -55,6 +60,8 @@ class UserModel(Protocol):
     def trace(self, inputs: Tensors) -> Trace: ...
 
     def parameter_sizes(self) -> list[int]: ...
+
+    def served(self) -> Served: ...
 
     def declared_free(self) -> Places:
         """Return the axes, besides the batch, for which the model itself gives no size."""
@@ -168,6 +175,23 @@ class ModelSource(ABC):
     @abstractmethod
     def job(self, request: JobRequest, workspace: Workspace) -> tuple[Job, Reference | None]:
         """Return the job that is timed, with the reference that parity holds it to if it trains a model."""
+
+    @property
+    def twin_caveat(self) -> str:
+        """What a verdict must add about its twin in the other framework."""
+        return ""
+
+    @abstractmethod
+    def described(self) -> dict[str, Any]:
+        """Return what a result of `--inference` says about the model."""
+
+    @abstractmethod
+    def serving_settings(self, chosen: Mapping[str, Any]) -> Settings:
+        """Return the settings of `--inference`, and refuse those that mean nothing for this source."""
+
+    def served(self, context: Context, folder: Path) -> Served:
+        """Return the model in the worker's framework, as it is timed."""
+        return self.load(context, folder).served()
 
     # Porting
 

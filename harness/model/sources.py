@@ -1,10 +1,11 @@
 """Telling from what the user passed which kind of source it is. This is the only place that asks."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from harness.data.file_source import Source
 from harness.errors import InputError
@@ -14,10 +15,10 @@ from harness.model.factory import Factory
 from harness.model.factory_source import FactorySource, WeightsFile
 from harness.model.file_factory import FileFactory, names_a_factory
 from harness.model.saved_keras_model import SavedKerasModel, is_users_keras_file
-from harness.model.source import ModelSource
+from harness.model.source import JobRequest, ModelSource
 from harness.model.user_data import read_arrays
 from harness.model.workspace import Workspace
-from harness.workloads.registry import find_workload
+from harness.workloads.registry import find_workload, workload_names
 
 FactoryLike: TypeAlias = PathLike | Callable[[], Any] | tuple[Any, Any] | Mapping[str, Any]
 """`FILE.py:FUNCTION`, a function without arguments, or what one returns: `(model, example_inputs)` or a dict."""
@@ -40,14 +41,37 @@ def _is_saved_keras_model(value: object) -> bool:
     return not is_factory(value) and is_users_keras_file(Path(str(value)))
 
 
-def source_to_compare(value: object, framework: str | None, workspace: Workspace) -> ModelSource:
-    """Return the source for a workload's name, a factory or a saved Keras model."""
+def source_to_compare(value: object, framework: str | None, is_training: bool, workspace: Workspace) -> ModelSource:
+    """Return the source for a workload's name, a factory or a saved Keras model.
+
+    If it `is_training` with its own loss, a saved model brings what it was compiled with.
+    """
     if _is_saved_keras_model(value):
-        return FactorySource(SavedKerasModel.named(Path(str(value)), False, None, workspace.folder), "tf")
+        saved = SavedKerasModel.named(Path(str(value)), False, None, workspace.folder)
+        return FactorySource(dataclasses.replace(saved, is_compiled=is_training), "tf")
     if not is_factory(value):
         return BuiltinSource(find_workload(str(value)))
     factory = as_factory(value, workspace.folder)
     return FactorySource(factory, factory.framework(framework))
+
+
+def source_of_a_side(value: object, framework: str | None, is_training: bool, workspace: Workspace) -> FactorySource:
+    """Return one of the two sources of `compare A B`. `framework` counts only for a file that does not show its own."""
+    if not (is_factory(value) or _is_saved_keras_model(value)):
+        raise InputError(f"'{value}' is no factory. To compare two, name each as FILE.py:FACTORY.")
+    if not is_factory(value):
+        return cast(FactorySource, source_to_compare(value, None, is_training, workspace))
+    factory = as_factory(value, workspace.folder)
+    return FactorySource(factory, factory.framework(None if len(factory.frameworks()) == 1 else framework))
+
+
+def source_to_serve(value: object, framework: str | None, request: JobRequest, workspace: Workspace) -> ModelSource:
+    """Return the source of `--inference`, which may also be a checkpoint."""
+    if is_factory(value) or _is_saved_keras_model(value):
+        return source_to_compare(value, framework, False, workspace)
+    if str(value) not in workload_names() and Path(str(value)).exists():
+        return BuiltinSource.read(Path(str(value)), workspace.launcher)
+    return BuiltinSource(find_workload(str(value))).with_first_weights(request, workspace)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,6 +42,9 @@ class Transfer:
     """The target's layers that follow a flatten in another order."""
     problem: str | None
     difference: Difference | None
+    pairs: Sequence[tuple[Layer, Layer]] = ()
+    orders: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """By source layer after a flatten: for each input of the target, which of the source's it is."""
 
 
 def layers_with_weights(model: Inspected, layers: Sequence[Layer]) -> list[Layer]:
@@ -51,7 +54,7 @@ def layers_with_weights(model: Inspected, layers: Sequence[Layer]) -> list[Layer
 def transfer_weights(
     pairs: Sequence[tuple[Layer, Layer]], target: Inspected, ways: Sequence[list[AxisMove]], probe: Case, cases: CaseSet
 ) -> Transfer:
-    """Fill the target, trying each way of ordering its inputs' axes. Return the first that works, else the first.
+    """Fill the target, trying each way of ordering its inputs' axes. Keep the first that works, else the best.
 
     `probe` is the case on which the source's layers were watched.
     """
@@ -66,10 +69,14 @@ def transfer_weights(
             problem = judge(cases, {title: run(case.inputs) for title, case in cases.cases.items()}).problem
         matches = [LayerMatch(a.name, b.name, a.kind, mover.output_error(a, b)) for a, b in mover.pairs]
         reordered = [b.name for a, b in mover.pairs if a.name in mover.orders]
+        difference = mover.first_difference() if problem else None
+        transfer = Transfer(adapter, matches, reordered, problem, difference, mover.pairs, mover.orders)
         if problem is None:
-            return Transfer(adapter, matches, reordered, None, None)
-        failures.append(Transfer(adapter, matches, reordered, problem, mover.first_difference()))
-    return failures[0]
+            return transfer
+        failures.append((transfer, mover))
+    transfer, mover = min(failures, key=lambda failure: failure[0].difference is not None)
+    mover.fill_target()
+    return transfer
 
 
 class _WeightMover:
@@ -81,7 +88,6 @@ class _WeightMover:
         self.inputs = inputs
         self.tolerance = tolerance
         self.orders: dict[str, np.ndarray] = {}
-        """By source layer after a flatten: for each input of the target, which of the source's it is."""
 
     def fill_target(self) -> None:
         """Write the weights. A flatten's order shows only once the layers before it are right, so each takes a pass."""

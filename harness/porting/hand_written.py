@@ -4,17 +4,17 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import InputError, listed
+from harness.errors import InputError
 from harness.frameworks import other_framework
-from harness.model.axis_orders import NO_MOVE, Adapter, AxisMove, input_moves
-from harness.model.buffer_transfer import BufferPair, move_buffers, pair_buffers
+from harness.model.axis_orders import NO_MOVE, Adapter
 from harness.model.cases import Case, CaseSet
 from harness.model.factory import Factory
 from harness.model.factory_source import FactorySource, WeightsFile
 from harness.model.inputs import FIRST_RANDOM
-from harness.model.layer_matching import Inspected, Layer, pair_layers
+from harness.model.layer_matching import Layer
+from harness.model.model_filling import Filled, fill_model
 from harness.model.source import ModelSource
-from harness.model.weight_transfer import LayerMatch, Transfer, layers_with_weights, transfer_weights
+from harness.model.weight_transfer import Transfer, layers_with_weights
 from harness.model.workspace import Workspace
 from harness.numerics import port_tolerance
 from harness.porting.destination import Original, Written, WrittenFile, cases_for_another_model
@@ -63,7 +63,7 @@ class HandWritten:
         tolerance = port_tolerance(parameters, tensors)
         cases = dataclasses.replace(cases, tolerance=tolerance)
         workspace.progress("Matching the layers", None)
-        filled = workspace.launcher.call(
+        filled, saved = workspace.launcher.call(
             framework, FillModel(self.target, layers, buffers, probe, cases, workspace.folder)
         )
         transfer = filled.transfer
@@ -72,13 +72,13 @@ class HandWritten:
 
         files = []
         notes = _notes(transfer)
-        if filled.files and transfer.adapter:
+        if saved and transfer.adapter:
             target = Target(whole_model(probe.inputs, list(probe.outputs), {}), _FORMATS[framework])
             reader = FilledReader(self.target, transfer.adapter)
             axes = original.interface.axes
             files = [
                 WrittenFile(workspace.folder / name, target, reader, {}, tried_axes=axes, advice=_AGREE_ON_THE_EXAMPLE)
-                for name in filled.files
+                for name in saved
             ]
             cases = dataclasses.replace(cases_for_another_model(original, axes, workspace), tolerance=tolerance)
             notes.append(f"Load it with {_LOADING[framework]}.")
@@ -110,14 +110,7 @@ class ReadLayers(Task[tuple[list[Layer], list[Layer]]]):
 
 
 @dataclass(frozen=True)
-class Filled:
-    transfer: Transfer | None = None
-    files: tuple[str, ...] = ()
-    problem: str | None = None
-
-
-@dataclass(frozen=True)
-class FillModel(Task[Filled]):
+class FillModel(Task[tuple[Filled, list[str]]]):
     """Give the target the weights of these layers and, if it then gives the cases' outputs, save it into the folder."""
 
     target: FactorySource
@@ -127,57 +120,10 @@ class FillModel(Task[Filled]):
     cases: CaseSet
     folder: Path
 
-    def run(self, context: Context) -> Filled:
+    def run(self, context: Context) -> tuple[Filled, list[str]]:
         model = self.target.inspect(context)
-        pairs = pair_layers(self.layers, model.layers(model.example))
-        # What one model trains, the other may only store.
-        sources = [*self.buffers, *(source for source, target in pairs if source and not target)]
-        targets = [*model.buffers(), *(target for source, target in pairs if target and not source)]
-        buffers = pair_buffers(*([each for each in side if "value" in each.shapes] for side in (sources, targets)))
-        moved = {layer for pair in buffers for layer in pair}
-        matched, unmatched = [], []
-        for source, target in pairs:
-            if source and target and source.signature == target.signature:
-                matched.append((source, target))
-            elif moved.isdisjoint((source, target)):
-                unmatched.append(f"{source or 'nothing'} against {target or 'nothing'}")
-        if unmatched:
-            odd = listed(unmatched, 4)
-            return Filled(problem=f"The models' layers do not match: {odd}. 'twinbench doctor' on both shows all.")
-        ways = input_moves(self.probe.inputs, model)
-        if not ways or len(model.run(model.example)) != len(self.probe.outputs):
-            shapes = listed(x.shape for x in self.probe.inputs.values())
-            wanted = f"the source's inputs, {shapes}, in any layout, and give as many outputs"
-            return Filled(problem=f"{self.target} must take {wanted}.")
-        transfer = self._transfer(matched, buffers, model, ways)
-        if transfer.problem:
-            return Filled(transfer, problem=f"{transfer.problem} {_where(transfer)}")
-        return Filled(transfer, files=tuple(model.save(self.folder)))
-
-    def _transfer(
-        self, layers: list[tuple[Layer, Layer]], buffers: list[BufferPair], model: Inspected, ways: list[list[AxisMove]]
-    ) -> Transfer:
-        """Move the buffers too. If the outputs then differ, try with the target's own, which may mean other things."""
-        own = {target.name: model.read(target.name) for _, target in buffers}
-        move_buffers(buffers, model)
-        transfer = transfer_weights(layers, model, ways, self.probe, self.cases)
-        if transfer.problem and buffers:
-            for name, tensors in own.items():
-                model.write(name, tensors)
-            without = transfer_weights(layers, model, ways, self.probe, self.cases)
-            if not without.problem:
-                return without
-        matches = [LayerMatch(source.name, target.name, "buffer", None) for source, target in buffers]
-        return dataclasses.replace(transfer, matches=[*transfer.matches, *matches])
-
-
-def _where(transfer: Transfer) -> str:
-    if transfer.difference is None:
-        return "Every layer agrees, so the difference lies after the last one: an activation, a pooling or a reshape."
-    source, target, reason = transfer.difference
-    return (
-        f"The first layer whose output differs is {target.name} ({source.name} in the source). Likely reason: {reason}."
-    )
+        filled = fill_model(model, str(self.target), self.layers, self.buffers, self.probe, self.cases)
+        return filled, [] if filled.problem else model.save(self.folder)
 
 
 @dataclass(frozen=True)

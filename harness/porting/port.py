@@ -1,4 +1,4 @@
-"""`twinbench port`: from a source to a folder of verified files and their report. Read `_port` first."""
+"""`twinbench port`: from a source to a folder of verified files and their report. Read `port_source` first."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -82,7 +82,7 @@ def port(
         output.check(destination.file_names(), model.files)
         destination.preload(model, workspace)
         user_data = _read_data(model, options.data, quantize)
-        return displayed(_port(model, destination, user_data, axes, output, workspace), notebook_port_page)
+        return displayed(port_source(model, destination, user_data, axes, output, workspace), notebook_port_page)
 
 
 def _destination(
@@ -100,7 +100,7 @@ def _destination(
     return export
 
 
-def _port(
+def port_source(
     source: ModelSource,
     destination: Destination,
     data: UserData | None,

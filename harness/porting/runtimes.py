@@ -1,4 +1,4 @@
-"""TFLite and ONNX files in their own runtimes, on one thread, with no framework loaded."""
+"""TFLite and ONNX files in their own runtimes, with no framework loaded."""
 
 import importlib
 from dataclasses import dataclass
@@ -46,13 +46,13 @@ class _WithoutSignature:
         return {each["name"]: interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()}
 
 
-def open_tflite(path: Path) -> Opened:
+def open_tflite(path: Path, threads: int = 1) -> Opened:
     """Open the file in an interpreter that has the builtin ops alone."""
     interpreter_class = _library("ai_edge_litert.interpreter", "ai-edge-litert").Interpreter
 
     def new_runner() -> Any:
         # It takes inputs and gives outputs by name, which matters since the converter reorders them.
-        interpreter = interpreter_class(str(path), num_threads=1)
+        interpreter = interpreter_class(str(path), num_threads=threads)
         signatures = list(interpreter.get_signature_list())
         return interpreter.get_signature_runner(signatures[0]) if signatures else _WithoutSignature(interpreter)
 
@@ -73,10 +73,10 @@ def open_tflite(path: Path) -> Opened:
     return Opened(specs, run)
 
 
-def open_onnx(path: Path) -> Opened:
+def open_onnx(path: Path, threads: int = 1) -> Opened:
     runtime = _library("onnxruntime", "onnxruntime")
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = threads
     session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     specs = {}

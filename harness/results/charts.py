@@ -27,6 +27,8 @@ from harness.results.views.terminal import printable
 _PALETTES = {
     "tf": ("#e08214", "#a63603", "#f4b860", "#d6604d", "#7f4f24", "#bfa100"),
     "torch": ("#74b2dc", "#2f6fb7", "#1b9e77", "#8073ac", "#0b3a6e", "#004d40"),
+    "tflite": ("#6a3d9a", "#b294c7", "#c51b7d", "#de77ae"),
+    "onnx": ("#4d9221",),
 }
 _GREY = "#555555"
 _INK = "#222"
@@ -69,7 +71,7 @@ def step_times(result: Result) -> str | None:
         _draw_bars(axes, result, bars)
         margins = np.abs([medians - lows, highs - medians])
         axes.errorbar(medians, range(len(arms)), xerr=margins, fmt="none", color=_INK, capsize=3, linewidth=1)
-        axes.set_xlabel(f"steady step ({unit}); less is better")
+        axes.set_xlabel(f"steady {result.step_word} ({unit}); less is better")
         return _svg(axes)
 
 
@@ -89,7 +91,7 @@ def layer_times(result: Result) -> str | None:
             axes.barh(positions, forward, height, color=colours[arm.id], label=arm.id)
             axes.barh(positions, backward, height, left=forward, color=colours[arm.id], alpha=0.45)
         axes.set_yticks(range(len(rows)), [_end_of(printable(name)) for name in rows], fontsize=9)
-        axes.set(xlabel=f"time in each step ({unit})", ylim=(len(rows) - 0.5, -0.5))
+        axes.set(xlabel=f"time in each {result.step_word} ({unit})", ylim=(len(rows) - 0.5, -0.5))
         axes.tick_params(left=False)
         axes.figure.legend(loc="outside lower center", ncols=len(arms))
         return _svg(axes)
@@ -135,7 +137,7 @@ def total_time(result: Result, steps: int | None) -> str | None:
             axes.axvline(steps, color=_INK, linewidth=0.8, linestyle="--", label="your job")
         _set_log_ticks(axes.xaxis, 1, 1e3 * counts[-1])
         _set_log_ticks(axes.yaxis, float(np.min(curves)), float(np.max(curves)))
-        axes.set(xlabel="steps", ylabel="total time with start-up (s)")
+        axes.set(xlabel=f"{result.step_word}s", ylabel="total time with start-up (s)")
         _add_legend_and_grid(axes)
         return _svg(axes)
 
@@ -156,7 +158,8 @@ def _mark_break_even(axes: Any, result: Result, crossing: BreakEven) -> None:
     point = (steps, total_s(leader, steps))
     axes.plot(*point, "o", color=_INK, markersize=6)
     axes.annotate(
-        f"break-even: {result.verdicts['tuned'].faster} passes {leader.id}\nat about {roughly(steps)} steps",
+        f"break-even: {result.deciding_verdict.faster} passes {leader.id}\n"
+        f"at about {roughly(steps)} {result.step_word}s",
         point,
         xytext=(0.04, 0.84),
         textcoords="axes fraction",

@@ -88,10 +88,14 @@ def work_of(result: Result) -> dict[str, object]:
         "device": result.settings["device"],
         "threads": result.settings["threads"],
         "precision": result.precision,
+        "task": "inference" if result.inference else "training",
     }
     if result.is_user_model:
         # The shapes of its example are already in the data's source.
         work.pop("window", None)
+        work["against"] = result.workload.get("against", "its generated twin")
+        work["same work"] = result.same_work
+        work.setdefault("optimizer", "the settings' Adam")
         # The factory's name stays the same when its file is edited.
         work["parameters"] = max(arm.parameters or 0 for arm in result.arms)
     if isinstance(result.data["source"], str):

@@ -44,6 +44,8 @@ def side_by_side(arms: Sequence[ArmResult], most_rows: int = MOST_ROWS) -> dict[
     columns = [seconds_by_part(arm) for arm in arms]
     others = [INPUT_WAIT, OPTIMISER, UNEXPLAINED]
     layers = list(dict.fromkeys(name for column in reversed(columns) for name in column if name not in others))
+    if any(arm.latency_s for arm in arms):  # inference has neither
+        others = [UNEXPLAINED]
     rows = {name: [column.get(name, Passes()) for column in columns] for name in [*layers, *others]}
     if len(rows) <= most_rows:
         return rows
@@ -59,6 +61,8 @@ def breakdown_table(result: Result) -> Table | None:
     arms = explained_arms(result)
     if not arms:
         return None
+    if result.inference:
+        return _table_of_a_call(arms)
     headers = ["ms of a step", *(f"{arm.id}\n{column}" for arm in arms for column in ("forward", "backward", "in all"))]
     rows = []
     for name, columns in side_by_side(arms).items():
@@ -70,6 +74,12 @@ def breakdown_table(result: Result) -> Table | None:
         rows.append(cells)
     totals = [cell for arm in arms if arm.step_s for cell in ("", "", f"{1e3 * arm.step_s.median:,.2f}")]
     return Table(headers, [*rows, ["steady step", *totals]])
+
+
+def _table_of_a_call(arms: Sequence[ArmResult]) -> Table:
+    rows = [[name, *(f"{1e3 * each.total:,.3f}" for each in columns)] for name, columns in side_by_side(arms).items()]
+    totals = [f"{1e3 * arm.step_s.median:,.3f}" for arm in arms if arm.step_s]
+    return Table(["ms of a call", *(arm.id for arm in arms)], [*rows, ["mean call", *totals]])
 
 
 def difference_sentence(faster: ArmResult, slower: ArmResult) -> str:

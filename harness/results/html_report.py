@@ -65,7 +65,7 @@ def _charts(result: Result, steps: int | None) -> list[Chart]:
     else:
         spread = "95% intervals. They include the machine's drift, which cancels in a verdict's ratio"
     drawn = [
-        Chart("Step time", f"The lines are {spread}.", charts.step_times(result)),
+        Chart(f"{result.step_word.capitalize()} time", f"The lines are {spread}.", charts.step_times(result)),
         Chart("Time by layer", "The pale part of a bar is the backward pass.", charts.layer_times(result)),
         Chart("Memory", "The peak of the arm's own process, with its framework loaded.", charts.memory(result)),
         Chart(
@@ -75,7 +75,9 @@ def _charts(result: Result, steps: int | None) -> list[Chart]:
         ),
         Chart(
             "Loss",
-            "From the same weights and batches. Only dropout or augmentation sets the curves apart.",
+            "Each side on its own batches, in its own order."
+            if "against" in result.workload
+            else "From the same weights and batches. Only dropout or augmentation sets the curves apart.",
             charts.losses(result),
         ),
     ]

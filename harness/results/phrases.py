@@ -1,10 +1,15 @@
 """Numbers and results put into words, for the terminal and for reports."""
 
 from harness.data.descriptions import DataDescription
+from harness.frameworks import FRAMEWORKS
 from harness.results.records import ArmResult, Result, Verdict
-from harness.results.statuses import ArmStatus, Role, VerdictStatus
+from harness.results.statuses import Role, VerdictStatus
 
-_VERDICT_TITLES = {"stock": "Stock (written the documented way)", "tuned": "Tuned (each framework's best arm)"}
+_VERDICT_TITLES = {
+    "stock": "Stock (written the documented way)",
+    "tuned": "Tuned (each framework's best arm)",
+    "float32": "The fastest in float32 (ported files included)",
+}
 
 
 def duration(seconds: float | None) -> str:
@@ -70,13 +75,15 @@ def setting_text(value: object) -> str:
 def verdict_paragraphs(result: Result) -> dict[str, str]:
     """Return each verdict's summary by its heading. Verdicts that agree share one."""
     stock, tuned = result.verdicts["stock"], result.verdicts["tuned"]
+    paragraphs = {_VERDICT_TITLES.get(name, name): verdict.summary for name, verdict in result.verdicts.items()}
     same_finding = (stock.status, stock.faster, stock.slower) == (tuned.status, tuned.faster, tuned.slower)
     if same_finding or stock.summary == tuned.summary:
-        return {"Stock and tuned alike": tuned.summary}  # the tuned one has the wider interval
-    return {_VERDICT_TITLES.get(name, name): verdict.summary for name, verdict in result.verdicts.items()}
+        del paragraphs[_VERDICT_TITLES["stock"]], paragraphs[_VERDICT_TITLES["tuned"]]
+        return {"Stock and tuned alike": tuned.summary} | paragraphs  # the tuned one has the wider interval
+    return paragraphs
 
 
-def verdict_sentence(verdict: Verdict) -> str:
+def verdict_sentence(verdict: Verdict, step_word: str = "step") -> str:
     """Return a verdict in words, for its `summary`."""
     if verdict.status == VerdictStatus.PARITY_FAILED:
         return "No verdict: an arm that it needs failed parity, so the work would not be the same."
@@ -103,9 +110,9 @@ def verdict_sentence(verdict: Verdict) -> str:
             f"(ratio {times}, {spread}).{scope}"
         )
     if verdict.break_even_steps:
-        start = f"It starts more slowly, and pays off from about {roughly(verdict.break_even_steps)} steps on."
+        start = f"It starts more slowly, and pays off from about {roughly(verdict.break_even_steps)} {step_word}s on."
     else:
-        start = "It is ahead from the first step on."
+        start = f"It is ahead from the first {step_word} on."
     return f"{verdict.faster} is {times} times as fast as {verdict.slower} ({spread}). {start}{scope}"
 
 
@@ -113,9 +120,12 @@ def title(result: Result) -> str:
     """Return one line that says what was compared, at which size and on which device."""
     workload = result.workload
     if result.is_user_model:
-        text = f"{workload['factory']}: batch {workload['batch_size']:,}"
+        against = f" (A) against {workload['against']} (B)" if "against" in workload else ""
+        text = f"{workload['factory']}{against}: batch {workload['batch_size']:,}"
     else:
         text = f"{workload['name']}: window {workload['window']:,}, batch {workload['batch_size']:,}"
+    if result.inference:
+        text += ", inference"
     text += f", on {result.settings['device']} with {result.settings['threads']} thread(s)"
     if result.precision != "float32":
         text += f", in {result.precision}"
@@ -144,11 +154,20 @@ def reading_notes(skip_reasons: dict[str, str], notes: list[str]) -> list[str]:
 def parity_sentence(result: Result) -> str:
     """Return a sentence that says whether the arms compute the same thing."""
     parity = result.parity
+    if parity.differences:
+        outcome = "To time them all the same, pass --allow-different."
+        if not result.same_work:
+            outcome = "They were timed all the same."
+        return f"Parity: FAILED. A and B are not the same work. {' '.join(parity.differences)} {outcome}"
     if not parity.checked:
         return "Parity: not checked, since no arm got that far."
-    if not parity.passed:
-        mismatched = [arm.id for arm in result.arms if arm.status == ArmStatus.MISMATCH]
+    if mismatched := [arm.id for arm in result.arms if arm.parity and not arm.parity.passed]:
         return f"Parity: FAILED for {', '.join(mismatched)}."
+    if not parity.passed:
+        crashed = " and ".join(FRAMEWORKS.get(side, side) for side in parity.crashed)
+        return f"Parity: NOT SHOWN, since every arm of {crashed} failed."
+    if result.workload["name"] == "pipeline" and result.is_user_model:
+        return f"Parity: passed. {' '.join(parity.adjustments)}"
     if not parity.tolerance:
         return "Parity: passed; every arm's batches are bit-identical to the plan's."
     largest_error = max(parity.errors.values(), default=0)
@@ -171,6 +190,8 @@ def arm_notes(arm: ArmResult) -> list[str]:
         notes.append("Its steps do other work than the others', so it decides no verdict.")
     if arm.role == Role.CEILING and arm.step_s:
         notes.append("A kernel of ours, which shows what the hardware can do. It decides no verdict.")
+    if arm.role == Role.QUANTISED and arm.step_s:
+        notes.append("Its outputs differ by the error that is shown, so it decides no verdict.")
     if arm.profile:
         notes.append(f"Its trace is in {arm.profile}.")
     sentences = [f"{arm.id}: {note}" for note in [*notes, *arm.notes]]

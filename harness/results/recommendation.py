@@ -11,6 +11,8 @@ from harness.workloads.arms import FRAMEWORKS
 
 # A start-up is measured only once, so it is taken to be known within this factor.
 _STARTUP_UNCERTAINTY = 1.25
+_DECIDING_NOTHING = (Role.CEILING, Role.QUANTISED)
+_NAMES = FRAMEWORKS | {"tflite": "TFLite", "onnx": "ONNX Runtime"}
 
 
 class BreakEven(NamedTuple):
@@ -23,7 +25,11 @@ class BreakEven(NamedTuple):
 
 def candidates(result: Result) -> list[ArmResult]:
     """Return the arms that may be recommended: those that were timed on the same work, except a ceiling."""
-    return [arm for arm in result.arms if arm.measured and arm.startup_s and arm.same_work and arm.role != Role.CEILING]
+    return [
+        arm
+        for arm in result.arms
+        if arm.measured and arm.startup_s and arm.same_work and arm.role not in _DECIDING_NOTHING
+    ]
 
 
 def total_s(arm: ArmResult, steps: float) -> float:
@@ -34,7 +40,7 @@ def total_s(arm: ArmResult, steps: float) -> float:
 
 def break_even(result: Result) -> BreakEven | None:
     """Return from how many steps the fastest arm leads all that are measurably slower, or None if it always does."""
-    fastest = next((arm for arm in candidates(result) if arm.id == result.verdicts["tuned"].faster), None)
+    fastest = next((arm for arm in candidates(result) if arm.id == result.deciding_verdict.faster), None)
     if fastest is None:
         return None
     crossings = []
@@ -48,25 +54,25 @@ def break_even(result: Result) -> BreakEven | None:
 
 def recommendation(result: Result, steps: int | None = None) -> str:
     """Return the advice in words: for a job of `steps` steps with its start-up, or else for the long run."""
-    verdict = result.verdicts["tuned"]
+    verdict = result.deciding_verdict
     arms = {arm.id: arm for arm in candidates(result)}
     if verdict.ratio is None or verdict.faster not in arms or verdict.slower not in arms:
         return verdict.summary.replace("No verdict", "No recommendation")
     if verdict.other_cores is not None:
         return "No recommendation: other programs were using the cores. Run it again on a quiet machine."
     if steps:
-        advice = _advice_for_a_job(list(arms.values()), steps, verdict.status)
+        advice = _advice_for_a_job(list(arms.values()), steps, verdict.status, result.step_word)
     else:
         advice = _advice_for_the_long_run(result, arms[verdict.faster], arms[verdict.slower], verdict.ratio)
     if verdict.one_framework:
         advice += " Only one framework's arms ran."
-    if result.is_user_model:
-        advice += " The Keras twin was generated from your torch model."
-    return advice
+    if result.caveat is None and result.is_user_model:
+        return f"{advice} The Keras twin was generated from your torch model."
+    return f"{advice} {result.caveat}" if result.caveat and result.is_user_model else advice
 
 
 def _advice_for_the_long_run(result: Result, faster: ArmResult, slower: ArmResult, ratio: Interval) -> str:
-    status = result.verdicts["tuned"].status
+    status = result.deciding_verdict.status
     if status == VerdictStatus.INCONCLUSIVE:
         return (
             f"{_named(faster)} looks {significant(ratio.median)} times as fast as {_named(slower)}, "
@@ -75,7 +81,7 @@ def _advice_for_the_long_run(result: Result, faster: ArmResult, slower: ArmResul
     if status == VerdictStatus.NO_DIFFERENCE:
         return f"Choose on other grounds than speed: {_named(faster)} and {_named(slower)} do not differ measurably."
     return (
-        f"Use {FRAMEWORKS.get(faster.framework)}: {faster.id} is {significant(ratio.median)} times as fast as "
+        f"Use {_contender_name(faster)}: {faster.id} is {significant(ratio.median)} times as fast as "
         f"{slower.id} ({significant(ratio.low)} to {significant(ratio.high)}){_startup_clause(result, faster)}."
     )
 
@@ -87,14 +93,14 @@ def _startup_clause(result: Result, fastest: ArmResult) -> str:
             return f"; {arm.id} is as fast within the noise, and starts sooner"
     if crossing := break_even(result):
         steps, leader = crossing
-        return f", though {leader.id} finishes first in jobs of under about {roughly(steps)} steps"
+        return f", though {leader.id} finishes first in jobs of under about {roughly(steps)} {result.step_word}s"
     return ""
 
 
-def _advice_for_a_job(arms: list[ArmResult], steps: int, status: VerdictStatus) -> str:
+def _advice_for_a_job(arms: list[ArmResult], steps: int, status: VerdictStatus, step_word: str) -> str:
     best, *others = sorted(arms, key=lambda arm: total_s(arm, steps))
-    rival = next((arm for arm in others if arm.framework != best.framework), others[0])
-    opening = f"For {counted(steps, 'step')}"
+    rival = next((arm for arm in others if arm.contender != best.contender), others[0])
+    opening = f"For {counted(steps, step_word)}"
     best_time = long_duration(total_s(best, steps))
     rival_time = long_duration(total_s(rival, steps))
     if status == VerdictStatus.INCONCLUSIVE:
@@ -136,4 +142,9 @@ def _step_s(arm: ArmResult) -> float:
 
 
 def _named(arm: ArmResult) -> str:
-    return f"{FRAMEWORKS.get(arm.framework, arm.framework)} ({arm.id})"
+    return f"{_contender_name(arm)} ({arm.id})"
+
+
+def _contender_name(arm: ArmResult) -> str:
+    framework = _NAMES.get(arm.framework, arm.framework)
+    return f"{arm.side} in {framework}" if arm.side else framework

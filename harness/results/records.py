@@ -46,6 +46,10 @@ class Sample:
     """How many of the arm's cores other programs kept busy during the turns, on average."""
     busy: bool = False
     """True if that was enough to decide a verdict."""
+    latency_s: float | None = None
+    """For inference: the median of the single calls."""
+    tail_latency_s: float | None = None
+    """Their 99th percentile."""
 
 
 @dataclass
@@ -143,6 +147,19 @@ class ArmResult:
     breakdown: Breakdown | None = None
     compilations: int | None = None
     """How often one process traced or compiled its step."""
+    side: str | None = None
+    """`A` or `B`, if two factories are compared."""
+    latency_s: Interval | None = None
+    """For inference, as are the next three: the median time of a single call. `step_s` is the mean."""
+    tail_latency_s: Interval | None = None
+    file_bytes: int | None = None
+    error: float | None = None
+    """How far its outputs are from the source's, as a share of their largest value."""
+
+    @property
+    def contender(self) -> str:
+        """What it competes for: its side, or else its framework."""
+        return self.side or self.framework
 
     @property
     def framework(self) -> str:
@@ -172,6 +189,10 @@ class Parity:
     checked: list[str] = field(default_factory=list)
     adjustments: list[str] = field(default_factory=list)
     """Sentences that say what was done to make the frameworks comparable."""
+    differences: list[str] = field(default_factory=list)
+    """Where two factories differ by the user's doing: each with both values, A's first, and its cure."""
+    crashed: list[str] = field(default_factory=list)
+    """The frameworks or sides all of whose arms failed, so that there is nothing to hold the others against."""
 
 
 @dataclass
@@ -236,6 +257,21 @@ class Result:
     """The command line that runs this comparison again."""
     tuning: Tuning | None = None
     """None if no search was run."""
+    inference: bool = False
+    """Whether a step answers an input, and trains nothing."""
+    same_work: bool = True
+    """False if two factories differ, and were timed all the same."""
+    caveat: str | None = None
+    """What each verdict adds about the twins. The earliest results do not store it."""
+
+    @property
+    def step_word(self) -> str:
+        return "call" if self.inference else "step"
+
+    @property
+    def deciding_verdict(self) -> Verdict:
+        """The verdict that the advice follows."""
+        return self.verdicts.get("float32") or self.verdicts["tuned"]
 
     @property
     def was_busy(self) -> bool:
@@ -244,8 +280,9 @@ class Result:
 
     @property
     def succeeded(self) -> bool:
-        """Whether something was measured, and no arm failed parity."""
-        return self.parity.passed and any(arm.status == ArmStatus.OK for arm in self.arms)
+        """Whether something was measured, and no arm failed parity unless that was allowed."""
+        is_accepted = self.parity.passed or not (self.same_work or self.parity.crashed)
+        return is_accepted and any(arm.status == ArmStatus.OK for arm in self.arms)
 
     @property
     def is_user_model(self) -> bool:

@@ -121,18 +121,18 @@ def _paired_arms(before: Result, after: Result) -> _Pairs:
     new_arms = {arm.id: arm for arm in after.arms if not (both_searched and arm.tuned_from)}
     pairs = {arm_id: (old_arms.get(arm_id), new_arms.get(arm_id)) for arm_id in old_arms | new_arms}
     if both_searched:
-        for framework, arm_id in {
-            arm.framework: arm.id for arm in (*before.arms, *after.arms) if arm.tuned_from
+        for contender, arm_id in {
+            arm.contender: arm.id for arm in (*before.arms, *after.arms) if arm.tuned_from
         }.items():
-            pairs[arm_id] = (_found_best(before, framework), _found_best(after, framework))
+            pairs[arm_id] = (_found_best(before, contender), _found_best(after, contender))
     return pairs
 
 
-def _found_best(result: Result, framework: str) -> ArmResult | None:
-    """Return the row that the search added for the framework or, if nothing beat it, the framework's fastest arm."""
-    if searched := [arm for arm in result.arms if arm.tuned_from and arm.framework == framework]:
+def _found_best(result: Result, contender: str) -> ArmResult | None:
+    """Return the row that the search added for a framework or side or, if nothing beat it, its fastest arm."""
+    if searched := [arm for arm in result.arms if arm.tuned_from and arm.contender == contender]:
         return searched[0]
-    own = [arm for arm in candidates(result) if arm.framework == framework]
+    own = [arm for arm in candidates(result) if arm.contender == contender]
     return min(own, key=lambda arm: arm.step_s.median if arm.step_s else math.inf, default=None)
 
 

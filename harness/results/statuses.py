@@ -12,6 +12,10 @@ class Role(StrEnum):
     """Restructured, compiled or run under better switches, with only its framework's own ops and compiler."""
     CEILING = "ceiling"
     """A kernel of ours, which shows what the hardware can do. It takes part in no verdict."""
+    PORTED = "ported"
+    """A ported file in float32. It takes part only in the verdict on all float32 arms."""
+    QUANTISED = "quantised"
+    """A quantised file, whose outputs are meant to differ. It takes part in no verdict."""
 
 
 class ArmStatus(StrEnum):

@@ -120,6 +120,12 @@ def _csv_row(title: str, result: Result, arm: ArmResult, steps: int | None) -> d
     row["reason"] = arm.reason
     row["switches"] = switches_text(arm) if arm.tuned_from else None
     row["busy"] = any(sample.busy for sample in arm.samples)
+    row["task"] = "inference" if result.inference else "training"
+    row["side"] = arm.side
+    row["same_work"] = result.same_work and arm.same_work
+    row["latency_s"] = arm.latency_s.median if arm.latency_s else None
+    row["tail_latency_s"] = arm.tail_latency_s.median if arm.tail_latency_s else None
+    row["file_bytes"] = arm.file_bytes
     return row
 
 

@@ -19,7 +19,10 @@ def tuning_findings(result: Result) -> list[Finding]:
     tuning = result.tuning
     if tuning is None:
         return []
-    trials = {name: [each for each in tuning.trials if each.arm.startswith(f"{name}:")] for name in FRAMEWORKS}
+    contenders = {arm.id: arm.contender for arm in result.arms}
+    trials: dict[str, list[Trial]] = {contender: [] for contender in (*FRAMEWORKS, *contenders.values())}
+    for trial in tuning.trials:
+        trials.setdefault(contenders.get(trial.arm, trial.arm.partition(":")[0]), []).append(trial)
     findings = [_finding(result, name, own) for name, own in trials.items() if own]
     if tuning.out_of_time:
         extent = "was cut short" if tuning.trials else "found nothing"
@@ -34,15 +37,15 @@ def switches_text(arm: ArmResult) -> str:
     return ", ".join(f"{name}={value}" for name, value in arm.switches.items()) or "the framework's defaults"
 
 
-def _finding(result: Result, framework: str, trials: list[Trial]) -> Finding:
+def _finding(result: Result, contender: str, trials: list[Trial]) -> Finding:
     assert result.tuning is not None
-    opening = f"{FRAMEWORKS[framework]}, after {counted(len(trials), 'trial')}:"
+    opening = f"{FRAMEWORKS.get(contender, contender)}, after {counted(len(trials), 'trial')}:"
     for arm in result.tuning.rejected:
-        if arm.framework == framework:
+        if arm.contender == contender:
             return Finding(
                 f"{opening} {arm.tuned_from} with {switches_text(arm)} won, but is not used. {arm.reason}", []
             )
-    tuned = next((arm for arm in result.arms if arm.tuned_from and arm.framework == framework), None)
+    tuned = next((arm for arm in result.arms if arm.tuned_from and arm.contender == contender), None)
     if tuned is None:
         return Finding(f"{opening} no setting beat its best arm as it is.", [])
     sentence = f"{opening} {tuned.id} is {tuned.tuned_from} with {switches_text(tuned)}."

@@ -22,7 +22,15 @@ CaseTable = dict[str, Any]
 
 _NUMBER = (int, float)
 # The keys that take one value or a list of them, with the type of one value.
-_GRID_KEYS: dict[str, Any] = {"workload": str, "device": str, "precision": str, "threads": int, "loss": str}
+_GRID_KEYS: dict[str, Any] = {
+    "workload": str,
+    "device": str,
+    "precision": str,
+    "threads": int,
+    "loss": str,
+    "against": str,
+    "inference": bool,
+}
 # The workload's settings that may stand outside `set`. They take a value or a list, which the workload checks.
 _SETTING_KEYS = ("window", "stride", "batch_size", "seed", "augment")
 # The keys that take one value only, with its type.
@@ -33,6 +41,7 @@ _SINGLE_KEYS: dict[str, Any] = {
     "profile": bool,
     "tune": bool,
     "explain": bool,
+    "allow_different": bool,
     "max_epochs": int,
     "framework": str,
     "budget": _NUMBER,
@@ -68,6 +77,8 @@ def grid_of(table: CaseTable, base: Path) -> Iterator[tuple[str, Request]]:
         for values in itertools.product(*(axis.values for axis in axes)):
             point = list(zip(axes, values, strict=True))
             fields = {axis.key: value for axis, value in point if not axis.is_setting}
+            if "against" in fields:
+                fields["against"] = _path_from(base, fields["against"])
             settings = {axis.key: value for axis, value in point if axis.is_setting}
             varied = [f"{axis.key}={value}" for axis, value in point if len(axis.values) > 1]
             label = " ".join([_label_start(table, workload), *varied])

@@ -98,9 +98,10 @@ def _checked_hash(request: Request) -> str:
                 described["data"] = comparison.job.data_description["sha256"]
     except TooLarge:
         pass  # another machine may hold it; here it will fail by itself
-    if names_a_factory(request.workload):
-        factory = FileFactory.parse(request.workload)
-        described["workload"] = [hashlib.sha256(factory.file.read_bytes()).hexdigest(), factory.function]
+    for key in ("workload", "against"):
+        if names_a_factory(described[key]):
+            factory = FileFactory.parse(described[key])
+            described[key] = [hashlib.sha256(factory.file.read_bytes()).hexdigest(), factory.function]
     # Defaults are left out, so that a field added in a later release does not make every stored case a new one.
     defaults = dataclasses.asdict(Request())
     chosen = {key: value for key, value in described.items() if value != defaults[key]}

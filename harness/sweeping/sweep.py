@@ -163,7 +163,7 @@ def _row(state: _CaseState) -> CaseRow:
         status = CaseStatus.OK if state.result.succeeded else CaseStatus.FAILED
         failures = [failure_sentence(arm) for arm in state.result.arms if arm.reason]
         reason = " ".join(failures) if failures else None
-        summary = state.result.verdicts["tuned"].summary
+        summary = state.result.deciding_verdict.summary
     return CaseRow(
         label=state.case.label,
         folder=state.case.folder,

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.errors import InputError, unknown_name
-from harness.frameworks import check_framework, import_root
+from harness.frameworks import FRAMEWORKS, check_framework, import_root
 from harness.machine import usable_cores
 from harness.numerics import PARITY_TOLERANCES
 from harness.variables import CACHE_VARIABLES, THREAD_VARIABLES, unset_by_a_search
@@ -30,7 +30,7 @@ OWN_PACKAGES = ("twinbench", "harness", "models_tf", "models_torch")
 
 @dataclass(frozen=True)
 class Launcher:
-    """Making one checks the options. A `framework` of None is a worker that loads none."""
+    """Making one checks the options. A worker for None, or for a file's runtime, loads no framework."""
 
     device: str = "cpu"
     threads: int | None = None
@@ -136,7 +136,7 @@ class Launcher:
         roots = plugin_roots() | dict.fromkeys(OWN_PACKAGES, str(import_root("harness")))
         return Program(
             python=os.path.expanduser(self.python.get(framework or "", sys.executable)),
-            framework=framework or "",
+            framework=framework if framework in FRAMEWORKS else "",
             cores=self.cores,
             environment=tuple(sorted(self._environment().items())),
             roots=tuple(roots.items()),

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from harness.frameworks import framework_module
+from harness.workers import no_framework
 from harness.workloads.contract import Backend
 
 Reply = TypeVar("Reply", covariant=True)
@@ -34,8 +35,7 @@ class Context:
 
     @property
     def backend(self) -> Backend:
-        backend: Backend = framework_module(self.framework, "runtime.backend")
-        return backend
+        return cast(Backend, framework_module(self.framework, "runtime.backend") if self.framework else no_framework)
 
     def keep(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
         """Return what an earlier task of this worker has made under this key, or make it now."""

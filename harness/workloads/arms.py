@@ -34,6 +34,13 @@ class Arm:
     """The only device on which it is a default arm."""
     changes: dict[str, str] = field(default_factory=dict)
     """The settings that this arm changes for itself."""
+    side: str = ""
+    """`A` or `B`, if two factories are compared."""
+
+    @property
+    def contender(self) -> str:
+        """What it competes for: its side, or else its framework."""
+        return self.side or self.framework
 
     @property
     def name(self) -> str:
@@ -51,6 +58,20 @@ class Arm:
         return None
 
 
+def _file_arm(runtime: str, mode: str) -> Arm:
+    is_plain = mode == "float32"
+    summary = f"the model ported to {runtime}" + ("" if is_plain else f", with --quantize {mode}")
+    return Arm(
+        f"{runtime}:{mode}", runtime, mode, "ported" if is_plain else "quantised", summary, is_plain, device="cpu"
+    )
+
+
+_FILE_ARMS = [
+    *(_file_arm("tflite", mode) for mode in ("float32", "float16", "dynamic", "int8")),
+    _file_arm("onnx", "float32"),
+]
+
+
 def offered_arms(family: str) -> dict[str, Arm]:
     """Return both frameworks' arms for a family of workloads, by name."""
     arms = {}
@@ -59,7 +80,12 @@ def offered_arms(family: str) -> dict[str, Arm]:
         for mode, fields in tomllib.loads(table.read_text())[family].items():
             arm = Arm(f"{framework}:{mode}", framework, mode, **fields)
             arms[arm.name] = arm
-    return arms
+    return arms | {arm.name: arm for arm in _FILE_ARMS if family == "inference"}
+
+
+def arm_texts(wanted: str | Sequence[str]) -> list[str]:
+    texts = wanted.split(",") if isinstance(wanted, str) else wanted
+    return [text.strip() for text in texts if text.strip()]
 
 
 def choose_arms(family: str, wanted: str | Sequence[str] | None, device: str = "cpu") -> list[Arm]:
@@ -67,8 +93,7 @@ def choose_arms(family: str, wanted: str | Sequence[str] | None, device: str = "
     offered = offered_arms(family)
     if wanted is None:
         return [arm for arm in offered.values() if arm.is_default_on(device)]
-    texts = wanted.split(",") if isinstance(wanted, str) else wanted
-    texts = [text.strip() for text in texts if text.strip()]
+    texts = arm_texts(wanted)
     if not texts:
         raise InputError(f"No arm was named. Choose from: {', '.join(offered)}.")
     seen: Counter[str] = Counter()
@@ -79,6 +104,8 @@ def choose_arms(family: str, wanted: str | Sequence[str] | None, device: str = "
             raise unknown_name("arm", name, offered)
         seen[text] += 1
         arm_id = text if seen[text] == 1 else f"{text}#{seen[text]}"
+        if changes and family in ("inference", "pipeline"):
+            raise InputError(f"An arm of this comparison cannot change a setting for itself. Write {name}.")
         arms.append(dataclasses.replace(offered[name], id=arm_id, changes=_parse_changes(changes)))
     return arms
 

@@ -166,6 +166,33 @@ class Trainer(Runner, Protocol):
         """Restart the stream of dropout masks."""
 
 
+@dataclass(frozen=True)
+class Served:
+    """A model that is ready to answer."""
+
+    model: Any
+    call: Callable[..., Sequence[Any]]
+    """Takes the inputs in order, and returns the outputs in order, in inference mode."""
+    output_names: Sequence[str]
+    modules: list[tuple[Any, str]] | None = None
+    """As a `Twin` has them."""
+    twin_model: Any = None
+    """For a workload: the hand-written twin inside it."""
+
+
+class Server(Protocol):
+    """A served model in one mode. The last three methods are those of a `Runner`."""
+
+    @property
+    def answer(self) -> Callable[[Tensors], Tensors]: ...
+
+    def compilations(self) -> int: ...
+
+    def notes(self) -> list[str]: ...
+
+    def compiler_flags(self) -> dict[str, Any]: ...
+
+
 class Predictor(Protocol):
     """A twin with fixed weights, on NumPy arrays."""
 
@@ -188,6 +215,8 @@ class Backend(Protocol):
     def trainer(self, job: Job, mode: str) -> Trainer: ...
 
     def pipeline(self, job: Job, mode: str) -> Runner: ...
+
+    def server(self, served: Served, mode: str, example: Tensors) -> Server: ...
 
     def predictor(self, workload: TrainableWorkload, settings: Any, weights: Tensors) -> Predictor: ...
 

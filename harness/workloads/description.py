@@ -56,6 +56,10 @@ class Workload(ABC):
         """Return its name and settings as a result stores them."""
         return {"name": self.name, **dataclasses.asdict(settings)}
 
+    def own_pipeline(self, framework: str) -> Any:
+        """Return the user's pipeline, if that is what is timed. Call this only in that framework's worker."""
+        return None
+
     @abstractmethod
     def step_values(self, settings: Any) -> int:
         """Return a lower bound on how many numbers one step holds at once."""

@@ -51,8 +51,12 @@ class Job(ABC):
 
     @property
     def trains(self) -> bool:
-        """Whether a step trains a model. If not, it only fetches a batch."""
+        """Whether a step trains a model. If not, it fetches a batch, or answers an input."""
         return isinstance(self.workload, TrainableWorkload)
+
+    @property
+    def has_model(self) -> bool:
+        return self.trains
 
     @property
     def model(self) -> TrainableWorkload:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 NO_LAYER = "(outside the layers)"
 LOSS = "(loss)"
+LOSS_OR_NO_LAYER = "(loss, or outside the layers)"
 AUGMENTATION = "(augmentation)"
 
 
@@ -24,7 +25,7 @@ StepTimes = dict[Part, float]
 
 
 class LayerWatch(Protocol):
-    """The class in each package's `runtime.layer_watch`. It is made from a trainer that has taken no step.
+    """The two classes in each package's `runtime.layer_watch`. Each is made from a runner that has taken no step.
 
     In a hand-written twin, a layer is one that a checkpoint names, with the ops that follow it up to the next one.
     Keras puts an activation inside its layer and torch after it, and this way both count it alike. In a user's model,

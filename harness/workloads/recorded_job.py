@@ -1,6 +1,7 @@
 """The job of a user's own batches. They are recorded once, so that either framework can be given the very same."""
 
 import dataclasses
+import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -51,6 +52,13 @@ class Recording:
             wanted = range(len(self)) if numbers is None else numbers
             return [{key: file.get_tensor(f"{at}/{key}") for key in self.shapes[at]} for at in wanted]
 
+    def with_batch_axes(self, axes: Mapping[str, int]) -> "Recording":
+        return dataclasses.replace(self, batch_axes=axes)
+
+    def sha256(self) -> str:
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
     @cached_property
     def first_of_each_shape(self) -> list[int]:
         firsts: dict[Any, int] = {}
@@ -70,7 +78,7 @@ class Recording:
         for key in self.shapes[0]:
             sides = zip(*(shapes[key] for shapes in self.shapes), strict=True)
             sizes = [f"{min(side)}-{max(side)}" if len(set(side)) > 1 else str(side[0]) for side in sides]
-            texts.append(f"{key} ({', '.join(sizes)})")
+            texts.append(f"{key} ({', '.join(sizes)}{',' if len(sizes) == 1 else ''})")
         return ", ".join(texts)
 
 

@@ -92,6 +92,14 @@ class TrainingSettings(Settings):
     epsilon: float = setting(1e-8, "Adam's epsilon, added after the bias correction", low=1e-15, high=1)
 
 
+def settings_of_a_given_model(chosen: Mapping[str, Any]) -> Settings:
+    """Return the settings for answering inputs with a model whose sizes are fixed already."""
+    for name in chosen:
+        if name not in ("batch_size", "seed"):
+            raise InputError(f"With --inference, {name} cannot be set for this model. These can: batch_size, seed.")
+    return Settings().changed(chosen)
+
+
 def channels_setting() -> int:
     """Return the field `channels`, for the workloads on series."""
     return setting(8, "channels of synthetic data; files bring their own", high=MAX_CHANNELS)

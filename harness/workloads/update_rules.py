@@ -60,7 +60,7 @@ def clipped(xp: Any, optimiser: Optimiser, gradients: Mapping[str, Any]) -> dict
     together = [tuple(gradients)]
     if clipping.kind is Clip.NORM:
         together = [variable for group in optimiser.groups for variable in group.variables]
-    result = {}
+    result: dict[str, Any] = {}
     for names in together:
         norm = xp.sqrt(sum(xp.sum(xp.square(gradients[name])) for name in names))
         if optimiser.convention == "torch":

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from harness.workloads.contract import Trace
+from harness.workloads.contract import Served, Trace
 from harness.workloads.signatures import Signature, Tensors
 from models_tf import layer_map
 
@@ -51,6 +51,11 @@ class Exportable(ABC):
 
     def trace(self, inputs: Tensors) -> Trace:
         return layer_map.as_arrays(self.traced(*map(tf.constant, inputs.values())))
+
+    def served(self) -> Served:
+        return Served(
+            self.model, lambda *inputs: call_flat(self.model, inputs), self.output_names, twin_model=self.model
+        )
 
     def load_weights(self, path: Path) -> None:
         self.model.load_weights(path)

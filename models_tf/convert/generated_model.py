@@ -1,5 +1,6 @@
 """The Keras model that is generated from a user's captured graph, as a port runs and exports it."""
 
+import dataclasses
 import functools
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import tensorflow as tf
 
 from harness.graph.ir import Graph
 from harness.model.factory import Factory
-from harness.workloads.contract import LayerCall, Trace
+from harness.workloads.contract import LayerCall, Served, Trace
 from models_tf.convert.build import Built, build
 from models_tf.convert.exportable import Exportable, call_flat
 from models_tf.convert.functional import depth_of
@@ -36,6 +37,9 @@ class GeneratedModel(Exportable):
             register_forms(forms)
         graph = Graph.load(folder)
         return cls(graph, build(graph, factory.name))
+
+    def served(self) -> Served:
+        return dataclasses.replace(super().served(), modules=list(self.built.builder.state.modules.values()))
 
     @functools.cached_property
     def _tapped(self) -> tuple[keras.Model, list[str]]:

@@ -27,7 +27,7 @@ from harness.model.generated_workload import (
 from harness.workloads.contract import Slot, Trace, Twin
 from models_tf import compat, layer_map
 from models_tf.convert.build import Built, build
-from models_tf.convert.capture.weights import is_stock, is_whole_layer, layer_names, named_variables
+from models_tf.convert.capture.weights import is_stock, named_variables
 from models_tf.convert.exportable import call_flat
 from models_tf.convert.generated_model import GeneratedModel
 from models_tf.convert.user_job import STOCK_LOSSES, load_objective, own_optimiser
@@ -138,17 +138,12 @@ def twin_of(program: UserModel, workload: GeneratedWorkload, settings: Generated
     """Return the user's model with their optimiser and pipeline, set to train the workload's weights."""
     if not settings.dropout:
         _turn_noise_off(program.model)
-    names = layer_names(program.model)
-    modules = [(layer, name) for layer, name in names.items() if is_whole_layer(layer) and _is_a_module(layer)]
     slots = workload.slots_in(named_variables(program.model))
-    twin = _twin(_Parts(program.model, program.call, slots, program.traced, modules), workload, settings, mode)
+    twin = _twin(
+        _Parts(program.model, program.call, slots, program.traced, program.modules()), workload, settings, mode
+    )
     own = own_optimiser(program) if workload.keeps_own_optimiser(settings) else None
     return dataclasses.replace(twin, own_optimiser=own, pipeline=program.parts.data)
-
-
-def _is_a_module(layer: keras.Layer) -> bool:
-    """Return whether the torch twin has a module for the layer. For any other, it calls functions."""
-    return bool(layer.weights) or isinstance(layer, layers.Dropout)
 
 
 def _turn_noise_off(model: keras.Layer) -> None:

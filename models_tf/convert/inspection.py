@@ -2,7 +2,7 @@
 
 import contextlib
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ import numpy as np
 import tensorflow as tf
 from keras import layers as stock
 
-from harness.model.layer_matching import Layer
+from harness.model.layer_matching import Layer, Place
 from harness.naming import unique_names
 from harness.workloads.contract import Slot
 from harness.workloads.description import Tensors
 from models_tf import compat, layer_map
 from models_tf.convert.call_recorder import CallRecorder
+from models_tf.convert.capture.weights import named_variables
 from models_tf.convert.layer_places import place_of
 from models_tf.convert.user_model import UserModel
 
@@ -65,8 +66,33 @@ class Inspection:
             described.append(Layer(name, kind, shapes, settings, place_of(layer)))
         return described
 
+    def operations(self) -> dict[str, keras.Layer]:
+        self.slots = {}
+        found = {
+            each.name: layer for layer in dict.fromkeys(_walk(self.program.model)) for each in self._describe(layer)
+        }
+        return {name: layer for name, layer in found.items() if layer_map.layer_kind(layer) != layer_map.UNKNOWN_KIND}
+
+    def change(self, name: str, settings: Mapping[str, Any]) -> None:
+        layer = self.operations()[name]
+        for key, value in settings.items():
+            if key == "padding":
+                _pad_before(layer, value)
+            else:
+                setattr(layer, key, 1 - value if key == "momentum" else value)
+
+    def places(self, name: str) -> dict[str, Place]:
+        names = {id(variable): own for own, variable in named_variables(self.program.model).items()}
+        slots = self.slots[name].items()
+        return {role: Place.of(slot, names[id(slot.variable)], slot.variable.trainable) for role, slot in slots}
+
+    def trained_tensors(self) -> Tensors:
+        variables = named_variables(self.program.model).items()
+        return layer_map.read({name: Slot(variable) for name, variable in variables if variable.trainable})
+
     def buffers(self) -> list[Layer]:
         found = []
+        self._buffer_slots = {}
         for layer in dict.fromkeys(_walk(self.program.model)):
             for variable in _own_frozen_variables(layer):
                 name = unique_names([*self.slots, *self._buffer_slots, f"{layer.name}.{variable.name}"])[-1]
@@ -99,6 +125,14 @@ class Inspection:
             traceback.print_exc()
             return ["model.weights.h5"]
         return ["model.weights.h5", "model.keras"]
+
+
+def _pad_before(layer: keras.Layer, sides: Sequence[Sequence[int]]) -> None:
+    """Have a convolution pad its input by these numbers, in the place of its own `same`."""
+    call = layer.call
+    widths = [(0, 0), (0, 0), *sides] if layer.data_format == "channels_first" else [(0, 0), *sides, (0, 0)]
+    layer.padding = "valid"
+    layer.call = lambda inputs: call(keras.ops.pad(inputs, widths))
 
 
 def _walk(layer: keras.Layer) -> Iterator[keras.Layer]:

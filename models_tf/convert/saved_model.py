@@ -31,9 +31,9 @@ _FACTORY = """\
 Then run: twinbench port FILE.py:factory"""
 
 
-def load_with_example(path: Path, allow_pickle: bool, data: Tensors) -> tuple[keras.Model, Any]:
+def load_with_example(path: Path, allow_pickle: bool, data: Tensors, compile: bool = False) -> tuple[keras.Model, Any]:
     """Return what a factory would. `data` has the first rows of the user's arrays, if there are any."""
-    model = _load(path, allow_pickle)
+    model = _load(path, allow_pickle, compile)
     if not (model.built and getattr(model, "inputs", None)):
         raise InputError(f"{path} does not say what it takes. Give the model a keras.Input, and save it again.")
     generator = np.random.default_rng(0)
@@ -76,10 +76,10 @@ def _starts_with_an_input(array: np.ndarray, x: Any) -> bool:
     return all(size in (None, found) for size, found in zip(x.shape[1:], array.shape[1:], strict=True))
 
 
-def _load(path: Path, allow_pickle: bool) -> keras.Model:
+def _load(path: Path, allow_pickle: bool, compile: bool) -> keras.Model:
     sys.setrecursionlimit(DEEPEST_GRAPH)
     try:
-        return keras.saving.load_model(path, compile=False, safe_mode=not allow_pickle)
+        return keras.saving.load_model(path, compile=compile, safe_mode=not allow_pickle)
     except Exception as error:  # Keras raises many kinds
         raise _explained(path, allow_pickle, error) from error
 

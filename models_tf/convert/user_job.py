@@ -155,6 +155,8 @@ def read_optimiser(program: UserModel, steps: int) -> Optimiser | None:
         lacking.insert(0, f"the optimiser {type(optimiser).__name__}")
     if lacking:
         raise no_counterpart(program.factory, lacking)
+    if not optimiser.built:
+        optimiser.build(program.model.trainable_variables)
     schedule = compat.schedule_name(optimiser)
     with program.factory.blamed("Running its schedule"):
         rates = without_steady_end(_learning_rates(optimiser, steps if schedule else 1))

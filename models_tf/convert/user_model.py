@@ -19,7 +19,7 @@ from harness.model.inputs import Places, jittered
 from harness.model.job_parts import JobParts
 from harness.naming import identifier, unique_names
 from harness.workers.tracebacks import first_line
-from harness.workloads.contract import LayerCall, Trace
+from harness.workloads.contract import LayerCall, Served, Trace
 from harness.workloads.signatures import Run, Tensors
 from models_tf import compat, layer_map
 from models_tf.convert.capture.weights import is_stock, is_whole_layer, layer_names
@@ -153,6 +153,14 @@ class UserModel:
         arrays = [np.asarray(output) for output in outputs]
         plain = [array.astype(np.float32) if array.dtype.kind == "f" else array for array in arrays]
         return dict(zip(self.output_names, plain, strict=True))
+
+    def served(self) -> Served:
+        return Served(self.model, lambda *inputs: self.call(inputs), self.output_names, self.modules())
+
+    def modules(self) -> list[tuple[keras.Layer, str]]:
+        """Return the layers for which the torch twin has a module. For any other, it calls functions."""
+        whole = [(layer, name) for layer, name in layer_names(self.model).items() if is_whole_layer(layer)]
+        return [(layer, name) for layer, name in whole if layer.weights or isinstance(layer, keras.layers.Dropout)]
 
     def trace(self, inputs: Tensors) -> Trace:
         return layer_map.as_arrays(self.traced(*map(tf.constant, inputs.values())))

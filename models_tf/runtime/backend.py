@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from harness.errors import Unavailable
-from harness.workloads.contract import CONVERTING, FrameworkInfo, Runner, Trainer
+from harness.workloads.contract import CONVERTING, FrameworkInfo, Runner, Served, Server, Trainer
 from harness.workloads.description import Tensors, TrainableWorkload
 from harness.workloads.job import Job
 from harness.workloads.switches import Setting
@@ -19,6 +19,7 @@ from models_tf import compat
 from models_tf.runtime.feeder import PipelineRunner
 from models_tf.runtime.keras_fit import FitTrainer
 from models_tf.runtime.predictor import Predictor
+from models_tf.runtime.server import KerasServer
 from models_tf.runtime.trainer import LoopTrainer
 
 _on_gpu = False
@@ -84,6 +85,10 @@ def trainer(job: Job, mode: str) -> Trainer:
 
 def pipeline(job: Job, mode: str) -> Runner:
     return PipelineRunner(job, mode)
+
+
+def server(served: Served, mode: str, example: Tensors) -> Server:
+    return KerasServer(served, mode, example)
 
 
 def predictor(workload: TrainableWorkload, settings: Any, weights: Tensors) -> Predictor:

@@ -52,7 +52,7 @@ class PipelineRunner:
     """An arm whose step is fetching one finished batch."""
 
     def __init__(self, job: Job, mode: str) -> None:
-        self.feeder = Feeder(job, mode)
+        self.feeder = Feeder(job, mode, job.workload.own_pipeline("tf"))
         self.input_wait_s: float | None = 0.0
         self.finish = tf.function(self.feeder.finish) if self.feeder.in_step else None
         self.on_gpu = bool(tf.config.get_visible_devices("GPU"))
@@ -61,7 +61,9 @@ class PipelineRunner:
         self.feeder.feed(self, self.finish or self._on_device, after_step, first_epoch)
 
     def _on_device(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        return {**batch, "x": tf.identity(batch["x"])} if self.on_gpu else batch
+        if not self.on_gpu:
+            return batch
+        return batch | {name: tf.identity(batch[name]) for name in (batch if self.feeder.recorded else ["x"])}
 
     def compilations(self) -> int:
         return int(self.finish.experimental_get_tracing_count()) if self.finish else 0

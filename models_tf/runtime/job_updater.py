@@ -20,7 +20,7 @@ from models_tf.runtime.updater import slots_beside
 
 
 class DescribedOptimiser(keras.optimizers.Optimizer):
-    """Runs the formulas of a recipe whose names are those of `trained`. Keras's own have no groups, nor torch's rules."""
+    """Runs a recipe whose names are those of `trained`. Keras's own optimisers have no groups, nor torch's rules."""
 
     def __init__(self, recipe: Optimiser, trained: dict[str, keras.Variable]) -> None:
         super().__init__(learning_rate=recipe.peak_rate)

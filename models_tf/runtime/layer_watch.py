@@ -23,27 +23,24 @@ _SCOPE = "twinbench_layer_"
 _GRADIENT_SCOPE = "gradient_tape/"
 
 
-class LayerWatch:
-    def __init__(self, trainer: LoopTrainer) -> None:
+class _Watch:
+    def __init__(self, runner: Any, modules: list[tuple[Any, str]] | None, twin_model: Any) -> None:
         self.steps: list[StepTimes] = []
         self._names: list[str] = []
         """In the order of their first calls. A scope holds a place in this list."""
         self._graph: tf.Graph
         self._parts: dict[str, Part] = {}
-        twin = trainer.twin
-        modules = twin.modules() if twin.modules else [(each, each.name) for each in layer_map.named_layers(twin.model)]
+        if modules is None:
+            modules = [(layer, layer.name) for layer in layer_map.named_layers(twin_model)]
         for operation, name in modules:
             operation.call = self._scoped(operation.call, name or NO_LAYER)
-        trainer.twin = dataclasses.replace(twin, loss=self._scoped(twin.loss, LOSS))
-        trainer.feeder.finish = self._scoped(trainer.feeder.finish, AUGMENTATION)  # type: ignore[method-assign]
-        trainer.optimiser.apply = self._scoped(trainer.optimiser.apply, OPTIMISER.layer)  # type: ignore[method-assign]
-        step = trainer.step
+        step = runner.step
 
         def marked_step(batch: Any) -> Any:
             with tf.profiler.experimental.Trace(STEP_EVENT):
                 return step(batch)
 
-        trainer.step = marked_step
+        runner.step = marked_step
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -67,10 +64,14 @@ class LayerWatch:
     @tf.autograph.experimental.do_not_convert
     def _scope_of(self, name: str) -> str:
         if name == LOSS:
-            self._graph = tf.compat.v1.get_default_graph()
+            self._note_graph()
         if name not in self._names:
             self._names.append(name)
         return f"{_SCOPE}{self._names.index(name)}"
+
+    @tf.autograph.experimental.do_not_convert
+    def _note_graph(self) -> None:
+        self._graph = tf.compat.v1.get_default_graph()
 
     def _layer_in(self, op_name: str) -> str | None:
         """Return the innermost layer in whose scope the op lies."""
@@ -98,3 +99,24 @@ class LayerWatch:
             return self._parts[inlined]
         layer = self._layer_in(op_name) or NO_LAYER
         return OPTIMISER if layer == OPTIMISER.layer else Part(layer, _GRADIENT_SCOPE in op_name)
+
+
+class TrainingWatch(_Watch):
+    def __init__(self, trainer: LoopTrainer) -> None:
+        twin = trainer.twin
+        super().__init__(trainer, twin.modules() if twin.modules else None, twin.model)
+        trainer.twin = dataclasses.replace(twin, loss=self._scoped(twin.loss, LOSS))
+        trainer.feeder.finish = self._scoped(trainer.feeder.finish, AUGMENTATION)  # type: ignore[method-assign]
+        trainer.optimiser.apply = self._scoped(trainer.optimiser.apply, OPTIMISER.layer)  # type: ignore[method-assign]
+
+
+class ServingWatch(_Watch):
+    def __init__(self, runner: Any) -> None:
+        served = runner.server.served
+        super().__init__(runner, served.modules, served.twin_model)
+
+        def call(*inputs: tf.Tensor) -> Any:
+            self._note_graph()
+            return served.call(*inputs)
+
+        runner.server.call = call

@@ -1,6 +1,7 @@
 """The batches of a user's job in TensorFlow: replayed, or from their own pipeline."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +20,7 @@ class RecordedBatches:
     def __init__(self, job: RecordedJob, pipeline: Any) -> None:
         self.recording = job.recording
         self.keys = job.recording.layout.keys
-        self.pipeline = pipeline if job.reads_pipeline else None
+        self.pipeline: Any = pipeline if job.reads_pipeline else None
         with tf.device("CPU"):
             self.replay = Replay(job, tf.constant)
 
@@ -61,7 +62,7 @@ def _replayed(replay: Replay) -> tf.data.Dataset:
     columns = {}
     for key in batches[0]:
         shapes = [tuple(batch[key].shape) for batch in batches]
-        ends = np.cumsum([0, *map(np.prod, shapes)], dtype=np.int64)
+        ends = np.cumsum([0, *map(math.prod, shapes)], dtype=np.int64)
         with tf.device("CPU"):
             flat = tf.Variable(tf.concat([tf.reshape(batch[key], [-1]) for batch in batches], 0), trainable=False)
         columns[key] = flat, tf.constant(ends), tf.constant(np.array(shapes, np.int64)), _shared_shape(shapes)

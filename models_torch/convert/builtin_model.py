@@ -11,7 +11,7 @@ from harness.data.scaling import Scaling
 from harness.model.checkpoint import Checkpoint
 from harness.model.layer_trace import OUTPUT
 from harness.model.ported_file import FileContent
-from harness.workloads.contract import LayerCall, Trace
+from harness.workloads.contract import LayerCall, Served, Trace
 from harness.workloads.signatures import WHOLE_MODEL, Run, Signature, Tensors
 from models_torch import layer_map
 from models_torch.convert.ported_model import PortedModel, load_model
@@ -37,6 +37,9 @@ class BuiltinModel:
     @torch.no_grad()
     def trace(self, inputs: Tensors) -> Trace:
         return layer_map.as_arrays(self.traced(torch.tensor(inputs["x"])))
+
+    def served(self) -> Served:
+        return Served(self.model, lambda x: [self.model(x)], ["output"], twin_model=self.model.model)
 
     def load_weights(self, path: Path) -> None:
         self.model = load_model(path)

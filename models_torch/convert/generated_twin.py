@@ -119,11 +119,11 @@ def users_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: s
     """Return the user's model, set to train the very weights that its Keras twin has."""
     factory, training = workload.factory, workload.training
     return twin_of(
-        load_objective(factory, training.objective) if training else load_user_model(factory), workload, settings
+        load_objective(factory, training.objective) if training else load_user_model(factory), workload, settings, mode
     )
 
 
-def twin_of(program: UserModel, workload: GeneratedWorkload, settings: GeneratedSettings) -> Twin:
+def twin_of(program: UserModel, workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
     """Return the user's model with their optimiser and pipeline, set to train the workload's weights."""
     model = program.model
     trained = {variable.tensor for variable in workload.variables.values() if variable.trained}

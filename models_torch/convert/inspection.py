@@ -1,7 +1,7 @@
 """Describing a hand-written torch model layer by layer, so that it can be matched with a Keras one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from harness.model.layer_matching import Layer
+from harness.model.layer_matching import Layer, Place
 from harness.workloads.contract import Slot
 from harness.workloads.description import Tensors
 from models_torch import compat, layer_map
@@ -55,6 +56,31 @@ class Inspection:
             shapes = {role: _neutral_shape(slot) for role, slot in slots.items()}
             layers.append(Layer(layer_name, _kind_name(module), shapes, _settings(module)))
         return layers
+
+    def operations(self) -> dict[str, nn.Module]:
+        modules = _modules(self.program.model, "")
+        found = {layer.name: module for name, module in modules for layer in self._layers_of(name, module)}
+        return {name: module for name, module in found.items() if layer_map.kind_of(module)}
+
+    def change(self, name: str, settings: Mapping[str, Any]) -> None:
+        module: Any = self.operations()[name]
+        for key, value in settings.items():
+            if key == "padding":
+                sides = [side for pair in reversed(value) for side in pair]
+                module.padding = (0,) * len(value)
+                module.register_forward_pre_hook(lambda _, inputs, sides=sides: F.pad(inputs[0], sides))
+            else:
+                setattr(module, "eps" if key == "epsilon" else key, value)
+
+    def places(self, name: str) -> dict[str, Place]:
+        model = self.program.model
+        names = {tensor: own for own, tensor in (*model.named_parameters(), *model.named_buffers())}
+        slots = self.slots[name].items()
+        return {role: Place.of(slot, names[slot.variable], slot.variable.requires_grad) for role, slot in slots}
+
+    def trained_tensors(self) -> Tensors:
+        parameters = self.program.model.named_parameters()
+        return layer_map.read({name: Slot(parameter) for name, parameter in parameters if parameter.requires_grad})
 
     def buffers(self) -> list[Layer]:
         saved = self.program.model.state_dict()

@@ -17,7 +17,7 @@ from harness.model.factory_source import WeightsFile
 from harness.model.inputs import Places, attempt
 from harness.model.job_parts import JobParts
 from harness.naming import unique_names
-from harness.workloads.contract import LayerCall, Trace
+from harness.workloads.contract import LayerCall, Served, Trace
 from harness.workloads.signatures import Run, Signature, Tensors
 from models_torch import compat, layer_map
 from models_torch.convert.checkpoint_loader import load_weights
@@ -147,6 +147,10 @@ class UserModel(nn.Module):
                 return self.run(inputs)
 
         return run
+
+    def served(self) -> Served:
+        modules = [(module, name) for name, module in self.model.named_modules()]
+        return Served(self, self, self.output_names, modules)
 
     def function(self, signature: Signature) -> Callable[..., Sequence[Tensor]]:
         return self.forward

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from harness.errors import Unavailable
-from harness.workloads.contract import CONVERTING, FrameworkInfo, Runner, Trainer
+from harness.workloads.contract import CONVERTING, FrameworkInfo, Runner, Served, Server, Trainer
 from harness.workloads.description import Tensors, TrainableWorkload
 from harness.workloads.job import Job
 from harness.workloads.switches import Setting
@@ -22,6 +22,7 @@ from models_torch import compat
 from models_torch.runtime.cuda_graph import GraphTrainer
 from models_torch.runtime.feeder import PipelineRunner
 from models_torch.runtime.predictor import Predictor
+from models_torch.runtime.server import TorchServer
 from models_torch.runtime.trainer import LoopTrainer
 
 _device, _mixed, _setting = torch.device("cpu"), False, Setting()
@@ -119,6 +120,10 @@ def trainer(job: Job, mode: str) -> Trainer:
 
 def pipeline(job: Job, mode: str) -> Runner:
     return PipelineRunner(job, mode, _device)
+
+
+def server(served: Served, mode: str, example: Tensors) -> Server:
+    return TorchServer(served, mode, example, _device)
 
 
 def predictor(workload: TrainableWorkload, settings: Any, weights: Tensors) -> Predictor:

@@ -63,7 +63,7 @@ class PipelineRunner:
     """An arm whose step is fetching one finished batch."""
 
     def __init__(self, job: Job, mode: str, device: torch.device) -> None:
-        self.feeder = Feeder(job, mode, device)
+        self.feeder = Feeder(job, mode, device, pipeline=job.workload.own_pipeline("torch"))
         self.input_wait_s: float | None = 0.0
 
     def run(self, after_step: AfterStep, first_epoch: int = 0) -> None:

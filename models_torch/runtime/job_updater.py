@@ -31,7 +31,8 @@ class JobUpdater:
         self.slots = slots
         self.steps = 0
         self.parameters = self._parameters_of(list(recipe.groups_by_weight()))
-        self.optimiser, self.scheduler = own or (self._stock_optimiser(), None)
+        self.optimiser: optim.Optimizer = own[0] if own else self._stock_optimiser()
+        self.scheduler: Any = own[1] if own else None
         self._choose_implementation(mode, options)
         self._fresh = copy.deepcopy((self.optimiser.state_dict(), self.scheduler and self.scheduler.state_dict()))
         self._last_scheduled = recipe.scheduled_steps - 1

@@ -18,7 +18,7 @@ class RecordedBatches:
             return torch.tensor(array).pin_memory() if pin_memory else torch.tensor(array)
 
         self.keys = job.recording.layout.keys
-        self.pipeline = pipeline if job.reads_pipeline else None
+        self.pipeline: Any = pipeline if job.reads_pipeline else None
         self.replay = Replay(job, as_tensor)
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:

@@ -78,11 +78,7 @@ class LoopTrainer:
         return compat.compiled_graph_count()
 
     def notes(self) -> list[str]:
-        if self.mode != "compile" or not compat.uncompiled_reasons():
-            return []
-        recurrent = {f"nn.{type(layer).__name__}" for layer in self.model.modules() if isinstance(layer, nn.RNNBase)}
-        reasons = {reason.strip().partition("\n")[0] for reason in compat.uncompiled_reasons()}
-        return [f"torch.compile left part of the model uncompiled: {'; '.join(sorted(recurrent or reasons))}."]
+        return uncompiled_notes(self.model) if self.mode == "compile" else []
 
     def compiler_flags(self) -> dict[str, Any]:
         return {"dynamic": self.dynamic, **self.twin.flags} if self.mode == "compile" else {}
@@ -135,3 +131,12 @@ class LoopTrainer:
 
     def reseed(self, seed: int) -> None:
         torch.manual_seed(seed)
+
+
+def uncompiled_notes(model: nn.Module) -> list[str]:
+    """Return a note if torch.compile has left some of the model to run eagerly."""
+    if not compat.uncompiled_reasons():
+        return []
+    recurrent = {f"nn.{type(layer).__name__}" for layer in model.modules() if isinstance(layer, nn.RNNBase)}
+    reasons = {reason.strip().partition("\n")[0] for reason in compat.uncompiled_reasons()}
+    return [f"torch.compile left part of the model uncompiled: {'; '.join(sorted(recurrent or reasons))}."]

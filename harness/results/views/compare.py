@@ -16,7 +16,7 @@ from harness.results.phrases import (
     verdict_paragraphs,
 )
 from harness.results.recommendation import recommendation
-from harness.results.records import ArmResult, Result, TimeToTarget
+from harness.results.records import ArmResult, Interval, Result, TimeToTarget
 from harness.results.statuses import ArmStatus
 from harness.results.tuning_summary import tuning_findings
 from harness.results.views.page import Code, Line, Page, Table
@@ -28,6 +28,11 @@ def comparison_page(result: Result, steps: int | None = None) -> Page:
     page.line(title(result), "bold")
     add_data_summary(page, result.data)
     page.line(parity_sentence(result), "green" if result.parity.passed else "bold red")
+    if result.is_user_model and "against" in result.workload and result.workload["name"] != "pipeline":
+        for sentence in result.parity.adjustments:
+            page.line(f"  {sentence}")
+    if result.parity.differences and result.same_work:  # nothing was timed
+        return page
     page.line()
     page.blocks.append(arm_table(result))
     for arm in result.arms:
@@ -81,24 +86,26 @@ def add_data_summary(page: Page, data: DataDescription) -> None:
 def arm_table(result: Result) -> Table:
     """Return a row of figures for each arm. A column is left out if it would tell nothing about any arm."""
     spread = "range seen" if result.has_single_sample else "95% interval"
-    all_cells = [_arm_cells(arm, spread) for arm in result.arms]
+    cells_of = _inference_cells if result.inference else _arm_cells
+    all_cells = [cells_of(arm, spread) for arm in result.arms]
     headers = [header for header in all_cells[0] if any(cells[header] for cells in all_cells)]
     if all(arm.status == ArmStatus.OK for arm in result.arms):
         headers.remove("status")
     rows = [[cells[header] or "-" for header in headers] for cells in all_cells]
-    return Table(headers, rows, left=3 if "status" in headers else 2)
+    return Table(headers, rows, left=len({"arm", "side", "role", "status"}.intersection(headers)))
 
 
 def _arm_cells(arm: ArmResult, spread: str) -> dict[str, str | None]:
     """Return an arm's cells by their column's header, with None for what was not measured."""
     return {
         "arm": arm.id,
+        "side": arm.side,
         "role": arm.role,
         "status": arm.status,
         "import,\nset-up": duration(arm.import_s + (arm.setup_s or 0)) if arm.import_s else None,
         "first\nstep": duration(arm.first_step_s) if arm.first_step_s else None,
         "first step,\nwarm cache": duration(arm.warm_first_step_s) if arm.warm_first_step_s else None,
-        f"steady step\n({spread})": _steady_step(arm),
+        f"steady step\n({spread})": _with_interval(arm.step_s),
         "examples\n/s": significant(arm.examples_per_s) if arm.examples_per_s else None,
         "GFLOP\n/s": significant(arm.flops_per_s / 1e9) if arm.flops_per_s else None,
         "input\nwait": None if arm.input_wait_share is None else f"{arm.input_wait_share:.1%}",
@@ -107,13 +114,28 @@ def _arm_cells(arm: ArmResult, spread: str) -> dict[str, str | None]:
     }
 
 
-def _steady_step(arm: ArmResult) -> str | None:
-    if arm.step_s is None:
+def _inference_cells(arm: ArmResult, spread: str) -> dict[str, str | None]:
+    cells = _arm_cells(arm, spread)
+    return {
+        **{header: cells[header] for header in ("arm", "side", "role", "status")},
+        "load": cells["import,\nset-up"],
+        "first\ncall": cells["first\nstep"],
+        f"mean call\n({spread})": _with_interval(arm.step_s),
+        "median\nlatency": _with_interval(arm.latency_s),
+        "99th\npercentile": _with_interval(arm.tail_latency_s),
+        **{header: cells[header] for header in ("examples\n/s", "host\nmemory", "device\nmemory")},
+        "file": readable_bytes(arm.file_bytes) if arm.file_bytes else None,
+        "error": None if arm.error is None else f"{arm.error:.1e}",
+    }
+
+
+def _with_interval(seconds: Interval | None) -> str | None:
+    if seconds is None:
         return None
-    factor, _ = time_unit(arm.step_s.median)
-    low = significant(arm.step_s.low * factor)
-    high = significant(arm.step_s.high * factor)
-    return f"{duration(arm.step_s.median)} ({low}-{high})"
+    if seconds.low == seconds.high:
+        return duration(seconds.median)
+    factor, _ = time_unit(seconds.median)
+    return f"{duration(seconds.median)} ({significant(seconds.low * factor)}-{significant(seconds.high * factor)})"
 
 
 def time_to_target_table(result: Result) -> Table:

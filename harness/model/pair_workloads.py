@@ -1,0 +1,68 @@
+"""The workload of each side when two factories are compared: a hand-written job, or a bare pipeline."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from harness.frameworks import framework_module
+from harness.model.alignment import joined, named_operations
+from harness.model.factory import Factory
+from harness.model.generated_workload import GeneratedSettings, GeneratedWorkload
+from harness.model.model_match import SideMatch
+from harness.workloads.contract import Twin
+from harness.workloads.description import Workload
+from harness.workloads.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class SideWorkload(GeneratedWorkload):
+    """One factory's job as it stands, with its weights under the names that both sides share."""
+
+    match: SideMatch = field(kw_only=True)
+    is_across: bool = field(kw_only=True)
+    """Whether the other side is of the other framework."""
+
+    summary = "two jobs of yours"
+    caveat = ""
+    adjustments = ()
+
+    def twin(self, framework: str, settings: GeneratedSettings, mode: str) -> Twin:
+        assert self.training is not None
+        program = framework_module(framework, "convert.user_job").load_objective(self.factory, self.training.objective)
+        inspection = framework_module(framework, "convert.inspection").Inspection(program)
+        if self.match.alignment:
+            self.match.alignment.apply(inspection)
+        twin: Twin = framework_module(framework, "convert.generated_twin").twin_of(program, self, settings, mode)
+        modules = named_operations(inspection, self.match.layer_names)
+        return dataclasses.replace(twin, modules=lambda: modules)
+
+    @property
+    def unjudged_weights(self) -> tuple[str, ...]:
+        return tuple(name for name in self.variables if self.is_across and name.endswith("moving_variance"))
+
+    def joined_outputs(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        return joined(outputs, self.match.output_forms)
+
+
+@dataclass(frozen=True, eq=False)
+class PipelineWorkload(Workload):
+    """A factory's bare pipeline. A step is fetching one batch."""
+
+    factory: Factory
+
+    name = "pipeline"
+    summary = "a pipeline of yours"
+    family = "pipeline"
+    defaults = Settings()
+
+    def describe(self, settings: Settings) -> dict[str, Any]:
+        return {"name": self.name, "factory": str(self.factory), "batch_size": settings.batch_size}
+
+    def step_values(self, settings: Settings) -> int:
+        return 0  # its batches have been seen to fit
+
+    def own_pipeline(self, framework: str) -> Any:
+        return framework_module(framework, "convert.user_model").call_factory(self.factory)
