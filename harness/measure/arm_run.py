@@ -233,10 +233,10 @@ class ArmRun:
         row.peak_device_bytes = max(sample.peak_device_bytes or 0 for sample in samples) or None
         shares = [sample.input_wait_share for sample in samples if sample.input_wait_share is not None]
         row.input_wait_share = statistics.median(shares) if shares else None
-        if job.trains and job.shapes_vary and row.compilations:
+        if job.opening_steps > 1:
             row.notes.append(
-                f"It traced or compiled {row.compilations} time(s). Its first step is one batch of each of "
-                f"{job.opening_steps} shapes."
+                f"Its first step is one batch of each of {job.opening_steps} shapes. "
+                f"It traced or compiled {row.compilations} time(s) in all."
             )
         if recompilations := sum(sample.recompilations for sample in samples):
             row.notes.append(f"It was retraced or recompiled {recompilations} time(s) inside the timed region.")

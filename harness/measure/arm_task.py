@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from safetensors.numpy import load_file
 
@@ -27,6 +28,10 @@ class ArmTask:
         trainer = context.backend.trainer(self.job, self.mode)
         trainer.load(State(load_file(self.weights)))
         return trainer
+
+    def uncounted_s(self, runner: Runner) -> float:
+        """Return how much of the runner's set-up does not count as the arm's."""
+        return cast(Trainer, runner).twin.factory_s if self.job.trains else 0.0
 
     def runner(self, context: Context) -> Runner:
         if isinstance(self.job, InferenceJob):

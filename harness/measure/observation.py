@@ -139,7 +139,9 @@ def _start(task: ArmTask, context: Context, steps: int) -> tuple[Runner, list[fl
     set_up = time.perf_counter()
     runner.run(after_step)
     opened = step_ends[task.job.opening_steps - 1]
-    start_up = StartUp(set_up - started, opened - set_up, peak_host_bytes(), step_ends[-1] - step_ends[-2])
+    start_up = StartUp(
+        set_up - started - task.uncounted_s(runner), opened - set_up, peak_host_bytes(), step_ends[-1] - step_ends[-2]
+    )
     return runner, losses, start_up
 
 

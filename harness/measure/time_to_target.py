@@ -35,12 +35,14 @@ def time_to_target(run: ArmRun, target: float, max_epochs: int) -> TimeToTarget:
 
     try:
         with run.launcher.start(run.arm.framework, run.other_cache("target"), cold=True) as worker:
-            worker.call(
+            uncounted_s = worker.call(
                 TrainToTarget(run.job.for_training(), run.arm.mode, run.weights, target, max_epochs), note_epoch
             )
     except WorkerFailure as failure:
         outcome.reason = str(failure)
         return outcome
+    if outcome.seconds is not None:
+        outcome.seconds -= uncounted_s
     if not math.isfinite(outcome.validation_losses[-1]):
         outcome.reason = "Its loss stopped being finite. Lower its learning_rate."
     elif not outcome.reached:

@@ -72,7 +72,7 @@ class TimeArm(ArmTask, Task[Timing]):
         gc.unfreeze()
         started = time.perf_counter()
         runner = self.runner(context)
-        setup_s = time.perf_counter() - started
+        setup_s = time.perf_counter() - started - self.uncounted_s(runner)
 
         def next_turn(step_s: float) -> float:
             context.emit(AwaitingTurn(step_s, stopwatch.is_inside_a_burst()))
@@ -146,18 +146,20 @@ class ProfileArm(ArmTask, Task[None]):
 
 
 @dataclass(frozen=True)
-class TrainToTarget(ArmTask, Task[None]):
+class TrainToTarget(ArmTask, Task[float]):
     """Train until the validation loss is down to `target`, and emit each `Epoch`.
 
-    The parent holds the clock, so that the start of the process counts too.
+    The parent holds the clock, so that the start of the process counts too. The reply is the seconds that do not.
     """
 
     target: float
     max_epochs: int
 
-    def run(self, context: Context) -> None:
+    def run(self, context: Context) -> float:
         def after_epoch(epoch: Epoch) -> bool:
             context.emit(epoch)
             return epoch.score > self.target and epoch.epoch < self.max_epochs
 
-        run_epochs(context.backend, self.trainer(context), self.job, 0, after_epoch)
+        trainer = self.trainer(context)
+        run_epochs(context.backend, trainer, self.job, 0, after_epoch)
+        return self.uncounted_s(trainer)

@@ -105,7 +105,7 @@ def _placements(example: Tensors, axis: int, taken: Places) -> Iterator[Places]:
 
 
 def _is_independent(run: Run, inputs: Tensors, places: Places) -> bool:
-    """Return whether changing the first entry along this axis leaves the other entries of the first output alone."""
+    """Return whether changing the first entry along this axis leaves alone the others of an output that has it."""
     name, axis = places[0]
     generator = np.random.default_rng(0)
     inputs = fresh(inputs, generator)
@@ -114,9 +114,11 @@ def _is_independent(run: Run, inputs: Tensors, places: Places) -> bool:
     before, after = attempt(run, inputs), attempt(run, {**inputs, name: changed})
     if not (before and after):
         return False
-    equal = np.isclose(next(iter(before.values())), next(iter(after.values())), 1e-4, 1e-6, equal_nan=True)
-    candidates = [at for at, length in enumerate(equal.shape) if length == size_of(inputs, places)]
-    return any(np.moveaxis(equal, at, 0)[1:].all() for at in candidates)
+    for name, output in before.items():
+        equal = np.isclose(output, after[name], 1e-4, 1e-6, equal_nan=True)
+        if candidates := [at for at, length in enumerate(equal.shape) if length == size_of(inputs, places)]:
+            return any(np.moveaxis(equal, at, 0)[1:].all() for at in candidates)
+    return False
 
 
 def chosen_axes(wanted: Sequence[str], found: Axes, example: Tensors) -> Axes:

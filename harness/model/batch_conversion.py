@@ -1,5 +1,7 @@
 """Turning the batches of job A into those that job B takes: other axis orders, other types, other labels."""
 
+import contextlib
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -44,6 +46,11 @@ class Conversion:
             x = x[..., None] if self.rank > x.ndim else x[..., 0]
         return np.asarray(moved(x, self.move), self.dtype, order="C")
 
+    def axis_after(self, axis: int, rank: int) -> int:
+        """Return where an axis of A's array lies in B's, which has this rank."""
+        sizes = tuple(2 if each == axis else 1 for each in range(rank))
+        return int(np.argmax(moved(np.empty(sizes), self.move).shape))
+
 
 @dataclass(frozen=True)
 class BatchConversion:
@@ -56,16 +63,19 @@ class BatchConversion:
     def apply(self, batch: Batch) -> Batch:
         return {key: conversion.apply(batch) for key, conversion in self.conversions.items()}
 
-    def recording(self, first: Recording, path: Path, count: int | None = None) -> Recording:
-        """Save A's batches, or so many of them, in B's form."""
-        batches = [self.apply(batch) for batch in first.read(range(min(count or len(first), len(first))))]
-        axes = {}
-        for key, each in self.conversions.items() if first.batch_axes else ():
-            sizes = np.zeros(batches[0][key].ndim, int)
-            sizes[first.batch_axes[each.key]] = 1
-            axes[key] = int(np.argmin(moved(np.empty(1 - sizes), each.move).shape))
-        epoch_steps = first.epoch_steps if first.is_whole and len(batches) >= first.epoch_steps else None
-        return Recording.save(path, self.layout, batches, epoch_steps).with_batch_axes(axes)
+    def recording(self, first: Recording, path: Path) -> Recording:
+        """Save A's batches in B's form."""
+        batches = [self.apply(batch) for batch in first.read()]
+        epoch_steps = first.epoch_steps if first.is_whole else None
+        saved = Recording.save(path, self.layout, batches, epoch_steps)
+        leading = self.layout.input_keys[0]
+        example_axis = self.conversions[leading].axis_after(first.example_axis, batches[0][leading].ndim)
+        batch_axes = {
+            key: each.axis_after(first.batch_axes[each.key], batches[0][key].ndim)
+            for key, each in self.conversions.items()
+            if first.batch_axes
+        }
+        return dataclasses.replace(saved, batch_axes=batch_axes, example_axis=example_axis)
 
 
 @dataclass(frozen=True)
@@ -102,9 +112,10 @@ class FindConversion(Task[BatchConversion | None]):
             options.setdefault(key, list(_ways(first_key, batch[first_key], own[key])))
         found = []
         for chosen in itertools.islice(itertools.product(*options.values()), _MOST_TRIED):
-            conversions = dict(zip(options, chosen, strict=True))
-            if outputs := attempt(lambda x: program.run({k: c.apply(x) for k, c in conversions.items()}), batch):  # noqa: B023
-                found.append(BatchConversion(conversions, layout, float(outputs[LOSS_OUTPUT])))
+            conversion = BatchConversion(dict(zip(options, chosen, strict=True)), layout, math.nan)
+            with contextlib.suppress(IndexError):  # a label beyond B's classes
+                if outputs := attempt(program.run, conversion.apply(batch)):
+                    found.append(dataclasses.replace(conversion, loss=float(outputs[LOSS_OUTPUT])))
         return min(found, key=lambda each: np.nan_to_num(abs(each.loss - self.first_loss), nan=math.inf), default=None)
 
 

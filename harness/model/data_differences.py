@@ -13,6 +13,9 @@ from harness.workloads.recorded_job import Recording
 _TOLERANCE = PARITY_TOLERANCES["float32"]
 _STANDARD_ERRORS = 6
 _FEWEST_FOR_STATISTICS = 8
+_ROUNDING = 1e-6
+_MOST_DROPPED = 0.2
+_TIMES_ITS_OWN, _FEW = 2, 5
 
 
 @dataclass
@@ -61,20 +64,22 @@ class DataDifferences:
             self._compare_epochs(_epochs(self.first, first), _epochs(self.second, second))
 
     def _compare_epochs(self, first: list[list[Batch]], second: list[list[Batch]]) -> None:
-        marks = [[_example_marks(epoch) for epoch in side] for side in (first, second)]
-        error = relative_error(marks[1][0], marks[0][0])
-        if error <= _TOLERANCE:
-            self.error = error
+        marks = [[_example_marks(epoch) for epoch in side[:2]] for side in (first, second)]
+        fewer, more = sorted((marks[0][0], marks[1][0]), key=len)
+        missing = _share_missing(fewer, more)
+        # A pipeline that shuffles, and drops its last batch, misses a few of its own examples in the next epoch.
+        own_missing = max(_share_missing(*side) if len(side) > 1 else 1.0 for side in marks)
+        is_steady = own_missing < _MOST_DROPPED
+        if not missing or (
+            is_steady and missing <= _TIMES_ITS_OWN * own_missing + _FEW * bool(own_missing) / len(fewer)
+        ):
             self.findings.append("The pipelines give the same examples in an epoch, in another order.")
-            return
-        if unlike := _unlike_statistics(first[0], second[0]):
+        elif unlike := _unlike_statistics(first[0], second[0]):
             self.differences.append(f"{unlike} Look at the scaling, the files and the augmentation.")
-            return
-        repeat = all(len(side) > 1 and relative_error(side[1], side[0]) <= _TOLERANCE for side in marks)
-        if repeat and marks[0][0].shape == marks[1][0].shape:
+        elif is_steady:
             self.differences.append(
-                "Each pipeline gives the same examples in every epoch, but not the other's. Look at the scaling, the "
-                "files, and which target goes with which input."
+                f"Each pipeline repeats its examples in every epoch, but at least {missing:.1%} of them are not the "
+                "other's. Look at the scaling, the files, and which target goes with which input."
             )
         else:
             self.findings.append(
@@ -124,9 +129,17 @@ def _example_marks(batches: Sequence[Batch]) -> np.ndarray:
     for batch in batches:
         arrays = [np.nan_to_num(np.atleast_1d(x).astype(np.float64)) for x in batch.values()]
         count = len(arrays[0]) if len({len(x) for x in arrays}) == 1 else 1
-        rows = [x.reshape(count, -1) for x in arrays]
-        marks.append(sum(np.sqrt(np.abs(x * (x + 1)).sum(1)) * (1 + at / np.pi) for at, x in enumerate(rows)))
+        mark = np.zeros(count)
+        for x in arrays:
+            rows = x.reshape(count, -1)
+            mark = np.e * mark + (2 * np.abs(rows) + rows).sum(1)  # a sign counts, and nothing cancels
+        marks.append(mark)
     return np.sort(np.concatenate(marks))
+
+
+def _share_missing(marks: np.ndarray, among: np.ndarray) -> float:
+    lows, highs = (np.searchsorted(among, marks * (1 + side * _ROUNDING) + side * 1e-30) for side in (-1, 1))
+    return float(np.mean(lows == highs))
 
 
 def _unlike_statistics(first: Sequence[Batch], second: Sequence[Batch]) -> str | None:

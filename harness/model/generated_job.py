@@ -112,11 +112,9 @@ def whole_job(
     settings = dataclasses.replace(settings, dropout=settings.dropout and twin.has_dropout)
     check_memory(workload, settings)
     notes = [workload.training_sentence(settings), *reading.notes]
+    notes.append("Both twins replay recorded batches. No time includes the factory, but your twin's memory does.")
     if reading.has_pipeline:
-        notes.append(
-            f"Both twins replay the recorded batches, so no step includes your pipeline, which gave one every "
-            f"{duration(reading.batch_s)}. Only your own twin's set-up includes the factory."
-        )
+        notes.append(f"Your pipeline gave a batch every {duration(reading.batch_s)}, which no step includes.")
     job = RecordedJob(
         workload,
         settings,

@@ -125,6 +125,9 @@ class _Reader:
                 raise InputError(f"The validation batches of {self.factory} are nested otherwise than its data's.")
         objective = Objective.on(recording, self._stock_loss(recording))
         program = self.jobs.load_objective(self.factory, objective, self.parts)
+        if axis := self._example_axis(program):
+            objective = Objective.on(dataclasses.replace(recording, example_axis=axis), objective.stock_loss)
+            validation = validation and dataclasses.replace(validation, example_axis=axis)
         steps = max(SCHEDULED_STEPS, (epochs or 0) * recording.epoch_steps)
         return JobReading(
             objective=objective,
@@ -137,6 +140,13 @@ class _Reader:
             notes=[*data.notes, *self._notes(objective, validation), *self.jobs.job_notes(self.parts)],
             batch_s=batch_s,
         )
+
+    def _example_axis(self, program: UserModel) -> int:
+        """Return the axis on which the model takes its batch. The loss may hide that, by flattening its targets."""
+        if self.framework == "tf":
+            return 0
+        model = self.models.load_user_model(self.factory, None, program.parts)
+        return next((axis for _, axis in find_axes(model.run, model.example).get("batch", [])), 0)
 
     def _record(self, batches: Batches, limits: Limits, key: str) -> Recording:
         with self.factory.blamed(f"Reading its {key}"):

@@ -90,7 +90,8 @@ def with_batch_axes(recording: Recording, axes: Axes) -> Recording:
     """Return the recording with the axes along which its batches can be cut, if every array has one."""
     places = axes.get("batch", [])
     is_whole = sorted(key for key, _ in places) == sorted(recording.layout.keys)
-    return recording.with_batch_axes(dict(places) if is_whole else {})
+    fits = is_whole and places[0][1] == recording.example_axis
+    return recording.with_batch_axes(dict(places) if fits else {})
 
 
 def model_inputs(recording: Recording) -> list[ModelInput]:

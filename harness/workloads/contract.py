@@ -113,6 +113,8 @@ class Twin:
     """The user's own optimiser, if this twin trains with that very object. In torch, it comes with its scheduler."""
     pipeline: Any = None
     """The user's own data."""
+    factory_s: float = 0.0
+    """How long a job's factory took, if that must not count: it loads data that a generated twin is simply given."""
 
 
 class Runner(Protocol):
@@ -136,6 +138,8 @@ class Runner(Protocol):
 
 class Trainer(Runner, Protocol):
     """An arm whose steps train a twin."""
+
+    twin: Twin
 
     def load(self, state: State) -> None: ...
 

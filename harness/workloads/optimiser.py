@@ -127,6 +127,8 @@ class Optimiser:
         ]
         if difference := _CONVENTIONS.get(self.algorithm):
             sentences.insert(0, f"{difference} All arms follow {'Keras' if self.convention == 'tf' else 'torch'}.")
+        if self.clipping and self.clipping.kind is not Clip.VALUE:
+            sentences.append("For parity, torch sums the gradients' norm in float64, since its float32 sum drifts.")
         if self.scheduled_steps > 1:
             sentences.append(
                 f"A twin reads the schedule from a table of {self.scheduled_steps:,} steps, and then holds it."

@@ -34,6 +34,8 @@ class Recording:
     """Whether it holds a whole epoch. If not, it stands for one."""
     batch_axes: Mapping[str, int] = field(default_factory=dict)
     """Where each array has its examples, if a batch can be cut to fewer."""
+    example_axis: int = 0
+    """Where the first input has them."""
 
     @classmethod
     def save(cls, path: Path, layout: BatchLayout, batches: Sequence[Batch], epoch_steps: int | None) -> "Recording":
@@ -53,7 +55,8 @@ class Recording:
             return [{key: file.get_tensor(f"{at}/{key}") for key in self.shapes[at]} for at in wanted]
 
     def with_batch_axes(self, axes: Mapping[str, int]) -> "Recording":
-        return dataclasses.replace(self, batch_axes=axes)
+        example_axis = axes.get(self.layout.input_keys[0], self.example_axis)
+        return dataclasses.replace(self, batch_axes=axes, example_axis=example_axis)
 
     def sha256(self) -> str:
         with self.path.open("rb") as file:
@@ -70,7 +73,7 @@ class Recording:
     def sizes(self) -> list[int]:
         """How many examples each batch has."""
         key = self.layout.input_keys[0]
-        return [(*shapes[key], 1)[self.batch_axes.get(key, 0)] for shapes in self.shapes]
+        return [(*shapes[key], 1)[self.example_axis] for shapes in self.shapes]
 
     def __str__(self) -> str:
         """Return the arrays with their shapes, such as `input (64, 20-40, 8)`."""

@@ -105,7 +105,7 @@ def loss_name(parts: JobParts) -> str | None:
         return None
     loss = parts.model.loss if parts.loss is None else parts.loss
     names = [getattr(each, "__name__", None) or getattr(each, "name", each) for each in keras.tree.flatten(loss)]
-    return " + ".join(str(name) for name in names if name) or "the model's own"
+    return " + ".join(str(name) for name in names if name).replace("<lambda>", "a lambda") or "the model's own"
 
 
 def has_optimiser(parts: JobParts) -> bool:

@@ -138,7 +138,7 @@ def _settings(module: Any) -> dict[str, Any]:
     """Return the settings that must agree for the layer to compute the same in both frameworks."""
     match layer_map.kind_of(module):
         case Kind.CONVOLUTION:
-            sides = compat.convolution_padding(module)
+            sides = [list(pair) for pair in compat.convolution_padding(module)]
             padding = sides if module.padding_mode == "zeros" else f"{sides} by {module.padding_mode}"
             return {"stride": list(module.stride), "dilation": list(module.dilation), "padding": padding}
         case Kind.BATCH_NORM:

@@ -81,7 +81,9 @@ def load_objective(factory: Factory, objective: Objective, returned: Any = None)
 
 
 def loss_name(parts: JobParts) -> str | None:
-    return None if parts.loss is None else getattr(parts.loss, "__name__", type(parts.loss).__name__)
+    if parts.loss is None:
+        return None
+    return str(getattr(parts.loss, "__name__", type(parts.loss).__name__)).replace("<lambda>", "a lambda")
 
 
 def has_optimiser(parts: JobParts) -> bool:

@@ -38,7 +38,8 @@ class JobUpdater:
         self._last_scheduled = recipe.scheduled_steps - 1
         self._clipped_together = self._sets_to_clip()
         self._gradients: dict[Tensor, Tensor] = {}
-        if job.purpose is Purpose.PARITY:
+        self._is_for_parity = job.purpose is Purpose.PARITY
+        if self._is_for_parity:
             self.optimiser.register_step_pre_hook(self._keep_gradients)
         if recipe.clipping:
             self.optimiser.register_step_pre_hook(self._clip)
@@ -84,9 +85,14 @@ class JobUpdater:
     def _clip(self, *_: Any) -> None:
         clipping = self.recipe.clipping
         assert clipping is not None
-        clip = nn.utils.clip_grad_value_ if clipping.kind is Clip.VALUE else nn.utils.clip_grad_norm_
         for parameters in self._clipped_together:
-            clip(parameters, clipping.limit)
+            if clipping.kind is Clip.VALUE:
+                nn.utils.clip_grad_value_(parameters, clipping.limit)
+            elif self._is_for_parity:  # on a CPU, torch's float32 norm of 8 million values is off by 3e-4
+                norm = nn.utils.get_total_norm([each.grad.double() for each in parameters if each.grad is not None])
+                nn.utils.clip_grads_with_norm_(parameters, clipping.limit, norm.float())
+            else:
+                nn.utils.clip_grad_norm_(parameters, clipping.limit)
 
     @torch.no_grad()
     def _follow_keras(self, *_: Any) -> None:
