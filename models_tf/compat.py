@@ -98,10 +98,14 @@ def loss_as_in_fit(model: keras.Model, x: Any, y: Any, y_pred: Any, sample_weigh
     return model._compute_loss(x, y, y_pred, sample_weight, training)
 
 
-def schedule_name(optimiser: keras.optimizers.Optimizer) -> str | None:
-    """Return the name of its schedule, if it has one. The public `learning_rate` gives only the current value."""
-    rate = optimiser._learning_rate
-    return getattr(rate, "__name__", type(rate).__name__) if callable(rate) else None
+def schedule_of(optimiser: keras.optimizers.Optimizer) -> Any:
+    """Return its schedule, or None. The public `learning_rate` gives only the current value."""
+    return optimiser._learning_rate if callable(optimiser._learning_rate) else None
+
+
+def excludes_from_decay(optimiser: keras.optimizers.Optimizer) -> bool:
+    """Return whether `exclude_from_weight_decay` has been called. Not even the optimiser's config says so."""
+    return hasattr(optimiser, "_exclude_from_weight_decay")
 
 
 def decays(optimiser: keras.optimizers.Optimizer, variable: keras.Variable) -> bool:

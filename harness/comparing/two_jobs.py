@@ -187,10 +187,11 @@ class _Pair:
             each.variables,
             training=Training(each.reading.objective, each.reading.loss, each.optimiser, each.is_own_optimiser),
             match=each.match,
-            is_across=self.is_across,
+            frameworks={side.side.source.framework for side in (self.first, self.second)},
         )
         settings = own_job.job_settings(request, each.recording, each.optimiser)
-        notes = [workload.training_sentence(settings), self._feeding_sentence(), *each.reading.notes]
+        notes = [f"{each.side.name}: {workload.training_sentence(settings)}", self._feeding_sentence()]
+        notes += [f"{side.side.name}: {note}" for side in (self.first, self.second) for note in side.reading.notes]
         return RecordedJob(
             workload,
             settings,
@@ -204,10 +205,10 @@ class _Pair:
 
     def _feeding_sentence(self) -> str:
         if self.has_pipelines:
-            return f"That is A's. Each side is timed with its own pipeline; B's is {self.second.reading.origin}."
+            return f"Each side is timed with its own pipeline; B's is {self.second.reading.origin}."
         if self.differences:
-            return "That is A's. Each side replays its own recorded batches."
-        return "That is A's. Both sides replay its batches, since they do not both have a pipeline."
+            return "Each side replays its own recorded batches."
+        return "Both sides replay A's batches, since they do not both have a pipeline."
 
     def parity_check(self, jobs: dict[str, RecordedJob], workspace: Workspace) -> ParityCheck:
         allowed = self.request.allow_different

@@ -234,10 +234,8 @@ class ArmRun:
         shares = [sample.input_wait_share for sample in samples if sample.input_wait_share is not None]
         row.input_wait_share = statistics.median(shares) if shares else None
         if job.opening_steps > 1:
-            row.notes.append(
-                f"Its first step is one batch of each of {job.opening_steps} shapes. "
-                f"It traced or compiled {row.compilations} time(s) in all."
-            )
+            traces = f" It traced or compiled {row.compilations} time(s) in all." if row.compilations else ""
+            row.notes.append(f"Its first step is one batch of each of {job.opening_steps} shapes.{traces}")
         if recompilations := sum(sample.recompilations for sample in samples):
             row.notes.append(f"It was retraced or recompiled {recompilations} time(s) inside the timed region.")
         if not np.isfinite(row.losses).all():

@@ -31,6 +31,8 @@ class ArmTask:
 
     def uncounted_s(self, runner: Runner) -> float:
         """Return how much of the runner's set-up does not count as the arm's."""
+        if isinstance(runner, ServingRunner):
+            return runner.factory_s
         return cast(Trainer, runner).twin.factory_s if self.job.trains else 0.0
 
     def runner(self, context: Context) -> Runner:

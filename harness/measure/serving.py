@@ -28,11 +28,14 @@ class Latency:
 class ServingRunner:
     def __init__(self, job: InferenceJob, mode: str, context: Context) -> None:
         self.inputs = job.inputs.read()
+        self.factory_s = 0.0
         self.server: Server
         if job.open_file:
             self.server = _FileServer(job.open_file())
         else:
-            self.server = context.backend.server(_served(job, context), mode, self.inputs[0])
+            served = _served(job, context)
+            self.factory_s = served.factory_s
+            self.server = context.backend.server(served, mode, self.inputs[0])
         self.input_wait_s: float | None = 0.0
         self._seconds = array("d")
 

@@ -23,17 +23,18 @@ def verdicts(arms: Sequence[ArmResult], caveat: str = "", inference: bool = Fals
     }
     if inference:
         decided["float32"] = decide([arm for arm in arms if arm.role != Role.QUANTISED], each_for_itself=True)
+    step_word = "call" if inference else "step"
     for verdict in decided.values():
-        sentence = verdict_sentence(verdict, "call" if inference else "step")
-        verdict.summary = " ".join(filter(None, [sentence, _where_time_goes(verdict, arms), caveat]))
+        sentences = [verdict_sentence(verdict, step_word), _where_time_goes(verdict, arms, step_word), caveat]
+        verdict.summary = " ".join(filter(None, sentences))
     return decided
 
 
-def _where_time_goes(verdict: Verdict, arms: Sequence[ArmResult]) -> str:
+def _where_time_goes(verdict: Verdict, arms: Sequence[ArmResult], step_word: str) -> str:
     """Name the layers behind a proven difference, if both of its arms were explained."""
     explained = {arm.id: arm for arm in arms if arm.breakdown}
     if verdict.status == VerdictStatus.FASTER and verdict.faster in explained and verdict.slower in explained:
-        return difference_sentence(explained[verdict.faster], explained[verdict.slower])
+        return difference_sentence(explained[verdict.faster], explained[verdict.slower], step_word)
     return ""
 
 

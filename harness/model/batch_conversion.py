@@ -75,7 +75,7 @@ class BatchConversion:
             for key, each in self.conversions.items()
             if first.batch_axes
         }
-        return dataclasses.replace(saved, batch_axes=batch_axes, example_axis=example_axis)
+        return dataclasses.replace(saved, batch_axes=batch_axes, example_axis=example_axis, timed=first.timed)
 
 
 @dataclass(frozen=True)

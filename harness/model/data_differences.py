@@ -78,7 +78,7 @@ class DataDifferences:
             self.differences.append(f"{unlike} Look at the scaling, the files and the augmentation.")
         elif is_steady:
             self.differences.append(
-                f"Each pipeline repeats its examples in every epoch, but at least {missing:.1%} of them are not the "
+                f"Each pipeline repeats its examples in every epoch, but {missing:.1%} of them are not the "
                 "other's. Look at the scaling, the files, and which target goes with which input."
             )
         else:

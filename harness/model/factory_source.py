@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,8 +101,13 @@ class FactorySource(ModelSource):
         return settings_of_a_given_model(chosen)
 
     def served(self, context: Context, folder: Path) -> Served:
-        is_own = context.framework == self.framework
-        return self.user_model(context).served() if is_own else super().served(context, folder)
+        if context.framework != self.framework:
+            return super().served(context, folder)
+        started = time.perf_counter()
+        returned_by(self.factory, context)
+        factory_s = time.perf_counter() - started
+        model = self.user_model(context)
+        return dataclasses.replace(model.served(), factory_s=0.0 if model.parts.data is None else factory_s)
 
     @property
     def framework(self) -> str:

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 from harness.data.windows import Batch
 from harness.errors import InputError
-from harness.frameworks import framework_module
+from harness.frameworks import FRAMEWORKS, framework_module
 from harness.model.alignment import joined
 from harness.model.factory import Factory
 from harness.model.objective import Objective
@@ -125,7 +125,7 @@ class GeneratedWorkload(TrainableWorkload):
 
     def optimiser_adjustments(self) -> list[str]:
         if self.training and self.training.optimiser:
-            return self.training.optimiser.adjustments()
+            return self.training.optimiser.adjustments(FRAMEWORKS)
         return super().optimiser_adjustments()
 
     def joined_outputs(self, outputs: Sequence[np.ndarray]) -> np.ndarray:

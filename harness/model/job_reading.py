@@ -137,7 +137,7 @@ class _Reader:
             origin=data.origin,
             has_pipeline=data.is_pipeline,
             is_made_up=is_made_up,
-            notes=[*data.notes, *self._notes(objective, validation), *self.jobs.job_notes(self.parts)],
+            notes=[*data.notes, *self._notes(objective, validation), *self.jobs.job_notes(self.parts), *program.notes],
             batch_s=batch_s,
         )
 
@@ -169,6 +169,8 @@ class _Reader:
             notes.append("The batches have no targets, so the inputs are taken as those.")
         if not recording.is_whole:
             notes.append(f"The first {len(recording):,} batches were recorded, and count as an epoch.")
+        elif self.options.epochs and len(recording) < self.options.epochs * recording.epoch_steps:
+            notes.append(f"{len(recording) // recording.epoch_steps} epoch(s) were recorded. A replay repeats them.")
         if validation and not validation.is_whole:
             notes.append(f"The validation loss is that of the first {len(validation):,} batches.")
         return notes

@@ -148,7 +148,7 @@ class MatchModel(Task[Match]):
                 by_change.setdefault(f"{key} of {value}", []).append(name)
         for change, names in by_change.items():
             match.aligned.append(
-                f"B's {listed(names, 3)} got A's {change} (in torch's terms), for its framework's own."
+                f"B's {listed(names, 3)} got A's {change} (in torch's terms) for its framework's default."
             )
         return changes
 

@@ -106,5 +106,5 @@ def describe_data(reading: JobReading, recording: Recording, request: JobRequest
         "source": source,
         "sha256": recording.sha256(),
         "train_examples": sum(recording.sizes[: recording.epoch_steps]),
-        "notes": [*shapes, *notes],
+        "notes": list(dict.fromkeys([*shapes, *notes])),
     }

@@ -1,7 +1,7 @@
 """The workload of each side when two factories are compared: a hand-written job, or a bare pipeline."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,8 +22,8 @@ class SideWorkload(GeneratedWorkload):
     """One factory's job as it stands, with its weights under the names that both sides share."""
 
     match: SideMatch = field(kw_only=True)
-    is_across: bool = field(kw_only=True)
-    """Whether the other side is of the other framework."""
+    frameworks: Collection[str] = field(kw_only=True)
+    """Those of both sides."""
 
     summary = "two jobs of yours"
     caveat = ""
@@ -41,7 +41,12 @@ class SideWorkload(GeneratedWorkload):
 
     @property
     def unjudged_weights(self) -> tuple[str, ...]:
-        return tuple(name for name in self.variables if self.is_across and name.endswith("moving_variance"))
+        return tuple(name for name in self.variables if len(self.frameworks) > 1 and name.endswith("moving_variance"))
+
+    def optimiser_adjustments(self) -> list[str]:
+        if self.training and self.training.optimiser:
+            return self.training.optimiser.adjustments(self.frameworks)
+        return super().optimiser_adjustments() if "tf" in self.frameworks else []
 
     def joined_outputs(self, outputs: Sequence[np.ndarray]) -> np.ndarray:
         return joined(outputs, self.match.output_forms)

@@ -1,6 +1,6 @@
 """Inside a worker: recording the batches that a user's data gives."""
 
-import itertools
+import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Limits:
     @classmethod
     def for_training(cls, epochs: int) -> "Limits":
         """Return the limits for training to a loss, which needs whole epochs."""
-        return cls(epochs, 200_000, min(2**30, available_memory_bytes() // 16), 300, 200_000)
+        return cls(epochs, 20_000, min(2**30, available_memory_bytes() // 16), 300, 20_000)
 
 
 def record(source: Batches, framework: str, limits: Limits, path: Path, title: str) -> Recording:
@@ -53,9 +53,9 @@ def record(source: Batches, framework: str, limits: Limits, path: Path, title: s
         epoch_ends.append(len(recorder.batches))
     if recorder.layout is None or not recorder.batches:
         raise InputError(f"{title} has no batch. Check its files, and its batch size.")
-    if not epoch_ends:
-        return Recording.save(path, recorder.layout, recorder.batches, None)
-    return Recording.save(path, recorder.layout, recorder.batches[: epoch_ends[-1]], epoch_ends[0])
+    batches = recorder.batches[: epoch_ends[-1]] if epoch_ends else recorder.batches
+    recording = Recording.save(path, recorder.layout, batches, epoch_ends[0] if epoch_ends else None)
+    return dataclasses.replace(recording, timed=recorder.timed)
 
 
 class _Recorder:
@@ -65,32 +65,40 @@ class _Recorder:
         self.title = title
         self.layout = layout
         self.batches: list[Batch] = []
+        self.timed = 0
+        """How many of them are within the usual limits."""
         self.shapes: set[Any] = set()
         self.bytes = 0
-        self.deadline = time.monotonic() + limits.seconds
+        self.started = time.monotonic()
 
     def add(self, given: Tree) -> bool:
         """Keep a copy of the batch and return True, unless a limit has been reached."""
         self.layout = self.layout or BatchLayout.of(given, self.framework)
         arrays = [as_array(leaf, self.title) for leaf in leaves(given)]
-        self._check_like_the_first(arrays)
+        if self.batches:
+            self._check_like_the_first(arrays)
         self.shapes.add(tuple(x.shape for x in arrays))
         self.bytes += sum(x.nbytes for x in arrays)
-        limits = self.limits
-        is_full = len(self.batches) >= limits.batches or self.bytes > limits.bytes or len(self.shapes) > limits.shapes
-        if len(self.batches) >= PARITY_STEPS and (is_full or time.monotonic() > self.deadline):
+        if not self._is_within(self.limits):
             return False
+        if self._is_within(Limits()):
+            self.timed += 1
         self.batches.append(dict(zip(self.layout.keys, arrays, strict=True)))
         return True
 
+    def _is_within(self, limits: Limits) -> bool:
+        """Return whether the batch that has just come is. Those that parity needs always are."""
+        count, seconds = len(self.batches), time.monotonic() - self.started
+        fits = count < limits.batches and self.bytes <= limits.bytes and len(self.shapes) <= limits.shapes
+        return count < PARITY_STEPS or (fits and seconds <= limits.seconds)
+
     def _check_like_the_first(self, arrays: list[np.ndarray]) -> None:
-        for first in itertools.islice(self.batches, 1):
-            expected, found = ([f"{x.ndim}-D {x.dtype}" for x in each] for each in (first.values(), arrays))
-            if found != expected:
-                raise InputError(
-                    f"In {self.title}, batch {len(self.batches) + 1} holds {', '.join(found)}, and the first "
-                    f"{', '.join(expected)}. Only the sizes may change from batch to batch."
-                )
+        expected, found = ([f"{x.ndim}-D {x.dtype}" for x in each] for each in (self.batches[0].values(), arrays))
+        if found != expected:
+            raise InputError(
+                f"{self.title} changes: batch {len(self.batches) + 1} holds {', '.join(found)}, and the first "
+                f"{', '.join(expected)}. Only the sizes may differ from batch to batch."
+            )
 
 
 def as_array(leaf: Any, title: str) -> np.ndarray:

@@ -82,7 +82,7 @@ def _table_of_a_call(arms: Sequence[ArmResult]) -> Table:
     return Table(["ms of a call", *(arm.id for arm in arms)], [*rows, ["mean call", *totals]])
 
 
-def difference_sentence(faster: ArmResult, slower: ArmResult) -> str:
+def difference_sentence(faster: ArmResult, slower: ArmResult, step_word: str = "step") -> str:
     """Name the fewest parts that make over half of what the slower arm loses, or else the largest few."""
     fast, slow = seconds_by_part(faster), seconds_by_part(slower)
     losses = {name: slow.get(name, Passes()).total - fast.get(name, Passes()).total for name in slow | fast}
@@ -95,7 +95,7 @@ def difference_sentence(faster: ArmResult, slower: ArmResult) -> str:
             named_s += losses[name]
     if not named:
         return ""
-    lead = f"the {duration(difference_s)} that {slower.id} loses to {faster.id} in each step"
+    lead = f"the {duration(difference_s)} that {slower.id} loses to {faster.id} in each {step_word}"
     if named_s > difference_s / 2:
         return f"Most of {lead} goes to {', '.join(named)}."
     return f"No few layers make {lead}; the largest parts are {', '.join(named)}."

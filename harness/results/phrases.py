@@ -155,10 +155,7 @@ def parity_sentence(result: Result) -> str:
     """Return a sentence that says whether the arms compute the same thing."""
     parity = result.parity
     if parity.differences:
-        outcome = "To time them all the same, pass --allow-different."
-        if not result.same_work:
-            outcome = "They were timed all the same."
-        return f"Parity: FAILED. A and B are not the same work. {' '.join(parity.differences)} {outcome}"
+        return " ".join(difference_sentences(result))
     if not parity.checked:
         return "Parity: not checked, since no arm got that far."
     if mismatched := [arm.id for arm in result.arms if arm.parity and not arm.parity.passed]:
@@ -166,7 +163,7 @@ def parity_sentence(result: Result) -> str:
     if not parity.passed:
         crashed = " and ".join(FRAMEWORKS.get(side, side) for side in parity.crashed)
         return f"Parity: NOT SHOWN, since every arm of {crashed} failed."
-    if result.workload["name"] == "pipeline" and result.is_user_model:
+    if result.is_of_pipelines:
         return f"Parity: passed. {' '.join(parity.adjustments)}"
     if not parity.tolerance:
         return "Parity: passed; every arm's batches are bit-identical to the plan's."
@@ -174,6 +171,15 @@ def parity_sentence(result: Result) -> str:
     counts = {arm.parameters for arm in result.arms if arm.parameters}
     trained = f"; each arm trains {counts.pop():,} parameters" if len(counts) == 1 else ""
     return f"Parity: passed; largest error {largest_error:.1e} (limit {parity.tolerance:.0e}){trained}."
+
+
+def difference_sentences(result: Result) -> list[str]:
+    """Return that two factories differ, then each difference, and what came of that."""
+    outcome = "To time them all the same, pass --allow-different."
+    if not result.same_work:
+        outcome = "They were timed all the same."
+    opening = "Parity: FAILED. A and B are not the same work. Of two values, the first is A's."
+    return [opening, *result.parity.differences, outcome]
 
 
 def failure_sentence(arm: ArmResult) -> str:

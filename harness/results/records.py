@@ -290,6 +290,11 @@ class Result:
         return "factory" in self.workload
 
     @property
+    def is_of_pipelines(self) -> bool:
+        """Whether two of the user's bare pipelines were compared."""
+        return self.is_user_model and self.workload["name"] == "pipeline"
+
+    @property
     def precision(self) -> str:
         """The precision that the arms computed in. The earliest results, all in float32, do not store it."""
         return self.settings.get("precision", "float32")

@@ -182,6 +182,8 @@ class Served:
     """As a `Twin` has them."""
     twin_model: Any = None
     """For a workload: the hand-written twin inside it."""
+    factory_s: float = 0.0
+    """As a `Twin` has it."""
 
 
 class Server(Protocol):

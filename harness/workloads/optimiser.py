@@ -1,7 +1,7 @@
 """An optimiser with its groups, clipping and schedule, described without a framework."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -120,19 +120,18 @@ class Optimiser:
                 groups.append(dataclasses.replace(group, variables=tuple(filter(None, variables))))
         return dataclasses.replace(self, groups=tuple(groups))
 
-    def adjustments(self) -> list[str]:
-        """Return what is done so that both frameworks follow it."""
-        sentences = [
-            "Keras's sparse gradients are made dense, since it would square an embedding's rows before adding."
-        ]
-        if difference := _CONVENTIONS.get(self.algorithm):
-            sentences.insert(0, f"{difference} All arms follow {'Keras' if self.convention == 'tf' else 'torch'}.")
-        if self.clipping and self.clipping.kind is not Clip.VALUE:
+    def adjustments(self, frameworks: Collection[str]) -> list[str]:
+        """Return what is done so that the arms of these frameworks follow it."""
+        sentences = []
+        is_across = len(frameworks) > 1
+        if is_across and (difference := _CONVENTIONS.get(self.algorithm)):
+            sentences.append(f"{difference} All arms follow {'Keras' if self.convention == 'tf' else 'torch'}.")
+        if is_across and self.scheduled_steps > 1:
+            sentences.append(f"The other framework reads the schedule from a table of {self.scheduled_steps:,} steps.")
+        if "tf" in frameworks:
+            sentences.append("Keras's sparse gradients are made dense, or it would square an embedding's rows apart.")
+        if "torch" in frameworks and self.clipping and self.clipping.kind is not Clip.VALUE:
             sentences.append("For parity, torch sums the gradients' norm in float64, since its float32 sum drifts.")
-        if self.scheduled_steps > 1:
-            sentences.append(
-                f"A twin reads the schedule from a table of {self.scheduled_steps:,} steps, and then holds it."
-            )
         return sentences
 
     def __str__(self) -> str:

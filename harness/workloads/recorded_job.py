@@ -36,6 +36,8 @@ class Recording:
     """Where each array has its examples, if a batch can be cut to fewer."""
     example_axis: int = 0
     """Where the first input has them."""
+    timed: int | None = None
+    """How many of its batches are timed, if the rest are only for training to a loss."""
 
     @classmethod
     def save(cls, path: Path, layout: BatchLayout, batches: Sequence[Batch], epoch_steps: int | None) -> "Recording":
@@ -65,7 +67,7 @@ class Recording:
     @cached_property
     def first_of_each_shape(self) -> list[int]:
         firsts: dict[Any, int] = {}
-        for number, shapes in enumerate(self.shapes):
+        for number, shapes in enumerate(self.shapes[: self.timed]):
             firsts.setdefault(tuple(shapes.values()), number)
         return list(firsts.values())
 
@@ -113,13 +115,13 @@ class RecordedJob(Job):
 
     @property
     def examples_per_step(self) -> float:
-        return float(np.mean(self.recording.sizes))
+        return float(np.mean(self.recording.sizes[: self.recording.timed]))
 
-    @property
+    @cached_property
     def shapes_vary(self) -> bool:
         """Whether batches of other shapes than the first one's may come."""
         recording = self._parity_recording if self.purpose is Purpose.PARITY else self.recording
-        return len(recording.first_of_each_shape) > 1
+        return any(shapes != recording.shapes[0] for shapes in recording.shapes)
 
     @property
     def opening_steps(self) -> int:
@@ -170,7 +172,10 @@ class RecordedJob(Job):
 
     def repeated_batches(self) -> list[Batch]:
         """Return the batches that the steps go through again and again, unless it `reads_pipeline`."""
-        return self.first_batches(PARITY_STEPS) if self.purpose is Purpose.PARITY else self.recording.read()
+        if self.purpose is Purpose.PARITY:
+            return self.first_batches(PARITY_STEPS)
+        timed = self.recording.timed if self.purpose is Purpose.TIMING else None
+        return self.recording.read(range(len(self.recording))[:timed])
 
 
 class Replay:

@@ -4,12 +4,15 @@ Keras's own pickling finds only classes that can be imported or were registered,
 not. Here a layer travels as its config, with those classes and functions, its plain attributes and its weights.
 """
 
+import pickle
 from typing import Any
 
+import cloudpickle
 import keras
 import numpy as np
 
 from models_tf import compat
+from models_tf.convert.user_job import NO_LONGER_COMPILED
 
 _PLAIN = (bool, int, float, str, np.ndarray)
 
@@ -28,7 +31,34 @@ def reduce(value: Any) -> Any:
         for used in (type(layer), getattr(layer, "activation", None)):
             if hasattr(used, "__name__") and not used.__module__.startswith("keras."):
                 custom_objects[keras.saving.get_registered_name(used)] = used
-    return _rebuild, (config, custom_objects, list(map(_plain_attributes, layers)), value.get_weights())
+    arguments = config, custom_objects, list(map(_plain_attributes, layers)), value.get_weights()
+    if getattr(value, "compiled", False):
+        return _rebuild_compiled, (_compile_settings(value), *arguments)
+    return _rebuild, arguments
+
+
+def _compile_settings(model: keras.Model) -> bytes:
+    """Return the model's loss and optimiser, pickled by themselves: a port must not fail for their sake."""
+    try:
+        if model.optimizer is not None and compat.excludes_from_decay(model.optimizer):  # its config lacks that
+            return b""
+        config = model.get_compile_config() | {"metrics": None, "weighted_metrics": None}
+        parts = [*keras.tree.flatten(model.loss), model.optimizer and compat.schedule_of(model.optimizer)]
+        used = [part if hasattr(part, "__name__") else type(part) for part in parts if callable(part)]
+        return cloudpickle.dumps((config, {keras.saving.get_registered_name(each): each for each in used}))
+    except Exception:  # the user's own classes fail in any way they like
+        return b""
+
+
+def _rebuild_compiled(settings: bytes, *arguments: Any) -> keras.Layer:
+    model = _rebuild(*arguments)
+    try:
+        config, custom_objects = pickle.loads(settings)
+        with keras.saving.custom_object_scope(custom_objects):
+            model.compile_from_config(config)
+    except Exception:
+        NO_LONGER_COMPILED.append(model)
+    return model
 
 
 def _lambda_key(layer_name: str) -> str:

@@ -34,6 +34,8 @@ STOCK_LOSSES = {
     "cross-entropy": tf.nn.softmax_cross_entropy_with_logits,
     "bce": tf.nn.sigmoid_cross_entropy_with_logits,
 }
+NO_LONGER_COMPILED: list[keras.Layer] = []
+"""The live models whose loss or optimiser could not be handed to this worker."""
 
 
 class UserObjective(UserModel):
@@ -101,6 +103,11 @@ def load_objective(factory: Factory, objective: Objective, returned: Any = None)
 
 
 def loss_name(parts: JobParts) -> str | None:
+    if parts.model in NO_LONGER_COMPILED and (parts.loss is None or parts.optimizer is None):
+        raise InputError(
+            "The loss or the optimiser that the model was compiled with cannot be handed to a worker. "
+            "Pass a function that makes and compiles the model."
+        )
     if parts.loss is None and not getattr(parts.model, "compiled", False):
         return None
     loss = parts.model.loss if parts.loss is None else parts.loss
@@ -157,7 +164,8 @@ def read_optimiser(program: UserModel, steps: int) -> Optimiser | None:
         raise no_counterpart(program.factory, lacking)
     if not optimiser.built:
         optimiser.build(program.model.trainable_variables)
-    schedule = compat.schedule_name(optimiser)
+    rate = compat.schedule_of(optimiser)
+    schedule = rate and getattr(rate, "__name__", type(rate).__name__)
     with program.factory.blamed("Running its schedule"):
         rates = without_steady_end(_learning_rates(optimiser, steps if schedule else 1))
     momenta = np.array([getattr(optimiser, "beta_1", getattr(optimiser, "momentum", 0))], np.float64)

@@ -39,7 +39,12 @@ def step_times(threads: Sequence[Sequence[HostEvent]], part_of: Callable[[str], 
         (each for thread in threads for each in _stretches(thread, run_ids)), key=lambda each: each.start
     )
     spans = list(_spans(stretches, part_of))
-    return [_shared_out([span for span in spans if step.start <= span.start < step.end]) for step in steps]
+    return [_shared_out(_during(step, spans)) for step in steps]
+
+
+def _during(step: HostEvent, spans: Sequence[_Span]) -> list[_Span]:
+    """Return the step's spans. A thread that loses its core may note the end of its last one long after the step."""
+    return [span._replace(end=min(span.end, step.end)) for span in spans if step.start <= span.start < step.end]
 
 
 def _stretches(thread: Sequence[HostEvent], run_ids: set[int | None]) -> Iterator[_Stretch]:

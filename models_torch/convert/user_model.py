@@ -2,6 +2,7 @@
 
 import inspect
 import random
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -26,6 +27,9 @@ from models_torch.convert.one_precision import OnePrecision
 from models_torch.convert.rounding import OtherRounding
 from models_torch.convert.without_gpu import gpu_requests_ignored
 
+_CONVERTED: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
+"""The models that came in another precision. One worker may wrap a model several times."""
+
 
 class UserModel(nn.Module):
     """The user's `model` in inference mode, on the CPU and in float32, with its `example` as named arrays."""
@@ -43,12 +47,14 @@ class UserModel(nn.Module):
         self.is_slow = False  # a call of torch costs microseconds, so running inputs side by side would gain little
         if isinstance(self.model, torch.jit.ScriptModule):
             raise InputError(f"{factory} returned a TorchScript module, which hides its layers. Return the plain one.")
-        self.was_converted = any(each.dtype not in (torch.float32, torch.complex64) for each in self.model.parameters())
+        self.was_converted = self.model in _CONVERTED or any(
+            each.dtype not in (torch.float32, torch.complex64) for each in self.model.parameters()
+        )
         self.names_float64 = False
         """Whether its code names that type, so that each of its calls has to be cast."""
         if self.was_converted:
             self.notes.append("The model's weights were converted to float32.")
-            self.model.float()
+            _CONVERTED.add(self.model.float())
 
         arguments = ((), dict(example)) if hasattr(example, "keys") else (_as_tuple(example), {})
         leaves, self.structure = compat.tree_flatten_with_path(arguments)

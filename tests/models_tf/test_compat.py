@@ -314,3 +314,47 @@ def test_looking_into_and_calling_traced_functions(framework):
         tf.exp(x)
     tf.tanh(x)
     assert seen == ["Exp"]
+
+
+@inside("tf")
+def test_an_optimisers_schedule_and_exclusions(framework):
+    import keras
+
+    from models_tf import compat
+
+    schedule = keras.optimizers.schedules.CosineDecay(0.1, 5)
+    plain, scheduled = keras.optimizers.AdamW(), keras.optimizers.AdamW(schedule)
+    variables = [keras.Variable(0.0, name=name) for name in ("kernel", "bias")]
+    scheduled.exclude_from_weight_decay(var_names=["bias"])
+    scheduled.build(variables)
+    assert (compat.schedule_of(plain), compat.schedule_of(scheduled)) == (None, schedule)
+    assert (compat.excludes_from_decay(plain), compat.excludes_from_decay(scheduled)) == (False, True)
+    assert [compat.decays(scheduled, variable) for variable in variables] == [True, False]
+
+
+@inside("tf")
+def test_loss_and_batches_as_in_fit(framework):
+    import itertools
+
+    import keras
+
+    from models_tf import compat
+
+    class Counting(keras.utils.PyDataset):
+        epoch = 0
+
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return (np.array([10 * self.epoch + index]),)
+
+        def on_epoch_end(self):
+            self.epoch += 1
+
+    class WithoutTraining(keras.Model):
+        def compute_loss(self, x, y, y_pred, sample_weight):
+            return y - y_pred
+
+    assert [x.item() for (x,) in itertools.islice(compat.batches_as_in_fit(Counting()), 4)] == [0, 1, 10, 11]
+    assert compat.loss_as_in_fit(WithoutTraining(), None, 5, 3, None, True) == 2

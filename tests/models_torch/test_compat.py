@@ -307,3 +307,15 @@ def test_a_trace_that_needs_a_value_is_told_from_other_failures(framework):
     with pytest.raises(Exception, match="data-dependent") as raised:
         export_with_free_length(lambda x: x if x.sum() > 0 else -x)
     assert compat.needs_a_value(raised.value) and not compat.needs_a_value(RuntimeError())
+
+
+@inside("torch")
+def test_has_step_hooks(framework):
+    import torch
+
+    from models_torch import compat
+
+    optimisers = [torch.optim.SGD([torch.zeros(1)]) for _ in range(3)]
+    optimisers[1].register_step_pre_hook(print)
+    optimisers[2].register_step_post_hook(print)
+    assert list(map(compat.has_step_hooks, optimisers)) == [False, True, True]

@@ -8,6 +8,7 @@ from harness.results.explanation import breakdown_table
 from harness.results.phrases import (
     arm_notes,
     data_sentences,
+    difference_sentences,
     duration,
     parity_sentence,
     significant,
@@ -27,10 +28,7 @@ def comparison_page(result: Result, steps: int | None = None) -> Page:
     page = Page()
     page.line(title(result), "bold")
     add_data_summary(page, result.data)
-    page.line(parity_sentence(result), "green" if result.parity.passed else "bold red")
-    if result.is_user_model and "against" in result.workload and result.workload["name"] != "pipeline":
-        for sentence in result.parity.adjustments:
-            page.line(f"  {sentence}")
+    _add_parity(page, result)
     if result.parity.differences and result.same_work:  # nothing was timed
         return page
     page.line()
@@ -50,6 +48,21 @@ def comparison_page(result: Result, steps: int | None = None) -> Page:
     if "target_loss" in result.settings:
         _add_times_to_target(page, result)
     return page
+
+
+def _add_parity(page: Page, result: Result) -> None:
+    """Add whether it is the same work. For two jobs, add each difference, or else what was aligned."""
+    if result.parity.differences:
+        opening, *differences, outcome = difference_sentences(result)
+        page.line(opening, "bold red")
+        for difference in differences:
+            page.line(f"  {difference}", "red")
+        page.line(outcome)
+        return
+    page.line(parity_sentence(result), "green" if result.parity.passed else "bold red")
+    if "against" in result.workload and not result.is_of_pipelines:
+        for sentence in result.parity.adjustments:
+            page.line(f"  {sentence}")
 
 
 def _add_breakdown(page: Page, result: Result) -> None:
