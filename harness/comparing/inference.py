@@ -15,7 +15,7 @@ from harness.comparing.sides import Side, arms_of_sides
 from harness.comparing.subject import Subject
 from harness.data.descriptions import DataDescription
 from harness.errors import InputError, TwinbenchError, listed
-from harness.frameworks import FRAMEWORKS
+from harness.frameworks import FRAMEWORKS, other_framework
 from harness.model.axis_orders import moved_inputs
 from harness.model.cases import EXAMPLE
 from harness.model.inference_job import FAMILY, InferenceJob, ServedModel
@@ -52,12 +52,14 @@ def one_model(request: Request, workspace: Workspace) -> Subject:
     source = source_to_serve(request.workload, request.framework, request.job_request(), workspace)
     served = _Served.of(source, request, workspace)
     caveat = ""
-    if any(arm.framework in FRAMEWORKS and arm.framework != source.framework for arm in arms):
+    other = other_framework(source.framework)
+    if any(arm.framework == other for arm in arms) and workspace.is_installed(other):
         source.convert(workspace, served.interface, cautious=False)
         caveat = source.twin_caveat
-    workspace.end_workers()
     check = AnswerCheck({arm.id: served.expected for arm in arms}, workspace)
-    return Subject(served.job, arms, check, served.file_jobs(arms, check), caveat=caveat)
+    file_jobs = served.file_jobs(arms, check)
+    workspace.end_workers()
+    return Subject(served.job, arms, check, file_jobs, caveat=caveat)
 
 
 def two_models(sides: tuple[Side, Side], request: Request, workspace: Workspace) -> Subject:
@@ -147,6 +149,9 @@ class _Served:
                 continue
             if self.request.device != "cpu":
                 check.stopped[arm.id] = ArmStatus.UNAVAILABLE, "A ported file is run on the CPU. Pass --device cpu."
+                continue
+            if not self.workspace.is_installed("tf"):
+                check.stopped[arm.id] = ArmStatus.UNAVAILABLE, "A port needs TensorFlow. Run 'pip install tensorflow'."
                 continue
             file_format = Format(arm.framework)
             try:

@@ -4,9 +4,6 @@ import dataclasses
 import math
 from dataclasses import dataclass, field
 
-import numpy as np
-from safetensors.numpy import save_file
-
 from harness.comparing.parity_checks import Decided, GateCheck
 from harness.comparing.request import Request
 from harness.comparing.sides import Side, arms_of_sides
@@ -16,11 +13,12 @@ from harness.model import own_job
 from harness.model.batch_conversion import BatchConversion, FindConversion, FirstLoss
 from harness.model.data_differences import DataDifferences
 from harness.model.factory_source import DescribeModel
-from harness.model.generated_workload import PLACES_FILE, WEIGHTS_FILE, Training, Variable
+from harness.model.generated_workload import Training, Variable
 from harness.model.job_reading import JobOptions, JobReading, ReadJob
-from harness.model.model_match import ListTrained, Match, MatchModel, SideMatch, SurveyModel
+from harness.model.model_match import Match, MatchModel, SurveyModel
 from harness.model.optimiser_differences import OptimiserDifferences
-from harness.model.pair_workloads import SideWorkload
+from harness.model.own_weights import SaveOwnWeights
+from harness.model.pair_workloads import SideMatch, SideWorkload
 from harness.model.worker_reference import WorkerReference
 from harness.model.workspace import Workspace
 from harness.numerics import PARITY_TOLERANCES
@@ -115,12 +113,8 @@ class _Pair:
     def _take_as_they_stand(self) -> None:
         """Let each side keep its own weights, since the other's do not fit it."""
         for each in (self.first, self.second):
-            tensors = each.side.call(ListTrained(each.side.source))
-            variables = {name: Variable(x.shape, name, True, None) for name, x in tensors.items()}
+            variables = each.side.call(SaveOwnWeights(each.side.source, each.side.workspace.folder))
             each.variables, each.optimiser = own_job.with_optimised_weights(variables, each.reading.optimiser)
-            folder = each.side.workspace.folder
-            save_file({name: np.arange(x.size).reshape(x.shape) for name, x in tensors.items()}, folder / PLACES_FILE)
-            save_file(tensors, folder / WEIGHTS_FILE)
 
     def _compare_losses(self, match: Match) -> BatchConversion | None:
         first, second = self.first, self.second

@@ -23,8 +23,7 @@ from harness.model.workspace import Workspace
 from harness.numerics import PORT_TOLERANCE
 from harness.results.port_report import PortReport
 from harness.workers.launcher import Launcher
-from harness.workers.messages import Cause, WorkerFailure
-from harness.workers.task import Context, Task
+from harness.workers.task import Context
 from harness.workloads.contract import LayerCall, State, Trace
 from harness.workloads.description import ModelWorkload, WindowWorkload
 from harness.workloads.job import Job
@@ -35,13 +34,6 @@ from harness.workloads.signatures import NEXT_STATE, Run, Tensors
 
 _FRESH_EXAMPLES = 16
 _CALIBRATED_ROWS, _HELD_OUT_ROWS, _MOST_WINDOWS = 20_000, 30_000, 256
-
-
-class StartFramework(Task[None]):
-    """Do nothing, which fails if the framework is not installed."""
-
-    def run(self, context: Context) -> None:
-        pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +139,7 @@ class BuiltinSource(ModelSource):
             refused = [{"x": np.resize(raw, (1, length, spec.channels))} for length in (window + 1, 2 * window)]
         scaling = model.preprocessing.scaling
         signatures = model.workload.extra_signatures(model.settings)
-        framework = self._installed_framework(workspace)
+        framework = self.framework if workspace.is_installed(self.framework) else other_framework(self.framework)
         return Interface(
             framework=framework,
             example=example,
@@ -164,16 +156,6 @@ class BuiltinSource(ModelSource):
             signatures=signatures,
             extra_outputs=[name for each in signatures for name in each.outputs if name not in ("output", NEXT_STATE)],
         )
-
-    def _installed_framework(self, workspace: Workspace) -> str:
-        """Return the framework that trained the model or, where that is not installed, the other."""
-        try:
-            workspace.call(self.framework, StartFramework())
-        except WorkerFailure as failure:
-            if failure.cause is not Cause.UNAVAILABLE:
-                raise
-            return other_framework(self.framework)
-        return self.framework
 
     def convert(self, workspace: Workspace, interface: Interface, cautious: bool) -> Conversion:
         return Conversion(interface.free)  # both twins exist already

@@ -11,13 +11,13 @@ from typing import Any, cast
 from harness.data.file_source import Source
 from harness.errors import InputError
 from harness.files import PathLike
-from harness.frameworks import FRAMEWORKS, framework_module
+from harness.frameworks import FRAMEWORKS, framework_module, other_framework
 from harness.graph.guards import Guard
 from harness.graph.ir import KERAS_GRAPH, TORCH_GRAPH, Graph
 from harness.model.alignment import Alignment
 from harness.model.axes import chosen_axes, find_axes, find_thrift, shrunk
 from harness.model.factory import Factory
-from harness.model.generated_job import job_of_a_bare_model, whole_job
+from harness.model.generated_job import job_of_a_bare_model, job_without_a_twin, whole_job
 from harness.model.generated_workload import CAVEATS, GeneratedWorkload
 from harness.model.inputs import Axes
 from harness.model.job_reading import ReadJob, returned_by
@@ -84,11 +84,14 @@ class FactorySource(ModelSource):
         for framework in FRAMEWORKS:
             workspace.launcher.preload(framework, [CONVERTING])
         workspace.progress("Reading the job", None)
-        reading = workspace.call(self.framework, ReadJob(self.factory, job_options(request), workspace.folder))
+        has_twin = workspace.is_installed(other_framework(self.framework))
+        reading = workspace.call(
+            self.framework, ReadJob(self.factory, job_options(request), workspace.folder, has_twin)
+        )
         if reading is None:
             return job_of_a_bare_model(self, self.factory, request, workspace)
         with_loss = dataclasses.replace(self, objective=reading.objective)
-        return whole_job(with_loss, self.factory, reading, request, workspace)
+        return (whole_job if has_twin else job_without_a_twin)(with_loss, self.factory, reading, request, workspace)
 
     @property
     def twin_caveat(self) -> str:

@@ -31,6 +31,8 @@ from harness.model.own_job import (
     with_batch_axes,
     with_optimised_weights,
 )
+from harness.model.own_weights import SaveOwnWeights
+from harness.model.pair_workloads import SideMatch, SideWorkload
 from harness.model.source import Conversion, Interface, JobRequest, ModelSource
 from harness.model.worker_reference import WorkerReference
 from harness.model.workspace import Workspace
@@ -66,16 +68,26 @@ class DescribeTwin(Task[TwinWeights]):
 def _generate_twin(
     source: ModelSource, factory: Factory, interface: Interface, settings: GeneratedSettings, workspace: Workspace
 ) -> tuple[Conversion, TwinWeights]:
-    conversion = source.convert(workspace, interface, cautious=False)
+    try:
+        conversion = source.convert(workspace, interface, cautious=False)
+    except InputError as error:
+        raise _without_a_twin(error) from None
     if conversion.training_only and settings.dropout:
         raise InputError(
             f"The generated twin lacks what acts only in training: {listed(conversion.training_only)}. The two would "
             "not do the same work. Take these out or, for dropout and noise, pass --set dropout=false."
         )
     workspace.progress("Building the twin", None)
-    twin = workspace.call(other_framework(source.framework), DescribeTwin(workspace.folder, factory))
+    try:
+        twin = workspace.call(other_framework(source.framework), DescribeTwin(workspace.folder, factory))
+    except InputError as error:
+        raise _without_a_twin(error) from None
     workspace.end_workers()
     return conversion, twin
+
+
+def _without_a_twin(error: InputError) -> InputError:
+    return InputError(f"{error}\nSo no twin could be generated. With one of your own, run: twinbench compare A B")
 
 
 def _workload(
@@ -124,6 +136,36 @@ def whole_job(
         validation=reading.validation and with_batch_axes(reading.validation, conversion.free),
     )
     return job, WorkerReference(workload, workspace)
+
+
+def job_without_a_twin(
+    source: ModelSource, factory: Factory, reading: JobReading, request: JobRequest, workspace: Workspace
+) -> tuple[RecordedJob, WorkerReference]:
+    """Return the job where the other framework is not installed. Its arms then become rows that say so."""
+    own_weights = workspace.call(source.framework, SaveOwnWeights(source, workspace.folder))
+    variables, optimiser = with_optimised_weights(own_weights, reading.optimiser)
+    recording = with_batch_axes(reading.recording, source.describe(workspace, ()).axes)
+    workspace.end_workers()
+    workload = SideWorkload(
+        factory,
+        workspace.folder,
+        model_inputs(recording),
+        variables,
+        training=Training(reading.objective, reading.loss, optimiser),
+        match=SideMatch(),
+        frameworks=[source.framework],
+    )
+    settings = job_settings(request, recording, optimiser)
+    description = describe_data(reading, recording, request, [workload.training_sentence(settings), *reading.notes])
+    job = RecordedJob(
+        workload,
+        settings,
+        workspace.folder,
+        description=description,
+        recording=recording,
+        validation=reading.validation,
+    )
+    return job, WorkerReference(workload, workspace, source.framework)
 
 
 def job_of_a_bare_model(

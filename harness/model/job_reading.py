@@ -124,7 +124,7 @@ class _Reader:
             if validation.layout != recording.layout:
                 raise InputError(f"The validation batches of {self.factory} are nested otherwise than its data's.")
         objective = Objective.on(recording, self._stock_loss(recording))
-        program = self.jobs.load_objective(self.factory, objective, self.parts)
+        program = self._load(objective)
         if axis := self._example_axis(program):
             objective = Objective.on(dataclasses.replace(recording, example_axis=axis), objective.stock_loss)
             validation = validation and dataclasses.replace(validation, example_axis=axis)
@@ -140,6 +140,19 @@ class _Reader:
             notes=[*data.notes, *self._notes(objective, validation), *self.jobs.job_notes(self.parts), *program.notes],
             batch_s=batch_s,
         )
+
+    def _load(self, objective: Objective) -> UserModel:
+        try:
+            program: UserModel = self.jobs.load_objective(self.factory, objective, self.parts)
+        except InputError as error:
+            layout = objective.recording.layout
+            if layout.keys != layout.input_keys:
+                raise
+            raise InputError(
+                f"{str(error).rstrip('.')}. Its batches have one part, which was taken as both the inputs and the "
+                "targets. If it holds targets too, give each batch as (inputs, targets)."
+            ) from None
+        return program
 
     def _example_axis(self, program: UserModel) -> int:
         """Return the axis on which the model takes its batch. The loss may hide that, by flattening its targets."""
@@ -231,7 +244,7 @@ class _Reader:
         for batches in array_batches.made_up(inputs, example, model.run(example), self.options.seed):
             recording = self._record(batches, Limits(), "data")
             try:
-                self.jobs.load_objective(self.factory, Objective.on(recording, self._stock_loss(recording)), self.parts)
+                self._load(Objective.on(recording, self._stock_loss(recording)))
             except InputError:
                 continue
             return _Data(batches, None, "random inputs like the example's, with random targets")

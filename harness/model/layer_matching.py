@@ -94,8 +94,8 @@ class Inspected(Protocol):
     def places(self, name: str) -> dict[str, Place]:
         """Return where each of a layer's weights lies, by role."""
 
-    def trained_tensors(self) -> Tensors:
-        """Return what it trains, under its own names and in its own layouts."""
+    def own_tensors(self) -> tuple[Tensors, list[str]]:
+        """Return its float tensors under its own names and in its own layouts, and the names of those it trains."""
 
     def buffers(self) -> list[Layer]:
         """Return each tensor that it stores and does not train, outside the layers of known kinds."""

@@ -20,6 +20,7 @@ from harness.model.inputs import fresh
 from harness.model.layer_matching import Inspected, Layer, Place, pair_layers
 from harness.model.layer_trace import layer_error
 from harness.model.model_filling import fill_model
+from harness.model.pair_workloads import SideMatch
 from harness.model.source_outputs import check_repeatable
 from harness.model.weight_transfer import Transfer, differing_settings, layers_with_weights
 from harness.numerics import PARITY_TOLERANCES
@@ -65,28 +66,6 @@ class SurveyModel(Task[Survey]):
             probe=Case(inputs, model.run(inputs)),
             dropout_rates=model.dropout_rates(),
         )
-
-
-@dataclass(frozen=True)
-class ListTrained(Task[Tensors]):
-    """Reply with the tensors that a model trains, under its own names and in its own layouts."""
-
-    source: FactorySource
-
-    def run(self, context: Context) -> Tensors:
-        return self.source.inspect(context).trained_tensors()
-
-
-@dataclass
-class SideMatch:
-    """How one model takes part. Its `PLACES_FILE` and `WEIGHTS_FILE` lie in its folder."""
-
-    variables: dict[str, Variable] = field(default_factory=dict)
-    """By names that both sides share. Empty if the models could not be matched."""
-    layer_names: dict[str, str] = field(default_factory=dict)
-    """By its own name for a layer: A's."""
-    output_forms: list[OutputForm] = field(default_factory=list)
-    alignment: Alignment | None = None
 
 
 @dataclass

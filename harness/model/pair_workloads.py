@@ -1,4 +1,4 @@
-"""The workload of each side when two factories are compared: a hand-written job, or a bare pipeline."""
+"""The workloads that have no generated twin: a user's job as one side of a pair or alone, and a bare pipeline."""
 
 import dataclasses
 from collections.abc import Collection, Sequence
@@ -8,13 +8,24 @@ from typing import Any
 import numpy as np
 
 from harness.frameworks import framework_module
-from harness.model.alignment import joined, named_operations
+from harness.model.alignment import Alignment, OutputForm, joined, named_operations
 from harness.model.factory import Factory
-from harness.model.generated_workload import GeneratedSettings, GeneratedWorkload
-from harness.model.model_match import SideMatch
+from harness.model.generated_workload import GeneratedSettings, GeneratedWorkload, Variable
 from harness.workloads.contract import Twin
 from harness.workloads.description import Workload
 from harness.workloads.settings import Settings
+
+
+@dataclass
+class SideMatch:
+    """How one model takes part. Its `PLACES_FILE` and `WEIGHTS_FILE` lie in its folder."""
+
+    variables: dict[str, Variable] = field(default_factory=dict)
+    """By names that both sides share. Empty if the models could not be matched."""
+    layer_names: dict[str, str] = field(default_factory=dict)
+    """By its own name for a layer: A's."""
+    output_forms: list[OutputForm] = field(default_factory=list)
+    alignment: Alignment | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +36,7 @@ class SideWorkload(GeneratedWorkload):
     frameworks: Collection[str] = field(kw_only=True)
     """Those of both sides."""
 
-    summary = "two jobs of yours"
+    summary = "a job of yours"
     caveat = ""
     adjustments = ()
 

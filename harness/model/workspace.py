@@ -9,9 +9,16 @@ from harness.files import scratch_folder
 from harness.progress import Progress
 from harness.workers.fork_server import fork_servers
 from harness.workers.launcher import Launcher
-from harness.workers.messages import WorkerFailure
-from harness.workers.task import Reply, Task
+from harness.workers.messages import Cause, WorkerFailure
+from harness.workers.task import Context, Reply, Task
 from harness.workers.worker import Listener, Worker
+
+
+class _StartFramework(Task[None]):
+    """Do nothing, which fails if the framework is not installed."""
+
+    def run(self, context: Context) -> None:
+        pass
 
 
 @dataclass
@@ -30,6 +37,15 @@ class Workspace:
         except WorkerFailure:
             self.end_worker(framework)
             raise
+
+    def is_installed(self, framework: str) -> bool:
+        try:
+            self.call(framework, _StartFramework())
+        except WorkerFailure as failure:
+            if failure.cause is not Cause.UNAVAILABLE:
+                raise
+            return False
+        return True
 
     @property
     def started(self) -> list[str]:

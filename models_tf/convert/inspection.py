@@ -86,9 +86,10 @@ class Inspection:
         slots = self.slots[name].items()
         return {role: Place.of(slot, names[id(slot.variable)], slot.variable.trainable) for role, slot in slots}
 
-    def trained_tensors(self) -> Tensors:
-        variables = named_variables(self.program.model).items()
-        return layer_map.read({name: Slot(variable) for name, variable in variables if variable.trainable})
+    def own_tensors(self) -> tuple[Tensors, list[str]]:
+        named = named_variables(self.program.model).items()
+        slots = {name: Slot(variable) for name, variable in named if "float" in variable.dtype}
+        return layer_map.read(slots), [name for name, variable in named if variable.trainable]
 
     def buffers(self) -> list[Layer]:
         found = []

@@ -78,9 +78,10 @@ class Inspection:
         slots = self.slots[name].items()
         return {role: Place.of(slot, names[slot.variable], slot.variable.requires_grad) for role, slot in slots}
 
-    def trained_tensors(self) -> Tensors:
-        parameters = self.program.model.named_parameters()
-        return layer_map.read({name: Slot(parameter) for name, parameter in parameters if parameter.requires_grad})
+    def own_tensors(self) -> tuple[Tensors, list[str]]:
+        named = [*self.program.model.named_parameters(), *self.program.model.named_buffers()]
+        slots = {name: Slot(tensor) for name, tensor in named if tensor.is_floating_point()}
+        return layer_map.read(slots), [name for name, tensor in named if tensor.requires_grad]
 
     def buffers(self) -> list[Layer]:
         saved = self.program.model.state_dict()

@@ -48,7 +48,7 @@ class ModelReference:
 
 def _gradient(slot: Slot) -> Slot:
     gradient = slot.variable.grad
-    return Slot(torch.zeros_like(slot.variable) if gradient is None else gradient, slot.layout)
+    return Slot(torch.zeros_like(slot.variable) if gradient is None else gradient.to_dense(), slot.layout)
 
 
 class _InPrecision(OnePrecision):

@@ -20,6 +20,7 @@ from models_torch.convert.attention import attention
 from models_torch.convert.call_log import DROPOUTS
 from models_torch.convert.fixed_masks import FixedMasks
 from models_torch.convert.free_slices import Cut, FreeSlices
+from models_torch.convert.losses import LOSSES
 from models_torch.convert.norms import NORMS
 from models_torch.convert.opaque_op import dropout_node
 from models_torch.convert.read_values import READS, ReadValues
@@ -30,6 +31,7 @@ from models_torch.convert.whole_modules import WholeModules
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **REWRITTEN,
     **NORMS,
+    **LOSSES,
     compat.PACK_PADDED_SEQUENCE: packed_sequences.pack,
     compat.PAD_PACKED_SEQUENCE: packed_sequences.unpack,
 }
@@ -74,6 +76,7 @@ class StandIns(TorchFunctionMode):
             compat.trusting_causal_hints(),
             self.masking.in_place(),
             self.known.modules.in_place(),
+            _distributions_unchecked(),
         ):
             yield
         self.log.note_new(is_branch=True, line=None)
@@ -135,3 +138,13 @@ class StandIns(TorchFunctionMode):
 
     def _is_zeros(self, state: Tensor) -> bool:
         return any(state is zeros for zeros in self.zeros) and not compat.was_changed_in_place(state)
+
+
+@contextlib.contextmanager
+def _distributions_unchecked() -> Iterator[None]:
+    """Inside the block, `torch.distributions` does not branch on whether its arguments are valid."""
+    torch.distributions.Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        torch.distributions.Distribution.set_default_validate_args(True)

@@ -26,14 +26,16 @@ _SMALLEST_RATE = 1e-15
 class JobUpdater:
     """Hooks on the optimiser's `step` clip the gradients before it, and advance the schedule after it."""
 
-    def __init__(self, job: RecordedJob, own: Any, slots: Slots, mode: str, options: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, job: RecordedJob, own: Any, slots: Slots, fuses: bool, options: Mapping[str, Any] | None
+    ) -> None:
         self.recipe = recipe = job.optimiser
         self.slots = slots
         self.steps = 0
         self.parameters = self._parameters_of(list(recipe.groups_by_weight()))
         self.optimiser: optim.Optimizer = own[0] if own else self._stock_optimiser()
         self.scheduler: Any = own[1] if own else None
-        self._choose_implementation(mode, options)
+        self._choose_implementation(fuses, options)
         self._fresh = copy.deepcopy((self.optimiser.state_dict(), self.scheduler and self.scheduler.state_dict()))
         self._last_scheduled = recipe.scheduled_steps - 1
         self._clipped_together = self._sets_to_clip()
@@ -58,10 +60,9 @@ class JobUpdater:
         made: optim.Optimizer = getattr(optim, recipe.algorithm)(groups, **_options(recipe, recipe.groups[0]))
         return made
 
-    def _choose_implementation(self, mode: str, options: Mapping[str, Any] | None) -> None:
-        """XLA fuses the update, so the tuned arms take torch's fused one where there is one."""
+    def _choose_implementation(self, fuses: bool, options: Mapping[str, Any] | None) -> None:
         can_fuse = self.recipe.algorithm in _FUSED_ON[self.parameters[0].device.type]
-        chosen = dict(options or ({"fused": True} if mode != "eager" and can_fuse else self.recipe.speed_options))
+        chosen = dict(options or ({"fused": True} if fuses and can_fuse else self.recipe.speed_options))
         if chosen.get("fused") and not can_fuse:
             raise Unavailable(f"torch has no fused {self.recipe.algorithm} on this device.")
         for group in self.optimiser.param_groups if chosen else ():

@@ -44,7 +44,9 @@ class LoopTrainer:
         self.slots = self.twin.slots() if self.twin.slots else layer_map.slots(self.model)
         self.updater: Updater
         if isinstance(job, RecordedJob):
-            self.updater = JobUpdater(job, self.twin.own_optimiser, self.slots, mode, optimiser_options)
+            is_sparse = any(getattr(layer, "sparse", False) is True for layer in self.model.modules())
+            fuses = mode != "eager" and not is_sparse  # XLA fuses the update, so the tuned arms do where torch can
+            self.updater = JobUpdater(job, self.twin.own_optimiser, self.slots, fuses, optimiser_options)
         else:
             self.updater = PlainAdam(settings, self.parameters, self.slots, mode, optimiser_options)
         self.optimiser = self.updater.optimiser

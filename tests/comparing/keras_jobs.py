@@ -54,6 +54,12 @@ def two_heads():
     return {"model": model, "data": ({"series": x, "extra": x[:, 0, :2]}, {"sign": y > 0, "level": x[:, 1, :2]})}
 
 
+def transcriber():
+    model, (x, y) = keras.Sequential([keras.Input((8, 3)), layers.Dense(4)]), labelled()
+    model.compile("sgd", keras.losses.CTC())
+    return {"model": model, "data": (x, np.stack([y + 1, 3 - y], 1))}
+
+
 class _OwnStep(keras.Sequential):
     def train_step(self, data):
         return {}

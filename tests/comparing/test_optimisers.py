@@ -92,7 +92,7 @@ def torch_by_hand(optimiser, more):
     return {name: value.detach().numpy() for name, value in parts.model.items()}
 
 
-def torch_arm(recipe, mode, own_source=None):
+def torch_arm(recipe, fuses, own_source=None):
     import torch
 
     from models_torch import layer_map
@@ -101,7 +101,7 @@ def torch_arm(recipe, mode, own_source=None):
     parts = torch_parts(*(own_source or TORCH["sgd"]))
     slots = {name: Slot(value) for name, value in parts.model.items()}
     own = (parts.optimizer, parts.scheduler) if own_source else None
-    updater = JobUpdater(SimpleNamespace(optimiser=recipe, purpose=Purpose.TIMING), own, slots, mode, None)
+    updater = JobUpdater(SimpleNamespace(optimiser=recipe, purpose=Purpose.TIMING), own, slots, fuses, None)
     for _ in range(2):  # the second run shows that a loaded state starts afresh
         layer_map.write(slots, draws(-1))
         updater.load(State({}))
@@ -178,9 +178,9 @@ def test_every_arm_follows_a_torch_optimiser(name):
     found = {
         "formulas": in_numpy(recipe),
         "Keras twin": call_in("tf", keras_arm, recipe),
-        "rebuilt": call_in("torch", torch_arm, recipe, "eager"),
-        "own": call_in("torch", torch_arm, recipe, "eager", TORCH[name]),
-        "own, fused": call_in("torch", torch_arm, recipe, "compile", TORCH[name]),
+        "rebuilt": call_in("torch", torch_arm, recipe, False),
+        "own": call_in("torch", torch_arm, recipe, False, TORCH[name]),
+        "own, fused": call_in("torch", torch_arm, recipe, True, TORCH[name]),
     }
     assert_same_moves(found, call_in("torch", torch_by_hand, *TORCH[name]))
 
@@ -190,8 +190,8 @@ def test_every_arm_follows_a_keras_optimiser(name):
     recipe = call_in("tf", keras_recipe, KERAS[name])
     found = {
         "formulas": in_numpy(recipe),
-        "torch twin": call_in("torch", torch_arm, recipe, "eager"),
-        "torch twin, fused": call_in("torch", torch_arm, recipe, "compile"),
+        "torch twin": call_in("torch", torch_arm, recipe, False),
+        "torch twin, fused": call_in("torch", torch_arm, recipe, True),
         "rebuilt": call_in("tf", keras_arm, recipe),
         "own": call_in("tf", keras_arm, recipe, KERAS[name]),
     }

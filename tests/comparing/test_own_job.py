@@ -12,7 +12,7 @@ from harness.results.statuses import ArmStatus
 from tests.comparing.checks import KERAS, PLAIN_ARMS, TORCH, assert_passed, checked
 from tests.comparing.job_data import labelled
 from tests.faults import plant
-from tests.frameworks import inside
+from tests.frameworks import inside, patched_python
 
 
 def test_both_twins_of_a_job_train_alike_to_its_validation_loss(twinbench):
@@ -47,8 +47,10 @@ def test_lengths_that_vary_on_a_later_batch_axis_are_traced_and_counted():
         (f"{TORCH}:in_float64", PLAIN_ARMS, "The model's weights were converted to float32."),
         (f"{KERAS}:tagger", "tf:fit,torch:eager", "The loss is sparse_categorical_crossentropy, and the optimiser RMS"),
         (f"{KERAS}:two_heads", PLAIN_ARMS, "The loss is huber + binary_crossentropy, and the optimiser Adagrad"),
+        (f"{TORCH}:transcriber", PLAIN_ARMS, "The loss is loss, and the optimiser Adam"),
+        (f"{KERAS}:transcriber", PLAIN_ARMS, "The loss is ctc, and the optimiser SGD"),
     ],
-    ids=["float64", "masks", "dicts"],
+    ids=["float64", "masks", "dicts", "torch ctc", "keras ctc"],
 )
 def test_a_job_passes_parity(factory, arms, note):
     job, rows, parity = checked(factory, arms)
@@ -85,6 +87,13 @@ def test_parity_is_not_passed_when_every_arm_of_one_side_crashed(monkeypatch):
     assert [arm.status for arm in result.arms] == [ArmStatus.FAILED, ArmStatus.OK]
     assert not (result.parity.passed or result.succeeded)
     assert parity_sentence(result) == "Parity: NOT SHOWN, since every arm of TensorFlow failed."
+
+
+def test_a_framework_that_is_not_installed_stays_a_row(tmp_path):
+    python = {"tf": patched_python(tmp_path, "sys.modules['tensorflow'] = None")}
+    _, rows, parity = checked(f"{TORCH}:classifier", python=python)
+    assert rows[0].status == ArmStatus.UNAVAILABLE
+    assert (parity.passed, parity.checked) == (True, ["torch:eager"])
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,18 @@ def tagger():
     }
 
 
+def transcriber():
+    """Its targets are end to end, one of them cannot fit, and its loss has a term from `torch.distributions`."""
+    symbols, frames, lengths = torch.tensor([1, 2, 2, 1, 1, 1, 2]), torch.tensor([8, 6, 3]), torch.tensor([3, 1, 3])
+
+    def loss(logits, targets):
+        prior = torch.distributions.Normal(logits, 1.0).log_prob(torch.zeros(())).mean()
+        spread = F.gaussian_nll_loss(logits[..., 0], logits[..., 1], logits[..., 2].exp())
+        return F.ctc_loss(logits.log_softmax(-1).transpose(0, 1), *targets, zero_infinity=True) - prior + spread
+
+    return {"model": nn.Linear(3, 3), "data": [(torch.randn(3, 8, 3), (symbols, frames, lengths))], "loss": loss}
+
+
 def autoencoder():
     return nn.Sequential(nn.Linear(3, 2), nn.Tanh(), nn.Linear(2, 3)), (torch.randn(4, 8, 3),)
 

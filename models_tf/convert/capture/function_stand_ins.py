@@ -17,7 +17,7 @@ _WHOLE = {
     "nn": (
         *("conv", "depthwise_conv", "separable_conv", "conv_transpose", "max_pool", "average_pool"),
         *("adaptive_average_pool", "adaptive_max_pool", "softmax", "log_softmax", "dot_product_attention"),
-        *("gelu", "silu", "hard_sigmoid", "hard_silu", "log_sigmoid"),
+        *("gelu", "silu", "hard_sigmoid", "hard_silu", "log_sigmoid", "ctc_loss"),
     ),
     "numpy": ("take", "repeat", "matmul", "argmax", "argmin"),
 }

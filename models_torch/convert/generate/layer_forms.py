@@ -150,3 +150,10 @@ def recurrent(w: Writer, x: Ref, states: list[Ref] | None, weights: list[Any], c
     for at in range(len(node.outputs) - 1):
         direction, kind = divmod(at, len(kinds))
         w.values[Ref(node.name, at + 1)] = f"{last[kind]}[{direction}]"
+
+
+@form("ctc_loss")
+def ctc_loss(w: Writer, x: Ref, targets: Ref, input_lengths: Ref, target_lengths: Ref, blank: int) -> str:
+    return _call(
+        w, "F.ctc_loss", x, targets, input_lengths, target_lengths, blank=(blank, 0), reduction=("none", "mean")
+    )

@@ -101,16 +101,3 @@ translates("softmax")(lambda e, x, axis: _softmax("softmax", e, x, axis))
 translates("log_softmax")(lambda e, x, axis: _softmax("log_softmax", e, x, axis))
 translates("Softmax")(lambda e, op, x: _softmax("softmax", e, x, -1))
 translates("LogSoftmax")(lambda e, op, x: _softmax("log_softmax", e, x, -1))
-
-
-@translates("SoftmaxCrossEntropyWithLogits")
-def cross_entropy(e: Emitter, op: tf.Operation, logits: Operand, targets: Operand) -> Operand:
-    weighted = aten.binary(e, "mul", _softmax("log_softmax", e, logits, -1), targets)
-    return e.like("neg", aten.reduce(e, "sum", weighted, [1], False))
-
-
-@translates("SparseSoftmaxCrossEntropyWithLogits")
-def sparse_cross_entropy(e: Emitter, op: tf.Operation, logits: Operand, labels: Operand) -> Operand:
-    places = e.tensor(aten.unsqueeze(e, aten.cast(e, labels, "int64"), 1))
-    picked = e.emit("gather", places.shape, "float32", x=_softmax("log_softmax", e, logits, -1), dim=1, index=places)
-    return e.like("neg", aten.select(e, picked, 1, 0))
