@@ -87,10 +87,10 @@ def overall_parity(rows: Sequence[ArmResult], summary: Parity) -> Parity:
 
 
 def _crashed_sides(rows: Sequence[ArmResult]) -> list[str]:
-    """Return the sides all of whose arms failed or ran out of time. An arm that the machine lacks does not count."""
+    """Return the sides on which an arm failed and none ran. Lacking something, or time alone, is no crash."""
     crashed = []
     for side in dict.fromkeys(row.contender for row in rows):
         statuses = {row.status for row in rows if row.contender == side} - {ArmStatus.UNAVAILABLE}
-        if statuses and statuses <= {ArmStatus.FAILED, ArmStatus.TIMEOUT}:
+        if ArmStatus.FAILED in statuses and statuses <= {ArmStatus.FAILED, ArmStatus.TIMEOUT}:
             crashed.append(side)
     return crashed

@@ -21,6 +21,7 @@ from harness.workloads.optimiser import Optimiser
 from harness.workloads.settings import TrainingSettings, setting
 
 LOSSES = ("mse", "l1", "cross-entropy", "bce")
+ADAM_SETTINGS = ("beta1", "beta2", "epsilon")
 WEIGHTS_FILE = "initial.safetensors"
 PLACES_FILE = "places.safetensors"
 CAVEATS = {
@@ -101,7 +102,11 @@ class GeneratedWorkload(TrainableWorkload):
         described = {**super().describe(settings), "factory": str(self.factory)}
         if self.training is None:
             return described
-        return described | {"loss": self.training.loss, "optimizer": str(self.optimiser(settings))}
+        kept = ["name", "factory", "batch_size", "seed", "learning_rate", "dropout"]
+        if self.training.optimiser is None:
+            kept += ADAM_SETTINGS
+        own = {"loss": self.training.loss, "optimizer": str(self.optimiser(settings))}
+        return {name: described[name] for name in kept} | own
 
     def training_sentence(self, settings: GeneratedSettings) -> str:
         assert self.training is not None

@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.data.descriptions import DataDescription
 from harness.errors import InputError, listed
-from harness.model.generated_workload import GeneratedSettings, ModelInput, Variable
+from harness.model.generated_workload import ADAM_SETTINGS, GeneratedSettings, ModelInput, Variable
 from harness.model.inputs import Axes, Places
 from harness.model.job_reading import JobOptions, JobReading
 from harness.model.source import JobRequest
@@ -16,7 +16,6 @@ from harness.workloads.optimiser import Optimiser
 from harness.workloads.recorded_job import Recording
 
 _SETTINGS = ("batch_size", "seed", "learning_rate", "beta1", "beta2", "epsilon", "loss", "dropout")
-ADAM_SETTINGS = ("beta1", "beta2", "epsilon")
 
 
 def chosen_settings(request: JobRequest) -> GeneratedSettings:

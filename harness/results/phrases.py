@@ -170,7 +170,12 @@ def parity_sentence(result: Result) -> str:
     largest_error = max(parity.errors.values(), default=0)
     counts = {arm.parameters for arm in result.arms if arm.parameters}
     trained = f"; each arm trains {counts.pop():,} parameters" if len(counts) == 1 else ""
-    return f"Parity: passed; largest error {largest_error:.1e} (limit {parity.tolerance:.0e}){trained}."
+    sentence = f"Parity: passed; largest error {largest_error:.1e} (limit {parity.tolerance:.0e}){trained}."
+    checked = {arm.contender for arm in result.arms if arm.parity}
+    unchecked = dict.fromkeys(
+        FRAMEWORKS.get(arm.contender, arm.contender) for arm in result.arms if arm.contender not in checked
+    )
+    return f"{sentence} No arm of {' or '.join(unchecked)} was checked." if unchecked else sentence
 
 
 def difference_sentences(result: Result) -> list[str]:

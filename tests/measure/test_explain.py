@@ -71,7 +71,7 @@ def test_torch_gives_work_to_the_layer_that_does_it(framework, tmp_path):
     trainer.model.decoder.register_forward_hook(slow_on_the_way_back)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(layer_watch, "perf_counter", lambda: now[0])
-        watch = layer_watch.LayerWatch(trainer)
+        watch = layer_watch.TrainingWatch(trainer)
         with watch.recording():
             trainer.run(lambda loss: False)
     (step,) = watch.steps
@@ -81,10 +81,10 @@ def test_torch_gives_work_to_the_layer_that_does_it(framework, tmp_path):
 @inside("tf")
 def test_tensorflow_gives_each_op_to_its_layer_even_inside_a_loop(framework, tmp_path):
     from models_tf import compat
-    from models_tf.runtime.layer_watch import LayerWatch
+    from models_tf.runtime.layer_watch import TrainingWatch
 
     trainer = backend(framework).trainer(tiny_job(tmp_path, "frae"), "graph")
-    watch = LayerWatch(trainer)
+    watch = TrainingWatch(trainer)
     with watch.recording():
         trainer.run(lambda loss: False)
     graphs = [watch._graph, *compat.called_graphs(watch._graph).values()]

@@ -26,6 +26,7 @@ class Run:
     arm: object
     launcher: Launcher
     framework_info: object
+    job = SimpleNamespace(trains=True)
 
 
 def runs(threads=2):

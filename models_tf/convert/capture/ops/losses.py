@@ -5,7 +5,7 @@ import tensorflow as tf
 from models_tf.convert.capture import aten
 from models_tf.convert.capture.emitter import Emitter, Operand
 from models_tf.convert.capture.op_table import translates
-from models_tf.convert.capture.ops.shapes import fixed
+from models_tf.convert.tensor import Unsupported
 
 
 def _log_softmax(e: Emitter, logits: Operand) -> Operand:
@@ -29,6 +29,9 @@ def sparse_cross_entropy(e: Emitter, op: tf.Operation, logits: Operand, labels: 
 def ctc_loss(
     e: Emitter, target: Operand, output: Operand, target_length: Operand, output_length: Operand, mask_index: int
 ) -> Operand:
+    classes = output.shape[-1]
+    if not isinstance(classes, int):
+        raise Unsupported("a number of classes that is not fixed")
     labels, symbols, frames = (e.tensor(aten.cast(e, each, "int64")) for each in (target, target_length, output_length))
     return e.emit(
         "ctc_loss",
@@ -38,5 +41,5 @@ def ctc_loss(
         targets=labels,
         input_lengths=frames,
         target_lengths=symbols,
-        blank=mask_index % fixed(output.shape[-1], "the number of classes"),
+        blank=mask_index % classes,
     )
