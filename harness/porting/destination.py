@@ -61,6 +61,8 @@ class WrittenFile:
     """Writes its quantised form, and returns where."""
     add_shape_checks: Callable[[], None] | None = None
     """Changes the file so that it refuses other sizes of its fixed axes."""
+    compute_in_float64: Callable[[], None] | None = None
+    """Changes the file of a model with a loop so that its own rounding, which the loop amplifies, is gone."""
     holds_guards: bool = False
     takes_own_guards: bool = False
     """Whether it is judged as a file without guards, but can get those that keep out its own failures."""

@@ -25,6 +25,7 @@ from harness.porting.export_tasks import (
     RunTraced,
     WriteFile,
     WriteQuantised,
+    WriteSourceInFloat64,
     WriteTraced,
 )
 from harness.porting.formatting import format_python
@@ -83,7 +84,8 @@ class Export:
         if torch_guards and source.has_generated_torch_twin:
             source.set_guards(workspace, "torch", torch_guards)
         onnx_exporter = self.onnx_exporter or interface.onnx_exporter
-        exporter = _Exporter(original, cases, torch_guards, workspace, onnx_exporter, self.quantisation)
+        notes = list(conversion.notes)
+        exporter = _Exporter(original, cases, torch_guards, workspace, onnx_exporter, self.quantisation, notes)
         files = []
         for each in self.formats:
             # Only a framework's own file gets the axes that were freed unasked: a converted one is faster without.
@@ -99,7 +101,6 @@ class Export:
             cases = dataclasses.replace(cases, refusable=set(Difficulty) - {Difficulty.ORDINARY})
         layer_file = workspace.folder / LAYER_FILE
         companions = [layer_file] if Format.KERAS in self.formats and layer_file.exists() else []
-        notes = list(conversion.notes)
         if conversion.loops:
             notes.append(f"{conversion.loops} Python loop(s) stayed a loop.")
         unguarded = [file.path.name for file in files if not (file.holds_guards or file.takes_own_guards)]
@@ -137,6 +138,8 @@ class _Exporter:
     workspace: Workspace
     onnx_exporter: str
     quantisation: str | None
+    notes: list[str]
+    """Those of the port, to which a later change of a file adds."""
 
     def write_format(self, file_format: Format, free: Axes) -> list[WrittenFile]:
         """Write the whole model and, in a converted format, each extra signature."""
@@ -157,6 +160,7 @@ class _Exporter:
                 check_shapes = functools.partial(self.workspace.call, "tf", AddShapeChecks(path))
             elif self._is_source(target):
                 check_shapes = functools.partial(self._write_source_with_shape_checks, target, path, free)
+            can_widen = self._is_source(target) and self.cases.has_loop
             file = WrittenFile(
                 path=path,
                 target=target,
@@ -166,6 +170,7 @@ class _Exporter:
                 find_wrong_layer=find_wrong_layer,
                 quantise=quantise,
                 add_shape_checks=check_shapes,
+                compute_in_float64=functools.partial(self._write_source_in_float64, path) if can_widen else None,
                 holds_guards=holds_guards,
                 takes_own_guards=self._is_source(target),
             )
@@ -188,6 +193,15 @@ class _Exporter:
         ]
         self.original.source.set_guards(self.workspace, "torch", list(dict.fromkeys([*self.torch_guards, *checks])))
         self._write_file(target, path)
+
+    def _write_source_in_float64(self, path: Path) -> None:
+        source_file = path.with_name(TORCH_SOURCE_FILE)
+        self.workspace.call("torch", WriteSourceInFloat64(*self._model, source_file))
+        format_python(source_file)
+        self.notes.append(
+            f"{TORCH_SOURCE_FILE} computes in float64, since the loop amplified torch's float32 rounding past the "
+            "limit. It takes and gives float32."
+        )
 
     @property
     def _model(self) -> tuple[ModelSource, Path]:

@@ -92,6 +92,16 @@ class WriteQuantised(_ExportTask, Task[None]):
 
 
 @dataclass(frozen=True)
+class WriteSourceInFloat64(_ExportTask, Task[None]):
+    path: Path
+
+    def run(self, context: Context) -> None:
+        _, model = self._exporter_and_model(context)
+        write = framework_module(context.framework, "convert.generated_model").write_source_in_float64
+        write(self.folder, model.factory.name, self.path)
+
+
+@dataclass(frozen=True)
 class AddShapeChecks(Task[None]):
     path: Path
 

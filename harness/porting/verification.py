@@ -35,6 +35,10 @@ def verify(file: WrittenFile, cases: CaseSet, original: Original, workspace: Wor
             file.add_shape_checks()
             other_lengths, has_shape_checks = _other_lengths(runtime, cases, original), True
         answers, latency = _run_cases(runtime, own_cases, original)
+        if file.compute_in_float64 and _is_wrong_on_ordinary_inputs(own_cases, answers):
+            runtime.close()
+            file.compute_in_float64()
+            answers, latency = _run_cases(runtime, own_cases, original)
     judgement = _judge_with_rounding(own_cases, answers, original, workspace)
     signature = file.target.signature
     row = FileRow(
@@ -54,6 +58,11 @@ def verify(file: WrittenFile, cases: CaseSet, original: Original, workspace: Wor
         problem=judgement.problem and f"{judgement.problem} {file.advice}".strip(),
     )
     return Verdict(row, list(judgement.failures), has_shape_checks)
+
+
+def _is_wrong_on_ordinary_inputs(cases: CaseSet, answers: Answers) -> bool:
+    wrong = [title for title in judge(cases, answers).failures if not isinstance(answers[title], Refusal)]
+    return any(not cases.cases[title].is_hard for title in wrong)
 
 
 def _judge_with_rounding(cases: CaseSet, answers: Answers, original: Original, workspace: Workspace) -> Judgement:

@@ -207,3 +207,10 @@ def round_trip(factory, folder):
 def test_torch_to_keras_to_torch_gives_the_first_outputs(tmp_path):
     factory = f"{MODELS.with_name('user_models.py')}:cell_loops"
     assert call_in("torch", round_trip, factory, tmp_path) < 1e-5
+
+
+def test_torch_source_that_fails_in_float32_is_written_again_in_float64(monkeypatch):
+    monkeypatch.setattr("harness.porting.verification._is_wrong_on_ordinary_inputs", lambda cases, answers: True)
+    report = passing(f"{OPS}:graph_loops", to="torch")
+    assert any("computes in float64" in note for note in report["notes"])
+    assert "self.double()" in Path("out/torch_model.py").read_text()

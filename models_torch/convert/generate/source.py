@@ -14,6 +14,7 @@ from harness.graph.passes import PassManager, Stage
 from harness.naming import unique_names
 from models_torch.convert.generate import helpers, layer_forms, loop_form, tensor_forms  # noqa: F401  (fill the table)
 from models_torch.convert.generate.attributes import Origin
+from models_torch.convert.generate.widening import widen
 from models_torch.convert.generate.writer import Writer
 
 _GLOBAL_NAMES = ("torch", "nn", "F", "Tensor", "self", "range", "zip", "reversed", "min", "max", "ValueError")
@@ -52,6 +53,7 @@ _TRAIN = '''
             norm.eval()
         return self
 '''
+_WIDENING = "self.double()  # the loop amplifies float32's rounding past the limit of the port"
 # Each import, after the text by which a file shows that it needs it.
 _IMPORTS = {
     "Sequence[": "from collections.abc import Sequence",
@@ -70,9 +72,11 @@ class GeneratedSource:
     """The modules whose result is that of the Keras layer of their name. Others lack an activation, for example."""
 
 
-def model_source(graph: Graph, name: str) -> GeneratedSource:
+def model_source(graph: Graph, name: str, in_float64: bool = False) -> GeneratedSource:
     """Return the source of a module that computes the graph. `name` is an identifier. This changes the graph."""
     PassManager().run(graph, Stage.LAYOUT)
+    if in_float64:
+        widen(graph)
     reserved = [*_GLOBAL_NAMES, *(name for name, _ in inspect.getmembers(helpers, inspect.isfunction))]
     inputs = unique_names([*reserved, *(node.name for node in graph.inputs)])[len(reserved) :]
     writer = Writer(graph, inputs)
@@ -84,7 +88,7 @@ def model_source(graph: Graph, name: str) -> GeneratedSource:
     parts = {
         "name": name,
         "helpers": "\n\n".join(map(inspect.getsource, sorted(writer.helpers, key=lambda helper: helper.__name__))),
-        "attributes": _indented(writer.attributes.lines, 2),
+        "attributes": _indented([*writer.attributes.lines, *([_WIDENING] if in_float64 else [])], 2),
         "train": _TRAIN.format(", ".join(f"self.{norm}" for norm in frozen)) if frozen else "",
         "arguments": ", ".join(f"{argument}: Tensor" for argument in inputs),
         "result": "dict[str, Tensor]" if writer.returns_dict else tensors,

@@ -17,7 +17,7 @@ _OPERATORS = {
     **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
     **{"bitwise_left_shift": "<<", "bitwise_right_shift": ">>"},
 }
-_CASTS = {"float32": "float", "int32": "int", "int64": "long", "bool": "bool"}
+_CASTS = {"float32": "float", "float64": "double", "int32": "int", "int64": "long", "bool": "bool"}
 
 
 def converted(code: str, dtype: str) -> str:
@@ -27,7 +27,7 @@ def converted(code: str, dtype: str) -> str:
 def _not_widened(w: Writer, code: str) -> str:
     """Return the expression in the node's type, for an op that torch computes with 64 bits."""
     dtype = w.node.outputs[0].dtype
-    return code if dtype in ("float32", "int64", "bool") else converted(code, dtype)
+    return code if dtype in ("float32", "float64", "int64", "bool") else converted(code, dtype)
 
 
 def _options(w: Writer, default: str = "float32") -> str:
