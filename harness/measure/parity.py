@@ -149,6 +149,8 @@ class Gate:
         # Outputs that a near-tie decides have been left out already.
         if self.expected.near_ties and stage is not Stage.OUTPUTS:
             return f"{self.expected.near_ties:,} ReLUs, maxima or codebook choices are near-ties that float32 may flip"
+        if self.precision != "float32" and stage is Stage.WEIGHTS and self.job.model.has_loss_inside:
+            return f"In {self.precision}, rounding decides how the smaller gradients move their weights"
         error = max(self._errors(stage, self._expected_in_float32.stages[stage]).values())
         if error > self.tolerance / 10:
             return f"The reference's own float32 differs from its float64 by {error:.2g}"
