@@ -12,6 +12,7 @@ import json
 import os
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -81,15 +82,16 @@ def measure(name: str) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def run_survey(description: str | None, names: Sequence[str], measure: Callable[[str], dict[str, Any]]) -> None:
+    """Measure the names that the command line asks for, or all, and print and store a row for each."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("clones", type=Path, help="the folder of the repositories")
-    parser.add_argument("models", nargs="*", default=list(ORIGINS))
-    parser.add_argument("--out", type=Path, help="a JSON file for the figures; its other models are kept")
+    parser.add_argument("names", nargs="*", default=list(names))
+    parser.add_argument("--out", type=Path, help="a JSON file for the figures; its other rows are kept")
     options = parser.parse_args()
     os.environ["PUBLIC_MODELS"] = str(options.clones.resolve())
     rows = json.loads(options.out.read_text()) if options.out and options.out.exists() else {}
-    for name in options.models:
+    for name in options.names:
         rows[name] = measure(name)
         print(name, rows[name], flush=True)
         if options.out:
@@ -97,4 +99,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_survey(__doc__, list(ORIGINS), measure)

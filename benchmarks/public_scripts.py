@@ -4,15 +4,12 @@ Clone github.com/pytorch/examples as `pytorch-examples`, and github.com/keras-te
 the commits below. Name that folder as the first argument. Name scripts to run only those.
 """
 
-import argparse
-import json
-import os
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import harness
-from harness.files import to_json, write_atomically
+from benchmarks.public_models import run_survey
 
 _TORCH = "torch_scripts.py", "github.com/pytorch/examples at 77f55b9"
 _KERAS = "keras_scripts.py", "examples in github.com/keras-team/keras at 2588a15"
@@ -38,20 +35,5 @@ def measure(name: str) -> dict[str, Any]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("clones", type=Path, help="the folder of the repositories")
-    parser.add_argument("scripts", nargs="*", default=list(SCRIPTS))
-    parser.add_argument("--out", type=Path, help="a JSON file for the figures; its other scripts are kept")
-    options = parser.parse_args()
-    os.environ["PUBLIC_MODELS"] = str(options.clones.resolve())
-    rows = json.loads(options.out.read_text()) if options.out and options.out.exists() else {}
-    for name in options.scripts:
-        rows[name] = measure(name)
-        print(name, rows[name], flush=True)
-        if options.out:
-            write_atomically(options.out, to_json(rows))
-
-
 if __name__ == "__main__":
-    main()
+    run_survey(__doc__, list(SCRIPTS), measure)

@@ -37,6 +37,11 @@ def own_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the ports, whose files take longest, so that neither process is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "porting")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call():
     """Forget the test's name. Only workers with one and the same environment can share a fork server."""

@@ -59,7 +59,9 @@ def two_jobs(sides: tuple[Side, Side], request: Request, workspace: Workspace) -
     arms = arms_of_sides(sides, TrainableWorkload.family, request)
     options = dataclasses.replace(own_job.job_options(request.job_request()), is_compared=True)
     first = _SideJob.read(sides[0], options)
-    second = _SideJob.read(sides[1], dataclasses.replace(options, usual_loss=first.reading.objective.stock_loss))
+    usual_loss = first.reading.objective.stock_loss
+    options = dataclasses.replace(options, usual_loss=usual_loss, is_given_batches=options.data is not None)
+    second = _SideJob.read(sides[1], options)
     pair = _Pair(first, second, request)
     pair.compare()
     jobs = {each.side.name: pair.job_of(each) for each in (first, second)}

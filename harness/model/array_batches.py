@@ -100,7 +100,7 @@ def _matched(origin: str, arrays: Tensors, inputs: Tree, example: Tensors, axes:
         names = [name.lower(), *(_INPUT_NAMES if len(example) == 1 else ()), *(rest if len(arrays) == 1 else ())]
         array = next((rest.pop(each) for each in names if each in rest), None)
         if array is not None and len(arrays) == len(example) == 1:
-            array = as_windows(array, example, axes)
+            array = _windows(origin, array, example, axes)
         if array is None or array.ndim != x.ndim or not np.can_cast(array.dtype, x.dtype, "same_kind"):
             wanted = listed(f"{name} {x.shape} {x.dtype}" for name, x in example.items())
             has = listed(f"{name} {array.shape} {array.dtype}" for name, array in arrays.items())
@@ -118,6 +118,20 @@ def _matched(origin: str, arrays: Tensors, inputs: Tree, example: Tensors, axes:
         found[key] = array.astype(np.int64) if array.dtype.kind in "iu" else array  # torch takes no other labels
         found_axes[key] = axis if array.shape[axis : axis + 1] == (count,) else 0
     return ExampleArrays(layout, found, found_axes)
+
+
+def _windows(origin: str, array: np.ndarray, example: Tensors, axes: Axes) -> np.ndarray:
+    """Return the rows of a series as windows like the example's, and any other array as it is."""
+    windows, (x,) = as_windows(array, example, axes), example.values()
+    if windows is array:
+        return array
+    ((_, batch_axis),) = axes["batch"]
+    if not np.array_equal(np.delete(windows.shape, batch_axis), np.delete(x.shape, batch_axis)):
+        raise InputError(
+            f"{origin} has {array.shape[1]} columns, which do not fit the model's input, {x.shape}. "
+            "Choose them with --columns."
+        )
+    return windows
 
 
 def made_up(inputs: Tree, example: Tensors, outputs: Tensors, seed: int) -> Iterator[Batches]:

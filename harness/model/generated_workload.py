@@ -1,6 +1,7 @@
 """A user's model and the twin generated from it, described as a workload."""
 
 import functools
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -105,7 +106,8 @@ class GeneratedWorkload(TrainableWorkload):
         kept = ["name", "factory", "batch_size", "seed", "learning_rate", "dropout"]
         if self.training.optimiser is None:
             kept += ADAM_SETTINGS
-        own = {"loss": self.training.loss, "optimizer": str(self.optimiser(settings))}
+        own: dict[str, Any] = {"loss": self.training.loss, "optimizer": str(self.optimiser(settings))}
+        own["learning_rate"] = float(f"{settings.learning_rate:.9g}")  # a scheduler's arithmetic blurs its peak
         return {name: described[name] for name in kept} | own
 
     def training_sentence(self, settings: GeneratedSettings) -> str:
@@ -145,6 +147,17 @@ class GeneratedWorkload(TrainableWorkload):
         make = module.generated_twin if framework == self.generated_in else module.users_twin
         twin: Twin = make(self, settings, mode)
         return twin
+
+    def users_program(self, framework: str) -> tuple[Any, float]:
+        """Return the user's model, with its loss if it has one, and the seconds of its factory that do not count."""
+        models = framework_module(framework, "convert.user_model")
+        if self.training is None:
+            return models.load_user_model(self.factory), 0.0
+        started = time.perf_counter()
+        returned = models.call_factory(self.factory)
+        factory_s = time.perf_counter() - started
+        load = framework_module(framework, "convert.user_job").load_objective
+        return load(self.factory, self.training.objective, returned), factory_s
 
     def slots_in(self, tensors: Mapping[str, Any]) -> dict[str, Slot]:
         """Return where each weight lies in the user's model, given its tensors by name."""

@@ -63,6 +63,8 @@ class JobOptions:
     """Whether its data is set against another job's. A second epoch then shows what is random in it."""
     usual_loss: str | None = None
     """The stock loss for a job without one, if its targets are not to decide that."""
+    is_given_batches: bool = False
+    """Whether it will get another job's batches of `data`. Its own example then shows better what it takes."""
 
 
 def returned_by(factory: Factory, context: Context) -> Any:
@@ -103,6 +105,8 @@ class _Reader:
         if self.jobs.is_pipeline(returned):
             raise InputError(f"{self.factory} returns a bare pipeline. Name a second one: twinbench compare A B.")
         self.parts: JobParts = self.models.job_parts(self.factory, returned)
+        if self.options.is_given_batches and (self.parts.example is not None or self.parts.data is not None):
+            self.options = dataclasses.replace(self.options, data=None, batch_size=None)
         self.own_loss: str | None = self.jobs.loss_name(self.parts)
 
     @property

@@ -41,8 +41,7 @@ class SideWorkload(GeneratedWorkload):
     adjustments = ()
 
     def twin(self, framework: str, settings: GeneratedSettings, mode: str) -> Twin:
-        assert self.training is not None
-        program = framework_module(framework, "convert.user_job").load_objective(self.factory, self.training.objective)
+        program, _ = self.users_program(framework)  # no twin is spared its factory, so that counts
         inspection = framework_module(framework, "convert.inspection").Inspection(program)
         if self.match.alignment:
             self.match.alignment.apply(inspection)

@@ -54,6 +54,8 @@ def break_even(result: Result) -> BreakEven | None:
 
 def recommendation(result: Result, steps: int | None = None) -> str:
     """Return the advice in words: for a job of `steps` steps with its start-up, or else for the long run."""
+    if result.parity.differences and result.same_work:
+        return f"No recommendation, since A and B are not the same work. {' '.join(result.parity.differences)}"
     verdict = result.deciding_verdict
     arms = {arm.id: arm for arm in candidates(result)}
     if verdict.ratio is None or verdict.faster not in arms or verdict.slower not in arms:

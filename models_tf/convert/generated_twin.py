@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -31,8 +30,8 @@ from models_tf.convert.build import Built, build
 from models_tf.convert.capture.weights import is_stock, named_variables
 from models_tf.convert.exportable import call_flat
 from models_tf.convert.generated_model import GeneratedModel
-from models_tf.convert.user_job import STOCK_LOSSES, load_objective, own_optimiser
-from models_tf.convert.user_model import UserModel, call_factory, load_user_model
+from models_tf.convert.user_job import STOCK_LOSSES, own_optimiser
+from models_tf.convert.user_model import UserModel
 from models_tf.twins.landmarks import UnbiasedBatchNormalization
 
 Forward = Callable[[Sequence[tf.Tensor], bool], list[tf.Tensor]]
@@ -130,12 +129,7 @@ def users_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: s
         graph = Graph.load(workload.folder)
         built = build(graph, dropout=settings.dropout)
         return _twin(_as_built(graph, built, _slots_in_rebuilt(built, workload)), workload, settings, mode)
-    if workload.training is None:
-        return twin_of(load_user_model(workload.factory), workload, settings, mode)
-    started = time.perf_counter()
-    returned = call_factory(workload.factory)
-    factory_s = time.perf_counter() - started
-    program = load_objective(workload.factory, workload.training.objective, returned)
+    program, factory_s = workload.users_program("tf")
     return dataclasses.replace(twin_of(program, workload, settings, mode), factory_s=factory_s)
 
 

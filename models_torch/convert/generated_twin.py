@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,8 +28,7 @@ from harness.workloads.contract import Slot, Trace, Twin
 from models_torch import layer_map
 from models_torch.convert.call_log import DROPOUTS
 from models_torch.convert.generated_model import GeneratedModel
-from models_torch.convert.user_job import load_objective
-from models_torch.convert.user_model import UserModel, call_factory, load_user_model
+from models_torch.convert.user_model import UserModel
 
 _LOSSES: dict[str, Any] = {
     "mse": F.mse_loss,
@@ -118,12 +116,7 @@ def generated_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mod
 
 def users_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
     """Return the user's model, set to train the very weights that its Keras twin has."""
-    if workload.training is None:
-        return twin_of(load_user_model(workload.factory), workload, settings, mode)
-    started = time.perf_counter()
-    returned = call_factory(workload.factory)
-    factory_s = time.perf_counter() - started
-    program = load_objective(workload.factory, workload.training.objective, returned)
+    program, factory_s = workload.users_program("torch")
     return dataclasses.replace(twin_of(program, workload, settings, mode), factory_s=factory_s)
 
 

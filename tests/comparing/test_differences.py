@@ -129,5 +129,7 @@ def test_series_become_the_windows_of_an_autoencoder_and_unfit_arrays_are_named(
     assert training.take([1])["input"][:, 0].tolist() == rows[4:8].tolist()
     with pytest.raises(InputError, match=r"a.npz does not fit the model's inputs, x \(4, 2, 3\)"):
         from_files(UserData("a.npz", {"pictures": rows, "labels": rows}), (Key("input"),), example, axes)
+    with pytest.raises(InputError, match="has 2 columns"):
+        from_files(UserData("a.csv", {"rows": rows[:, :2]}), (Key("input"),), example, axes)
     with pytest.raises(InputError, match="6 in the input, 40 in the target"):
         from_files(UserData("a.npz", {"x": np.zeros((4, 6, 3)), "y": rows}), (Key("input"),), example, axes)
