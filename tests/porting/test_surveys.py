@@ -3,7 +3,7 @@
 import os
 import random
 
-from tests.frameworks import call_in
+from tests.frameworks import POOLS, call_in
 
 SEED = int(os.environ.get("OPS_SEED", "0"))
 
@@ -24,4 +24,7 @@ def problems_of_both_surveys():
 
 
 def test_torchs_samples_and_random_models_port_and_are_right():
-    assert call_in("torch", problems_of_both_surveys) == ([None] * 2, [(None, None, True)] * 4)
+    try:
+        assert call_in("torch", problems_of_both_surveys) == ([None] * 2, [(None, None, True)] * 4)
+    finally:  # importing torch's samples locks its backends' flags, so later tests need a new process
+        POOLS.pop("torch").shutdown()
