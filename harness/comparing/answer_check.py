@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.measure.arm_run import ArmRun
 from harness.measure.observation import Stage
-from harness.model.alignment import OutputForm
+from harness.model.alignment import OutputForm, formed
 from harness.model.cases import standardised_pair
 from harness.model.inference_job import InferenceJob
 from harness.model.source import Interface, ModelSource
@@ -47,18 +47,13 @@ class Expected:
             found = [answer[name] for name in expected] if self.is_named else list(answer.values())
             sides = zip((expected.values(), found), self.forms, strict=True)
             for name, wanted, given in zip(
-                expected, *(_formed(list(side), forms) for side, forms in sides), strict=True
+                expected, *(formed(list(side), forms) for side, forms in sides), strict=True
             ):
                 if scaling := self.interface.scaling.get(name):
                     given, wanted = standardised_pair(given, wanted, scaling)
                 given = given.reshape(wanted.shape) if given.size == wanted.size else given
                 errors.append(relative_error(given, wanted, undecided, largest_value(wanted) or 1.0))
         return max(errors)
-
-
-def _formed(outputs: list[np.ndarray], forms: Sequence[OutputForm]) -> list[np.ndarray]:
-    waiting = iter(forms)
-    return [next(waiting, OutputForm()).apply(y) if y.dtype.kind == "f" else y for y in outputs]
 
 
 @dataclass

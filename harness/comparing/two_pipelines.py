@@ -63,7 +63,7 @@ def _job(side: Side, recording: Recording) -> RecordedJob:
     description: DataDescription = {
         "source": f"{side.name}'s pipeline, in batches of {recording}",
         "sha256": recording.sha256(),
-        "train_examples": sum(recording.sizes[: recording.epoch_steps]),
+        "train_examples": recording.epoch_examples,
         "notes": [],
     }
     return RecordedJob(

@@ -72,11 +72,16 @@ class OutputForm:
         return self.last_step.apply(moved(output, self.move))
 
 
+def formed(outputs: Sequence[np.ndarray], forms: Sequence[OutputForm]) -> list[np.ndarray]:
+    """Return the outputs, each float one in its form if it has one. `forms` counts only the float outputs."""
+    waiting = iter(forms)
+    return [next(waiting, OutputForm()).apply(y) if y.dtype.kind == "f" else y for y in outputs]
+
+
 def joined(outputs: Sequence[np.ndarray], forms: Sequence[OutputForm] = ()) -> np.ndarray:
     """Return the float outputs end to end, each in its form if it has one."""
     floats = [output for output in outputs if output.dtype.kind == "f"]
-    formed = [form.apply(output) for form, output in zip(forms, floats, strict=False)] + floats[len(forms) :]
-    return np.concatenate([np.ravel(output) for output in formed])
+    return np.concatenate([np.ravel(output) for output in formed(floats, forms)])
 
 
 def named_operations(model: Inspected, names: Mapping[str, str]) -> list[tuple[Any, str]]:

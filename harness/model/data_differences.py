@@ -38,7 +38,7 @@ class DataDifferences:
     def _compare_sizes(self) -> None:
         first, second = self.first, self.second
         sizes = max(first.sizes), max(second.sizes)
-        counts = [sum(each.sizes[: each.epoch_steps]) for each in (first, second)]
+        counts = [each.epoch_examples for each in (first, second)]
         if sizes[0] != sizes[1]:
             self.differences.append(f"The batch size is {sizes[0]:,} against {sizes[1]:,}. Give B {sizes[0]:,}.")
         elif not _are_alike(first, second):

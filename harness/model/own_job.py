@@ -104,6 +104,6 @@ def describe_data(reading: JobReading, recording: Recording, request: JobRequest
     return {
         "source": source,
         "sha256": recording.sha256(),
-        "train_examples": sum(recording.sizes[: recording.epoch_steps]),
+        "train_examples": recording.epoch_examples,
         "notes": list(dict.fromkeys([*shapes, *notes])),
     }

@@ -60,6 +60,10 @@ class Recording:
         example_axis = axes.get(self.layout.input_keys[0], self.example_axis)
         return dataclasses.replace(self, batch_axes=axes, example_axis=example_axis)
 
+    @property
+    def epoch_examples(self) -> int:
+        return sum(self.sizes[: self.epoch_steps])
+
     def sha256(self) -> str:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
