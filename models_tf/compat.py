@@ -6,7 +6,7 @@ this module, so the converter's internals, which are slow to import, are importe
 
 import contextlib
 import importlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 from unittest import mock
@@ -411,3 +411,11 @@ def serialise_tflite(parsed: Any) -> bytes:
     from tensorflow.lite.tools import flatbuffer_utils
 
     return bytes(flatbuffer_utils.convert_object_to_bytearray(parsed))
+
+
+def call_with_captures(function: Any, arguments: Sequence[tf.Tensor], captured: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Call a concrete function with other tensors in the place of those that it has captured.
+
+    Only so can a tape inside a graph loop take the gradients of the tensors that a step reads from outside.
+    """
+    return list(function._call_flat(list(arguments), list(captured)))

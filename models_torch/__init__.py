@@ -1,6 +1,8 @@
 """The PyTorch twins. Never import this package and `models_tf` in one process."""
 
 from models_torch.convert.ported_model import load_model
+from models_torch.loops.accelerate import accelerate
+from models_torch.loops.scan import scan
 from models_torch.twins.augment import Augmenter
 from models_torch.twins.frae_model import Frae
 from models_torch.twins.landmarks import SignRecogniser
@@ -8,4 +10,14 @@ from models_torch.twins.lstm_ae import LstmAutoencoder
 from models_torch.twins.pipelines import window_loader
 from models_torch.twins.siamese import Siamese
 
-__all__ = ["Augmenter", "Frae", "LstmAutoencoder", "Siamese", "SignRecogniser", "load_model", "window_loader"]
+__all__ = [
+    "Augmenter",
+    "Frae",
+    "LstmAutoencoder",
+    "Siamese",
+    "SignRecogniser",
+    "accelerate",
+    "load_model",
+    "scan",
+    "window_loader",
+]

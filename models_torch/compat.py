@@ -6,11 +6,13 @@ inside the functions.
 
 import contextlib
 import importlib
+import itertools
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from traceback import FrameSummary
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -20,12 +22,15 @@ from torch.nn.modules.conv import _ConvNd
 from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.utils import _pytree
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+Module = TypeVar("Module", bound=nn.Module)
 Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
 """Takes one of torch's functions, and returns the function to call in its place."""
 
 # Nested inputs and outputs. torch has no public pytree module, and only its own knows the containers that libraries
 # have registered for torch.export.
 
+tree_flatten = _pytree.tree_flatten
 tree_flatten_with_path = _pytree.tree_flatten_with_path
 tree_leaves = _pytree.tree_leaves
 tree_unflatten = _pytree.tree_unflatten
@@ -47,6 +52,8 @@ BatchNorm = _BatchNorm
 Convolution = _ConvNd
 InstanceNorm = _InstanceNorm
 
+_MODULE_TABLES = vars(nn.Module()).keys() - {"training"}
+
 BATCH_NORM_INPUT_CHECK = "_check_input_dim"
 """The method with which a batch norm checks its input. It computes nothing, so a log of calls can ignore it."""
 
@@ -60,7 +67,30 @@ def convolution_padding(layer: Convolution) -> list[Sequence[int]]:
 
 def was_changed_in_place(tensor: Tensor) -> bool:
     """Return whether anything has written to the tensor since it was made. Only autograd's counter records that."""
-    return tensor._version > 0
+    return write_count(tensor) > 0
+
+
+def write_count(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def own_attributes(module: nn.Module) -> dict[str, Any]:
+    """Return a module's mode and the attributes that it has set, without torch's tables of weights and hooks."""
+    return {name: value for name, value in vars(module).items() if name not in _MODULE_TABLES}
+
+
+def sharing_copy(module: Module) -> Module:
+    """Return a copy of a module and of those inside it, each of which shares the original's weights and hooks.
+
+    `copy.deepcopy` would not go on sharing a buffer that is replaced, and fails on some attributes.
+    """
+    copies: dict[nn.Module | None, Any] = {None: None}
+    for original in module.modules():
+        copies[original] = object.__new__(type(original))
+        vars(copies[original]).update(vars(original))
+    for original in module.modules():
+        vars(copies[original])["_modules"] = {name: copies[child] for name, child in original._modules.items()}
+    return cast(Module, copies[module])
 
 
 # Autograd numbers its nodes as it makes them, and shows that publicly only in a profile, which slows small ops.
@@ -94,6 +124,9 @@ COMPILED_MODULE_ATTRIBUTE = "_orig_mod"
 """Where the result of `torch.compile(module)` keeps the module. It is also a part of every name in its state dict."""
 
 
+_OWN_LOOPS = re.compile(r"RolledForward\.__call__|run_loop")  # they compile their steps themselves
+
+
 class GraphBreak(NamedTuple):
     """A place at which torch.compile went back to Python."""
 
@@ -109,6 +142,48 @@ def is_compiled(module: Any) -> bool:
 def uncompiled(module: Any) -> Any:
     """Return the module inside a `torch.compile` wrapper, or the module itself if it is none."""
     return getattr(module, COMPILED_MODULE_ATTRIBUTE, module)
+
+
+def never_compiled(function: Function) -> Function:
+    """Do what `torch.compiler.disable` does, but import dynamo only at the function's first call."""
+    return cast(Function, torch._disable_dynamo(function))
+
+
+def compiled_for(function: Callable[..., Any], arguments: Any, options: dict[str, Any]) -> Callable[..., Any]:
+    """Return a function without branches, compiled by Inductor for nested tensors just like these.
+
+    `torch.compile` would check its guards at every call, which takes as long as a small chunk of a loop does. It also
+    gives up on a function after a few compilations, and ours serves every step.
+    """
+    from torch._inductor import compile as compile_graph
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    tensors, structure = _pytree.tree_flatten(arguments)
+    examples = [x.clone() for x in tensors]  # a tensor that comes twice would become one argument
+    counts: list[int] = []
+
+    def flat_function(*flat: Tensor) -> list[Tensor]:
+        results = function(*_pytree.tree_unflatten(flat, structure))
+        counts[:] = map(len, results)
+        return [x for part in results for x in part]
+
+    compiled = compile_graph(make_fx(flat_function, tracing_mode="fake")(*examples), examples, options)
+    _dynamo_tables().counters["stats"]["unique_graphs"] += 1
+
+    def call(*parts: list[Tensor]) -> list[list[Tensor]]:
+        results = iter(compiled(*(x for part in parts for x in part)))
+        return [list(itertools.islice(results, count)) for count in counts]
+
+    return call
+
+
+def is_being_traced() -> bool:
+    """Return whether something follows each of torch's calls, as an export does. A default device does not count."""
+    from torch.utils._device import DeviceContext
+
+    modes = torch.overrides._get_current_function_mode_stack()
+    is_transformed = torch._C._are_functorch_transforms_active()
+    return torch.jit.is_tracing() or is_transformed or any(not isinstance(mode, DeviceContext) for mode in modes)
 
 
 def import_dynamo() -> None:
@@ -159,7 +234,8 @@ def graph_breaks() -> list[GraphBreak]:
 def uncompiled_reasons() -> list[str]:
     """Return every reason for which code was left to Python. Unlike `graph_breaks`, it covers skipped functions."""
     counters = _dynamo_tables().counters
-    return [*counters["graph_break"], *counters["unimplemented"]]
+    reasons = [*counters["graph_break"], *counters["unimplemented"]]
+    return [reason for reason in reasons if not _OWN_LOOPS.search(reason)]
 
 
 def failed_guards() -> list[str]:

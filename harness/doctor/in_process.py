@@ -8,7 +8,7 @@ from typing import Any
 from harness.doctor.findings import Examination
 from harness.doctor.tasks import Diagnosis
 from harness.frameworks import framework_module
-from harness.model.factory import Factory, is_library_path, place_of_call
+from harness.model.factory import Factory, place_of_call
 from harness.progress import Progress
 from harness.workers.task import Activity
 
@@ -34,9 +34,6 @@ class _HeldDataset(Factory):
 
     def call(self) -> Any:
         return self.dataset
-
-    def owns(self, filename: str) -> bool:
-        return not is_library_path(filename)
 
     def definition(self) -> str:
         return self.place_of_call

@@ -20,8 +20,30 @@ from harness.workers.launcher import OWN_PACKAGES
 from harness.workers.tracebacks import frames_in, root_cause
 
 
-class Factory(ABC):
-    """A place, in its methods, is one of the user's lines as `file:line: source`."""
+class UserCode:
+    """Tells the user's lines from a library's. A place is one of them, as `file:line: source`."""
+
+    def owns(self, filename: str) -> bool:
+        """Return whether code from this file is the user's, not a library's."""
+        return not is_library_path(filename)
+
+    def line(self, filename: str, number: int) -> str:
+        """Return the place of this line."""
+        return f"{self.shown_path(filename)}:{number}: {linecache.getline(filename, number).strip()}"
+
+    def shown_path(self, filename: str) -> str:
+        return filename
+
+    def running(self) -> str | None:
+        """Return the user's line that is running now, if any is."""
+        for frame, number in traceback.walk_stack(inspect.currentframe()):
+            if self.owns(frame.f_code.co_filename):
+                return self.line(frame.f_code.co_filename, number)
+        return None
+
+
+class Factory(UserCode, ABC):
+    """The user's code that makes a model or a pipeline."""
 
     has_own_example = True
     """Whether the user has chosen the example's sizes. If not, an axis that the model leaves open stays free."""
@@ -45,19 +67,8 @@ class Factory(ABC):
         """Return what the factory makes."""
 
     @abstractmethod
-    def owns(self, filename: str) -> bool:
-        """Return whether code from this file is the user's, not a library's."""
-
-    @abstractmethod
     def definition(self) -> str:
         """Return the place of the factory itself, for a message that has no better one."""
-
-    def line(self, filename: str, number: int) -> str:
-        """Return the place of this line."""
-        return f"{self.shown_path(filename)}:{number}: {linecache.getline(filename, number).strip()}"
-
-    def shown_path(self, filename: str) -> str:
-        return filename
 
     def framework(self, chosen: str | None = None) -> str:
         """Return the chosen framework, or else the one that it needs."""
@@ -93,13 +104,6 @@ class Factory(ABC):
         """Return the place of the innermost of these frames that is the user's."""
         own = [frame for frame in frames if self.owns(frame.filename)]
         return self.line(own[-1].filename, own[-1].lineno) if own else None
-
-    def running(self) -> str | None:
-        """Return the user's line that is running now, if any is."""
-        for frame, number in traceback.walk_stack(inspect.currentframe()):
-            if self.owns(frame.f_code.co_filename):
-                return self.line(frame.f_code.co_filename, number)
-        return None
 
     def here(self) -> str:
         """Return the user's line that is running now, or else the factory's own."""

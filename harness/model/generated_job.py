@@ -95,15 +95,20 @@ def _workload(
 ) -> GeneratedWorkload:
     workload = GeneratedWorkload(factory, *parts, training=training)
     if source.framework == "tf":
-        workload = KerasWorkload(factory, *parts, has_python_loop=bool(conversion.loops), training=training)
+        workload = KerasWorkload(
+            factory, *parts, has_python_loop=bool(conversion.loops), has_loop=conversion.has_loop, training=training
+        )
     if not any(variable.trained for variable in workload.variables.values()):
         raise InputError(f"The model of {factory} has no trainable parameter that an output depends on.")
     return workload
 
 
 def _capture_notes(workload: GeneratedWorkload, interface: Interface, conversion: Conversion) -> list[str]:
-    rolled = "tf:rolled and tf:xla run the Python loop as a graph loop. The other tf arms run your code as it is."
-    return [*([rolled] if workload.extra_arms else []), *interface.notes, *conversion.notes]
+    notes = [*interface.notes, *conversion.notes]
+    if conversion.has_loop:
+        rolled = " tf:rolled runs it as a stock graph loop." if workload.extra_arms else ""
+        notes.insert(0, f"tf:xla and torch's tuned arms run the model's loop through twinbench's scan.{rolled}")
+    return notes
 
 
 def whole_job(

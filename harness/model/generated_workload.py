@@ -115,6 +115,11 @@ class GeneratedWorkload(TrainableWorkload):
         return f"The loss is {self.training.loss}, and the optimiser {self.optimiser(settings)}."
 
     @property
+    def rolls_loops(self) -> bool:
+        """Whether the tuned arms may run a Python loop through `scan`."""
+        return True
+
+    @property
     def has_loss_inside(self) -> bool:
         return self.training is not None
 
@@ -195,6 +200,8 @@ class KerasWorkload(GeneratedWorkload):
     """The same for a user's Keras model, whose torch twin is generated."""
 
     has_python_loop: bool = field(default=False, kw_only=True)
+    has_loop: bool = field(default=False, kw_only=True)
+    """Whether it has that or a graph loop of its own, such as an RNN layer around its own cell."""
 
     generated_in = "torch"
     summary = "your Keras model, and a torch twin generated from it"

@@ -12,7 +12,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from harness.graph.free_length import LENGTHS
-from harness.model.factory import Factory
+from harness.model.factory import UserCode
 
 _LONG = 1536
 _LARGEST_CONSTANT = 20_000
@@ -40,8 +40,8 @@ class _Call(NamedTuple):
 class CallCounter:
     """Counts the calls of one run by their kind. Each framework tells it of them in its own way."""
 
-    def __init__(self, factory: Factory) -> None:
-        self.factory = factory
+    def __init__(self, code: UserCode) -> None:
+        self.code = code
         self.calls: Counter[_Call] = Counter()
         self.constants: set[int] = set()
         """The whole numbers that the user's functions hold or name."""
@@ -52,7 +52,7 @@ class CallCounter:
     ) -> None:
         """Count the call that is running, which takes these numbers, and reads and makes these tensors."""
         reads = frozenset(self._makers.get(id(each)) for each in read)
-        call = _Call(self.factory.running(), function, tuple(numbers), reads, keeps_shape)
+        call = _Call(self.code.running(), function, tuple(numbers), reads, keeps_shape)
         if call not in self.calls:
             self._note_constants()
         self.calls[call] += 1
@@ -60,7 +60,7 @@ class CallCounter:
 
     def _note_constants(self) -> None:
         for frame, _ in traceback.walk_stack(inspect.currentframe()):
-            if self.factory.owns(frame.f_code.co_filename):
+            if self.code.owns(frame.f_code.co_filename):
                 named = [frame.f_globals.get(name) for name in frame.f_code.co_names]
                 values = (*frame.f_code.co_consts, *frame.f_locals.values(), *named)
                 self.constants.update(value for value in values if type(value) is int)

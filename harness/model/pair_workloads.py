@@ -50,6 +50,10 @@ class SideWorkload(GeneratedWorkload):
         return dataclasses.replace(twin, modules=lambda: modules)
 
     @property
+    def rolls_loops(self) -> bool:
+        return len(self.frameworks) == 1  # a Keras side has no graph to be rolled in, and neither may get more help
+
+    @property
     def unjudged_weights(self) -> tuple[str, ...]:
         return tuple(name for name in self.variables if len(self.frameworks) > 1 and name.endswith("moving_variance"))
 

@@ -52,7 +52,8 @@ class Arm:
     def why_lacking(self, workload: Workload) -> str | None:
         """Return why the workload does not have this arm, or None if it has."""
         if self.only and workload.name not in self.only:
-            return f"Only {', '.join(self.only)} has this mode: {self.summary}."
+            names = ["a model of yours" if name == "model" else name for name in self.only]
+            return f"Only {' or '.join(names)} has this mode: {self.summary}."
         if self.on_offer and self.name not in workload.extra_arms:
             return f"Only {self.on_offer} has this mode: {self.summary}."
         return None

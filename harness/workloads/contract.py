@@ -96,6 +96,8 @@ class Twin:
     """A pass restructured for this mode, which takes the place of calling the model."""
     flags: dict[str, Any] = field(default_factory=dict)
     """The compiler options that this pass sets."""
+    notes: list[str] = field(default_factory=list)
+    """How its loops run, where that is slower than the mode promises. The list may grow, and may repeat itself."""
     model_input: Callable[[dict[str, Any]], Any] = field(default=itemgetter("x"))
     """Picks from a batch what the model is called on."""
     slots: "Callable[[], dict[str, Slot]] | None" = None

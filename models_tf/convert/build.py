@@ -14,6 +14,7 @@ from harness.model.keras_forms import HOW_TO_REGISTER, MODULE_OP
 from models_tf.convert.build_state import BuildState, Problem
 from models_tf.convert.functional import functional
 from models_tf.convert.guards import guarded, is_refused
+from models_tf.convert.loop_layer import Loop
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.tensor import Tensor
 from models_tf.convert.variables import Binding, TiedParameter, Variables
@@ -51,7 +52,11 @@ class Built:
 
 
 def build(
-    graph: Graph, name: str = "model", dropout: bool = True, batch_norm: type = layers.BatchNormalization
+    graph: Graph,
+    name: str = "model",
+    dropout: bool = True,
+    batch_norm: type = layers.BatchNormalization,
+    loop: type = Loop,
 ) -> Built:
     """Return the graph as a functional model with its weights, or raise an InputError that lists every problem.
 
@@ -61,7 +66,7 @@ def build(
     while True:
         variables = Variables(graph.tensors, [node.name for node in graph.inputs] + list(graph.outputs))
         try:
-            return _build(BuildState(graph, variables, tied, dropout, batch_norm), name)
+            return _build(BuildState(graph, variables, tied, dropout, batch_norm, loop), name)
         except TiedParameter as conflict:
             if conflict.parameter in tied:
                 raise InputError(

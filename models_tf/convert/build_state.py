@@ -36,6 +36,8 @@ class BuildState:
     """Whether dropout is built, or left out."""
     batch_norm: type
     """The class of layer for a batch norm."""
+    loop: type
+    """The class of layer for a rolled loop."""
     problems: list[Problem] = field(default_factory=list)
     inner_guards: list[GuardRow] = field(default_factory=list)
     modules: dict[int, tuple[keras.Operation, str]] = field(default_factory=dict)

@@ -21,6 +21,7 @@ from harness.model.generated_workload import (
     WEIGHTS_FILE,
     GeneratedSettings,
     GeneratedWorkload,
+    KerasWorkload,
     Variable,
     fixed_targets,
 )
@@ -30,8 +31,10 @@ from models_tf.convert.build import Built, build
 from models_tf.convert.capture.weights import is_stock, named_variables
 from models_tf.convert.exportable import call_flat
 from models_tf.convert.generated_model import GeneratedModel
+from models_tf.convert.loop_layer import Loop
 from models_tf.convert.user_job import STOCK_LOSSES, own_optimiser
 from models_tf.convert.user_model import UserModel
+from models_tf.loops.scanned_layer import scanned_loop_class
 from models_tf.twins.landmarks import UnbiasedBatchNormalization
 
 Forward = Callable[[Sequence[tf.Tensor], bool], list[tf.Tensor]]
@@ -118,17 +121,24 @@ class _LossModel(keras.Model):
 def generated_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
     """Return the model that is built from the graph of the user's torch model."""
     graph = Graph.load(workload.folder)
-    built = build(graph, dropout=settings.dropout, batch_norm=UnbiasedBatchNormalization)
+    notes: list[str] = []
+    built = build(graph, dropout=settings.dropout, batch_norm=UnbiasedBatchNormalization, loop=_loop_class(mode, notes))
     slots = {name: binding.slot for name, binding in built.bindings.items()}
-    return _twin(_as_built(graph, built, slots), workload, settings, mode)
+    return dataclasses.replace(_twin(_as_built(graph, built, slots), workload, settings, mode), notes=notes)
 
 
-def users_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
-    """Return the user's model as it stands. For a tuned arm, a Python loop in it is rolled."""
-    if workload.extra_arms and mode in ("rolled", "xla"):
+def _loop_class(mode: str, notes: list[str]) -> type[Loop]:
+    return scanned_loop_class(notes) if mode == "xla" else Loop
+
+
+def users_twin(workload: KerasWorkload, settings: GeneratedSettings, mode: str) -> Twin:
+    """Return the user's model as it stands. For a tuned arm, one with a loop is built anew from its graph."""
+    if (mode == "rolled" and workload.has_python_loop) or (mode == "xla" and workload.has_loop):
         graph = Graph.load(workload.folder)
-        built = build(graph, dropout=settings.dropout)
-        return _twin(_as_built(graph, built, _slots_in_rebuilt(built, workload)), workload, settings, mode)
+        notes: list[str] = []
+        built = build(graph, dropout=settings.dropout, loop=_loop_class(mode, notes))
+        twin = _twin(_as_built(graph, built, _slots_in_rebuilt(built, workload)), workload, settings, mode)
+        return dataclasses.replace(twin, notes=notes)
     program, factory_s = workload.users_program("tf")
     return dataclasses.replace(twin_of(program, workload, settings, mode), factory_s=factory_s)
 

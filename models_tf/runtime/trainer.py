@@ -79,7 +79,7 @@ class LoopTrainer:
         return max(len(self.shapes_seen), int(self.step.experimental_get_tracing_count()))
 
     def notes(self) -> list[str]:
-        return []
+        return list(dict.fromkeys(self.twin.notes))
 
     def compiler_flags(self) -> dict[str, Any]:
         return {"jit_compile": True} if self.mode == "xla" else {}

@@ -1,5 +1,6 @@
 """Logging what a user's model does in a real run, which its captured graph does not show."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -64,7 +65,12 @@ def log_training_calls(program: UserModel, inputs: Tensors) -> CallLog | None:
 def own_backward_passes(program: UserModel, inputs: Tensors) -> list[str]:
     """Return the names of the model's `torch.autograd.Function`s. Capturing keeps only their forward pass."""
     with torch.enable_grad():
-        waiting = [output.grad_fn for output in program(*program.tensors(inputs))]
+        return autograd_functions(program(*program.tensors(inputs)))
+
+
+def autograd_functions(outputs: Sequence[torch.Tensor]) -> list[str]:
+    """Return the names of the `torch.autograd.Function`s that these tensors come from."""
+    waiting = [output.grad_fn for output in outputs]
     seen = set()
     while waiting:
         step = waiting.pop()

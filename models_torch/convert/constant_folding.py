@@ -17,7 +17,7 @@ class TorchEvaluator:
     def can_evaluate(self, node: Node) -> bool:
         if node.op == "cast":
             return True
-        op = _aten_op(node)
+        op = aten_op(node)
         return op is not None and torch.Tag.nondeterministic_seeded not in getattr(op, "tags", ())
 
     def evaluate(self, node: Node, value_of: Callable[[str], np.ndarray]) -> np.ndarray:
@@ -25,7 +25,7 @@ class TorchEvaluator:
         (output,) = node.outputs
         if node.op in (*RESHAPES, "cast"):  # the pass gives the result its type
             return np.array(args["x"].reshape(output.shape).numpy())
-        op = _aten_op(node)
+        op = aten_op(node)
         schema = compat.op_schema(op) if node.overload else None
         if schema is None:  # a pass has made the node, with its arguments in order
             return np.array(op(*args.values()).numpy())
@@ -37,7 +37,7 @@ class TorchEvaluator:
         return np.array(op(**args).contiguous().numpy())
 
 
-def _aten_op(node: Node) -> Any:
+def aten_op(node: Node) -> Any:
     """Return the node's overload, or all overloads of its op if it names none, or None if ATen has no such op."""
     overloads = getattr(torch.ops.aten, node.op, None)
     return getattr(overloads, node.overload, None) if node.overload else overloads

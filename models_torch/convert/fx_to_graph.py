@@ -4,22 +4,22 @@ import hashlib
 import operator
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, fx
+from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from harness.errors import InputError
 from harness.graph.ir import Graph, Node, Ref, Spec
+from harness.model.factory import UserCode
 from harness.workers.tracebacks import frames_in
 from models_torch import compat
 from models_torch.convert.free_sizes import dim_of
 from models_torch.convert.opaque_op import decode_stand_in
-from models_torch.convert.user_model import UserModel
 
 _MODEL_PREFIX = "program.model."
 """The path from the exported module to the user's model, with which torch.export begins each weight's name."""
@@ -40,11 +40,21 @@ _RENAMED_OPS = {
 }
 
 
-def translate(program: UserModel, exported: ExportedProgram) -> Graph:
-    """Return the exported program as a graph, node for node, before any pass."""
-    translator = _Translator(program, exported)
-    results = translator.inline(exported.graph_module, translator.add_placeholders(), "%")
-    translator.set_outputs(results)
+def translate(
+    exported: ExportedProgram,
+    model: nn.Module,
+    input_names: Sequence[str],
+    output_names: Sequence[str],
+    code: UserCode,
+    keeps_buffers: bool = False,
+) -> Graph:
+    """Return the exported program as a graph, node for node, before any pass.
+
+    A model that changes a buffer is refused. With `keeps_buffers`, the new value is an output with that node's name.
+    """
+    translator = _Translator(exported, model, code)
+    results = translator.inline(exported.graph_module, translator.add_placeholders(iter(input_names)), "%")
+    translator.set_outputs(results, output_names, keeps_buffers)
     return translator.graph
 
 
@@ -60,19 +70,19 @@ def op_name(target: Any) -> str:
 class _Translator:
     """Builds the graph of one exported program."""
 
-    def __init__(self, program: UserModel, exported: ExportedProgram) -> None:
-        self.program = program
+    def __init__(self, exported: ExportedProgram, model: nn.Module, code: UserCode) -> None:
+        self.model = model
+        self.code = code
         self.exported = exported
         self.graph = Graph([], {})
-        self.parameter_names = {id(tensor): name for name, tensor in program.model.named_parameters()}
-        self.buffer_names = {name for name, _ in program.model.named_buffers(remove_duplicate=False)}
+        self.parameter_names = {id(tensor): name for name, tensor in model.named_parameters()}
+        self.buffer_names = {name for name, _ in model.named_buffers(remove_duplicate=False)}
 
-    def add_placeholders(self) -> list[Ref]:
+    def add_placeholders(self, input_names: Iterator[str]) -> list[Ref]:
         """Add the inputs, parameters and constants, and return them in the order of the program's arguments."""
         exported = self.exported
-        input_names = iter(self.program.example)
         stored = {**exported.state_dict, **exported.constants}
-        parameters = dict(self.program.model.named_parameters(remove_duplicate=False))
+        parameters = dict(self.model.named_parameters(remove_duplicate=False))
         placeholders = exported.graph.find_nodes(op="placeholder")
         refs = []
         for spec, node in zip(exported.graph_signature.input_specs, placeholders, strict=True):
@@ -96,17 +106,21 @@ class _Translator:
                 values[node] = self._add_call(node, prefix + node.name, list(args), dict(kwargs))
         raise AssertionError("a graph ends in its output")
 
-    def set_outputs(self, results: list[Ref]) -> None:
-        """Name the program's results, and refuse a model that changes its buffers."""
+    def set_outputs(self, results: list[Ref], names: Sequence[str], keeps_buffers: bool) -> None:
+        """Name the program's results."""
         pairs = list(zip(self.exported.graph_signature.output_specs, results, strict=True))
-        changed = [str(spec.target) for spec, _ in pairs if spec.kind == OutputKind.BUFFER_MUTATION]
-        if changed:
+        changed = {
+            "." + str(spec.target).removeprefix(_MODEL_PREFIX): ref
+            for spec, ref in pairs
+            if spec.kind == OutputKind.BUFFER_MUTATION
+        }
+        if changed and not keeps_buffers:
             raise InputError(
-                f"The model changes {changed[0].removeprefix(_MODEL_PREFIX)} on each call, and a ported file "
+                f"The model changes {next(iter(changed))[1:]} on each call, and a ported file "
                 "keeps no state. Take the state as an input, and return the new one."
             )
         outputs = [ref for spec, ref in pairs if spec.kind == OutputKind.USER_OUTPUT]
-        self.graph.outputs = dict(zip(self.program.output_names, outputs, strict=True))
+        self.graph.outputs = dict(zip(names, outputs, strict=True)) | changed
 
     def _add(self, node: Node) -> Ref:
         self.graph.nodes.append(node)
@@ -115,7 +129,7 @@ class _Translator:
     def _add_stored(self, name: str, tensor: Any) -> Ref:
         """Add a parameter or constant, unless it is there: tied parameters are one node, and so are equal constants."""
         stored = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-        value = (stored.float() if stored.is_floating_point() else stored).detach().numpy()
+        value = (stored.float() if stored.is_floating_point() else stored).detach().cpu().numpy()
         op = "constant"
         args = {}
         if id(tensor) in self.parameter_names:
@@ -176,7 +190,7 @@ class _Translator:
         frames = [frame for frame in frames if not frame.filename.startswith(_TORCH_FOLDER)] or frames
         if not frames:
             return ""
-        return self.program.factory.line(frames[-1].filename, frames[-1].lineno or 0)
+        return self.code.line(frames[-1].filename, frames[-1].lineno or 0)
 
 
 def _module_of(node: fx.Node) -> str:

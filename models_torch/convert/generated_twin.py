@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from harness.errors import InputError
+from harness.errors import InputError, Unavailable
 from harness.model.factory import Factory
 from harness.model.generated_job import TwinWeights
 from harness.model.generated_workload import (
@@ -29,6 +29,10 @@ from models_torch import layer_map
 from models_torch.convert.call_log import DROPOUTS
 from models_torch.convert.generated_model import GeneratedModel
 from models_torch.convert.user_model import UserModel
+from models_torch.loops.accelerate import NO_LOOP, roll_modules
+from models_torch.loops.chunked import compiler_options
+from models_torch.loops.scan import SCAN_MODES
+from models_torch.twins.losses import lean_squared_error
 
 _LOSSES: dict[str, Any] = {
     "mse": F.mse_loss,
@@ -111,7 +115,7 @@ def generated_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mod
         tensors = program.model.state_dict(keep_vars=True)
         return {name: Slot(tensors[name]) for name in workload.variables}
 
-    return _twin(program, slots, workload, settings)
+    return _twin(program, slots, workload, settings, mode)
 
 
 def users_twin(workload: GeneratedWorkload, settings: GeneratedSettings, mode: str) -> Twin:
@@ -135,15 +139,39 @@ def twin_of(program: UserModel, workload: GeneratedWorkload, settings: Generated
 
     parts = program.parts
     own = (parts.optimizer, parts.scheduler) if workload.keeps_own_optimiser(settings) else None
-    return dataclasses.replace(_twin(program, slots, workload, settings), own_optimiser=own, pipeline=parts.data)
+    return dataclasses.replace(_twin(program, slots, workload, settings, mode), own_optimiser=own, pipeline=parts.data)
 
 
 def _twin(
-    program: UserModel, slots: Callable[[], dict[str, Slot]], workload: GeneratedWorkload, settings: GeneratedSettings
+    program: UserModel,
+    slots: Callable[[], dict[str, Slot]],
+    workload: GeneratedWorkload,
+    settings: GeneratedSettings,
+    mode: str,
 ) -> Twin:
-    model = program.model
-    _allow_dropout(model, settings.dropout)
-    modules = [(module, name) for name, module in model.named_modules()]
+    _allow_dropout(program.model, settings.dropout)
+    twin = _training_twin(program, slots, workload, settings, mode)
+    if mode != "fused" and not (mode in SCAN_MODES and workload.rolls_loops and not program.names_float64):
+        return twin
+    if program.names_float64:
+        raise Unavailable("The fused kernel computes in float32 alone, and the model's code names float64.")
+    example = tuple(program.tensors(program.example))
+    if not roll_modules(program, example, {}, SCAN_MODES[mode], program.factory, twin.notes.append):
+        if mode == "fused":
+            raise Unavailable(f"The model cannot run in the fused kernel: {NO_LOOP}.")
+        return twin
+    return dataclasses.replace(twin, flags=compiler_options() if mode == "compile" else {})
+
+
+def _training_twin(
+    program: UserModel,
+    slots: Callable[[], dict[str, Slot]],
+    workload: GeneratedWorkload,
+    settings: GeneratedSettings,
+    mode: str,
+) -> Twin:
+    modules = [(module, name) for name, module in program.model.named_modules()]
+    loss_function = lean_squared_error if (mode, settings.loss) == ("fused", "mse") else _LOSSES[settings.loss]
     if workload.training:
         job = _LossModel(program).train()
         return Twin(
@@ -161,7 +189,7 @@ def _twin(
         return torch.tensor(fixed_targets(settings.loss, shape)).to(device, dtype)
 
     def loss(outputs: Tensor, batch: dict[str, Tensor]) -> Any:
-        return _LOSSES[settings.loss](outputs, targets(tuple(outputs.shape), outputs.device, outputs.dtype))
+        return loss_function(outputs, targets(tuple(outputs.shape), outputs.device, outputs.dtype))
 
     whole = _BatchModel(program, workload.inputs, first_only=settings.loss == "cross-entropy").train()
     return Twin(whole, loss, model_input=workload.model_input, slots=slots, trace=whole.trace, modules=lambda: modules)

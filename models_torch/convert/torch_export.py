@@ -56,7 +56,7 @@ def trace(program: UserModel, inputs: Tensors, free: Axes, supported: Collection
     if freed := _cuts_of_shorter_inputs(module, inputs):
         with contextlib.suppress(Exception):  # the first trace is right too, for fewer sizes
             module, exported = _export(program, inputs, free, dataclasses.replace(known, freed_cuts=freed))
-    graph = None if _writes_through_views(exported) else _simplified_graph(program, exported)
+    graph = None if writes_through_views(exported) else _simplified_graph(program, exported)
     if graph is None or _needs_unsupported_ops(graph, supported):
         graph = _simplified_graph(program, exported.run_decompositions(_decompositions(supported)))
     return Traced(graph, module.log.assumptions())
@@ -139,7 +139,7 @@ def _dropout_rates_in_training(program: UserModel, inputs: Tensors) -> list[floa
 
 
 def _simplified_graph(program: UserModel, exported: ExportedProgram) -> Graph:
-    graph = translate(program, exported)
+    graph = translate(exported, program.model, list(program.example), program.output_names, program.factory)
     PassManager(TorchEvaluator()).run(graph, Stage.SIMPLIFY)
     return graph
 
@@ -157,7 +157,7 @@ def _needs_unsupported_ops(graph: Graph, supported: Collection[str]) -> bool:
     return any(node.op not in (*supported, *SOURCES) for node in graph.nodes if node.name in needed)
 
 
-def _writes_through_views(exported: ExportedProgram) -> bool:
+def writes_through_views(exported: ExportedProgram) -> bool:
     """Return whether an in-place op changes an input, a weight, or memory that a view shares.
 
     If none does, each in-place op can be read as a plain one, since later nodes already refer to its result.

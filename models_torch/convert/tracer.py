@@ -59,12 +59,14 @@ class TorchTracer:
     def _count_calls(self, time: Places, length: int) -> CallCounter:
         tensors = self.program.tensors(resized(self.example, {"time": time}, {"time": length}))
         counter = CallCounter(self.program.factory)
-        with _Counting(counter):
+        with Counting(counter):
             self.program(*tensors)
         return counter
 
 
-class _Counting(TorchFunctionMode):
+class Counting(TorchFunctionMode):
+    """Tells the counter of each torch call."""
+
     def __init__(self, counter: CallCounter) -> None:
         super().__init__()
         self.counter = counter

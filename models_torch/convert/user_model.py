@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import BaseTorchFunctionMode
 
 from harness.errors import InputError
 from harness.model.factory import Factory
@@ -177,6 +178,7 @@ class UserModel(nn.Module):
         with ExitStack() as hooks:
             for module in names:
                 hooks.enter_context(module.register_forward_hook(record))
+            hooks.enter_context(BaseTorchFunctionMode())  # under any mode, a rolled loop calls its modules again
             self(*inputs)
         return list(calls.values())
 

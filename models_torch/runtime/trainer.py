@@ -80,7 +80,7 @@ class LoopTrainer:
         return compat.compiled_graph_count()
 
     def notes(self) -> list[str]:
-        return uncompiled_notes(self.model) if self.mode == "compile" else []
+        return [*dict.fromkeys(self.twin.notes), *(uncompiled_notes(self.model) if self.mode == "compile" else [])]
 
     def compiler_flags(self) -> dict[str, Any]:
         return {"dynamic": self.dynamic, **self.twin.flags} if self.mode == "compile" else {}

@@ -1,14 +1,19 @@
 """The FRAE's twin in torch: the model, the pass that each mode takes, and what a port writes of it."""
 
+import functools
+
+import torch
 from torch import Tensor
+from torch.overrides import wrap_torch_function
 
 from harness.workloads.builtin.frae.description import FraeSettings
 from harness.workloads.contract import EXPORT_MODE, ExportOptions, Twin
 from harness.workloads.signatures import NEXT_STATE
 from models_torch import compat
-from models_torch.twins.frae_chunks import ChunkedPass
+from models_torch.loops.chunked import compiler_options
+from models_torch.loops.scan import SCAN_MODES, scan
 from models_torch.twins.frae_model import Frae
-from models_torch.twins.losses import squared_error
+from models_torch.twins.losses import lean_squared_error, squared_error
 
 
 def twin(settings: FraeSettings, mode: str) -> Twin:
@@ -16,13 +21,39 @@ def twin(settings: FraeSettings, mode: str) -> Twin:
     model = Frae(**settings.model_arguments())
     model.encoder.requires_grad_(settings.train_encoder or mode == EXPORT_MODE)
     if mode == "fused":
-        from models_torch.twins.fused import FusedPass, lean_squared_error
-
-        return Twin(model, lean_squared_error, FusedPass(model))
-    if mode in ("compile", "cudagraph"):
-        tuned = ChunkedPass(model, settings, compiled=mode == "compile")
-        return Twin(model, squared_error, tuned, tuned.flags)
+        return Twin(model, lambda y, batch: lean_squared_error(y, batch["x"]), functools.partial(_fused_pass, model))
+    if mode in SCAN_MODES:
+        flags = compiler_options() if mode == "compile" else {}
+        return Twin(model, squared_error, functools.partial(scanned_pass, model, SCAN_MODES[mode]), flags)
     return Twin(model, squared_error, export=_export_options(model))
+
+
+@wrap_torch_function(lambda latents, codebook: (latents, codebook))
+def nearest_row(latents: Tensor, codebook: Tensor) -> Tensor:
+    """Return the codebook's nearest row for each latent. `scan` records this as one op."""
+    return codebook[(latents[:, None] - codebook).square().sum(-1).argmin(-1)]
+
+
+def scanned_pass(model: Frae, mode: str, x: Tensor) -> Tensor:
+    """Return what calling the model does, by way of `scan` in this mode."""
+
+    def step(state: Tensor, frame: Tensor) -> tuple[Tensor, Tensor]:
+        code = model.encoder(torch.cat([frame, state], -1))
+        if model.codebook_size:
+            code = nearest_row(code.detach(), model.quantiser.codebook) + (code - code.detach())
+        result = model.decode_step(code, state)
+        return result["state"], result["output"]
+
+    outputs: Tensor = scan(step, model.initial_state(len(x)), x, axis=1, mode=mode)[1]
+    return outputs
+
+
+def _fused_pass(model: Frae, x: Tensor) -> Tensor:
+    if not x.is_cuda:
+        return scanned_pass(model, "fused", x)
+    from models_torch.twins.frae_triton import triton_pass
+
+    return triton_pass(model, x)
 
 
 def _export_options(model: Frae) -> ExportOptions:

@@ -1,5 +1,7 @@
 """The workloads' losses. Each takes the model's outputs and the batch, and returns a mean over the batch."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -30,3 +32,34 @@ def ctc(logits: Tensor, batch: dict[str, Tensor]) -> Tensor:
 def contrastive(energy: Tensor, batch: dict[str, Tensor]) -> Tensor:
     """Return a loss that draws pairs with the same label together, and pushes others out to the margin."""
     return (batch["y"] * energy + (1 - batch["y"]) * F.relu(MARGIN - energy)).mean()
+
+
+_ROW = 4096
+
+
+class _LeanSquaredError(torch.autograd.Function):
+    """The mean squared error, whose backward pass turns the saved errors into the gradient in place."""
+
+    @staticmethod
+    def forward(ctx: Any, outputs: Tensor, targets: Tensor) -> Tensor:
+        ctx.errors = outputs - targets
+        # In rows, since torch's norm of millions of values is too rough.
+        flat = ctx.errors.flatten()
+        whole = len(flat) // _ROW * _ROW
+        norms = torch.linalg.vector_norm(flat[:whole].view(-1, _ROW), dim=1)
+        total: Tensor = norms.square().sum() + flat[whole:].square().sum()
+        return total / len(flat)
+
+    @staticmethod
+    def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor, None]:
+        errors = vars(ctx).pop("errors")  # taken away, so that a second backward pass fails and is not wrong
+        return errors.mul_(2 * d_loss / errors.numel()), None
+
+
+def lean_squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Return the mean squared error, using only one temporary of the batch's size.
+
+    Beside a fused loop, the temporaries of `mse_loss` would take a large share of the step.
+    """
+    loss: Tensor = _LeanSquaredError.apply(outputs, targets)
+    return loss

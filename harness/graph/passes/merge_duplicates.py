@@ -1,7 +1,11 @@
 """The pass that computes equal nodes only once: common subexpression elimination."""
 
+import re
+
 from harness.graph.editing import replace_nodes
 from harness.graph.ir import SOURCES, Graph, Node, Ref
+
+_RANDOM = re.compile("dropout|^attention$|^rand|^normal$|^uniform$|^exponential$|bernoulli|nomial|poisson|rrelu")
 
 
 def merge_duplicates(graph: Graph) -> None:
@@ -23,5 +27,5 @@ def merge_duplicates(graph: Graph) -> None:
 
 
 def _may_be_random(node: Node) -> bool:
-    """Return whether the node may drop values in training, in which case each call needs its own mask."""
-    return "dropout" in node.op or node.op == "attention" or bool(node.args.get("dropout_p"))
+    """Return whether the node may draw random numbers, as dropout does in training. Each call needs its own."""
+    return bool(_RANDOM.search(node.op) or node.args.get("dropout_p") or node.args.get("dropout"))

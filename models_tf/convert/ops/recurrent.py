@@ -10,7 +10,6 @@ from keras import layers
 from harness.model.layouts import recurrent_weight
 from models_tf.convert.functional import ancestors, functional
 from models_tf.convert.guards import guarded
-from models_tf.convert.loop_layer import Loop
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
 from models_tf.convert.ops.linear import layer_can_hold
@@ -101,4 +100,4 @@ def loop(b: Builder, count: Any, sequences: Sequence[Tensor], initial: Sequence[
     step = functional([*inner.inputs, *(inside for _, inside in captured)], outputs, f"{name}_step")
     own = zip((*sequences, *initial), inner.inputs, strict=True)
     given = [*(x.cast(inside.dtype).to_keras() for x, inside in own), *(outside for outside, _ in captured)]
-    return [Tensor.plain(result) for result in Loop(step, len(sequences), len(initial), name=name)(given)]
+    return [Tensor.plain(result) for result in b.state.loop(step, len(sequences), len(initial), name=name)(given)]

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from models_torch.twins import frae_model
-from models_torch.twins.fused import cuda_kernels
-from models_torch.twins.fused.network import ACTIVATIONS, Network
+from models_torch.twins.frae_triton import cuda_kernels
+from models_torch.twins.frae_triton.network import ACTIVATIONS, Network
 
 _WEIGHTS_IN_A_WARP = 32 * 128
 _MOST_WARPS = 16

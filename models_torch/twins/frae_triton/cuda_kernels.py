@@ -10,7 +10,7 @@ Even layers take their input along axis 1 and odd ones along axis 0, so that no 
 import triton
 import triton.language as tl
 
-from models_torch.twins.fused import network
+from models_torch.twins.frae_triton import network
 
 TANH, RELU, SIGMOID = tl.constexpr(network.TANH), tl.constexpr(network.RELU), tl.constexpr(network.SIGMOID)
 SWISH, ELU = tl.constexpr(network.SWISH), tl.constexpr(network.ELU)

@@ -1,0 +1,1 @@
+"""Recurrent loops in TensorFlow: `scan`, and the code that runs its step."""

@@ -1,0 +1,137 @@
+"""Running a recorded step in torch's own ops, a chunk of frames at a time: as they are, or through torch.compile."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.loops.chunks import Chunk, Ops
+from harness.loops.hoisting import with_products_split
+from harness.loops.step import FUNCTIONS, Inputs, Results, Step
+from models_torch import compat
+
+# A longer chunk shares its large ops among more frames, until it no longer fits the cache.
+_EAGER_FRAMES = {"cpu": 25}
+_FRAMES_ON_A_GPU = 50
+# torch.compile unrolls a chunk, so a longer one takes longer to compile, but is called less often.
+_COMPILED_FRAMES = 4
+
+
+def _nearest(latents: Tensor, codebook: Tensor) -> Tensor:
+    return codebook[(latents - codebook[:, :, None]).square().sum(1).argmin(0)].T
+
+
+def _tanh_for_inductor(x: Tensor) -> Tensor:
+    """Return tanh by way of the sigmoid, which Inductor computes several times faster. Near 0 that would cancel."""
+    return torch.where(x.abs() < 0.03, x - x * x * x / 3, 2 * torch.sigmoid(2 * x) - 1)
+
+
+def torch_ops(product_dtype: torch.dtype | None = None, **functions: Callable[..., Tensor]) -> Ops:
+    """Return torch's ops, with these `functions` in the place of its own. Products compute in `product_dtype`."""
+
+    def product(a: Tensor, b: Tensor) -> Tensor:
+        return (a.to(product_dtype) @ b.to(product_dtype)).to(a.dtype) if product_dtype else a @ b
+
+    return Ops(
+        functions={
+            **{name: getattr(torch, name) for name in FUNCTIONS},
+            "less": lambda a, b: (a < b).to(a.dtype),
+            "less_equal": lambda a, b: (a <= b).to(a.dtype),
+            "where": lambda condition, a, b: torch.where(condition != 0, a, b),
+            "sum": lambda x: x.sum(0, keepdim=True),
+            "largest": lambda x: x.amax(0, keepdim=True),
+            "nearest": _nearest,
+            **functions,
+        },
+        product=product,
+        transpose=torch.t,
+        concat=torch.cat,
+        split=lambda x, count: x.chunk(count, 1),
+        row_sums=lambda x: x.sum(1),
+        number=lambda number, like: like.new_full((1, 1), number),
+        broadcast=lambda x, rows, columns: x.expand(rows, columns),
+    )
+
+
+def compiler_options() -> dict[str, Any]:
+    """Return Inductor's options. Its wrapper calls a chunk's small kernels from C++; on a GPU it needs the toolkit."""
+    return {} if torch.cuda.is_initialized() else {"cpp_wrapper": True}
+
+
+@dataclass(frozen=True)
+class ChunkedRunner:
+    compiled: bool
+    product_dtype: torch.dtype | None = None
+    """Autocast's type, if that is on. All else computes in float32."""
+
+    def prepared(self, step: Step) -> Step:
+        return with_products_split(step)
+
+    def run(self, step: Step, inputs: Inputs) -> Results:
+        like = inputs.states[0]
+        batch = len(like)
+        size = _COMPILED_FRAMES if self.compiled else _EAGER_FRAMES.get(like.device.type, _FRAMES_ON_A_GPU)
+        counts = [size] * (inputs.length // size) + ([inputs.length % size] if inputs.length % size else [])
+        frames = [_in_chunks(x, size) for x in inputs.frames]
+        weights = [weight.detach().contiguous() for weight in inputs.weights]
+        states = [state.detach().T.clone(memory_format=torch.contiguous_format) for state in inputs.states]
+        totals = [like.new_zeros(step.total_shape(total)) for total in step.totals]
+        outputs: list[Any] = [None] * len(counts)
+        kept: list[Any] = [None] * len(counts)
+        functions: dict[int, Callable[..., Any]] = {}
+        for at in reversed(range(len(counts))) if step.is_reversed else range(len(counts)):
+            count = counts[at]
+            arguments = [each[at] for each in frames], inputs.kept[at] if inputs.kept else [], states, weights, totals
+            if count not in functions:
+                functions[count] = _chunk_function(step, self.product_dtype, count, batch)
+                if self.compiled and count == size:  # the last few frames are not worth a compilation
+                    functions[count] = _compiled(step, self.product_dtype, batch, arguments)
+            states, outputs[at], kept[at] = functions[count](*arguments)
+        joined = [_joined(list(chunks), batch) for chunks in zip(*outputs, strict=True)]
+        return Results([state.T.clone(memory_format=torch.contiguous_format) for state in states], joined, totals, kept)
+
+
+def _in_chunks(x: Tensor, size: int) -> list[Tensor]:
+    """Return (time, batch, width) as chunks of (width, frames x batch). The last may be shorter."""
+    whole = len(x) // size * size
+    blocks = x.detach()[:whole].unflatten(0, (whole // size, size)).permute(0, 3, 1, 2).contiguous().flatten(2)
+    return [*blocks.unbind(), x.detach()[whole:].permute(2, 0, 1).flatten(1)]
+
+
+def _joined(chunks: list[Tensor], batch: int) -> Tensor:
+    return torch.cat([chunk.T for chunk in chunks]).unflatten(0, (-1, batch))
+
+
+def _function_of(chunk: Chunk, count: int, batch: int) -> Callable[..., Any]:
+    def run_chunk(
+        frames: list[Tensor], kept: list[Tensor], states: list[Tensor], weights: list[Tensor], totals: list[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        """Add the chunk's share to `totals`, and return its last states, its outputs and what it keeps."""
+        results = chunk.run(count, batch, frames, kept, states, weights)
+        for total, share in zip(totals, results.totals, strict=True):
+            total.add_(share)
+        return [x.contiguous() for x in results.states], results.outputs, [x.contiguous() for x in results.kept]
+
+    return run_chunk
+
+
+def _chunk_function(step: Step, product_dtype: torch.dtype | None, count: int, batch: int) -> Callable[..., Any]:
+    return _function_of(Chunk(step, torch_ops(product_dtype)), count, batch)
+
+
+_COMPILED: dict[Any, Callable[..., Any]] = {}
+
+
+def _compiled(step: Step, product_dtype: torch.dtype | None, batch: int, arguments: Any) -> Callable[..., Any]:
+    """Return the compiled chunk for arguments like these. It serves every length."""
+    like = arguments[2][0]
+    key = step, product_dtype, batch, like.dtype, like.device, len(arguments[0])
+    if key not in _COMPILED:
+        faster = {"tanh": _tanh_for_inductor} if like.dtype == torch.float32 and like.device.type == "cpu" else {}
+        chunk = Chunk(step, torch_ops(product_dtype, **faster))
+        _COMPILED[key] = compat.compiled_for(
+            _function_of(chunk, _COMPILED_FRAMES, batch), arguments, compiler_options()
+        )
+    return _COMPILED[key]

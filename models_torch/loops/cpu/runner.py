@@ -1,0 +1,115 @@
+"""The `Runner` that calls a step's kernel for each group of `LANES` sequences, on torch's number of threads."""
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.loops.step import Inputs, Results, Step
+from models_torch.loops.cpu.lanes import LANES
+from models_torch.loops.cpu.source import KernelSource
+from models_torch.loops.kernel_files import load_kernel
+
+# A larger layer no longer fits the cache, and then torch's own products are as good.
+MOST_WEIGHTS = 2**17
+_ALIGNMENT = 64
+
+
+def prepared(step: Step) -> Step:
+    step.check_layer_sizes(MOST_WEIGHTS)
+    return step
+
+
+def run(step: Step, inputs: Inputs) -> Results:
+    source, kernel = _kernel_of(step)
+    batch, length = len(inputs.states[0]), inputs.length
+    groups = math.ceil(batch / LANES)
+    states = [state.detach().clone(memory_format=torch.contiguous_format) for state in inputs.states]
+    frames = [_with_dense_rows(inputs.frames[at]) for at in source.frames]
+    is_batch_first = bool(inputs.frames) and inputs.frames[0].stride(0) < inputs.frames[0].stride(1)
+    outputs = [_series(length, batch, step.width(value), is_batch_first) for value in step.outputs]
+    weights = np.concatenate([np.zeros(0, np.float32), *(weight.detach().numpy().ravel() for weight in inputs.weights)])
+    kept = inputs.kept
+    if kept is None:
+        kept = _aligned(groups * length * sum(step.kept_widths) * LANES).reshape(groups, -1)
+    series = [*(state.numpy()[None] for state in states), *frames, *outputs]
+    totals: list[Any] = [None] * groups
+
+    def run_group(group: int) -> None:
+        sequences = min(LANES, batch - group * LANES)
+        sums = _aligned(source.sum_starts[-1])
+        sums.fill(0)
+        kernel(
+            group * LANES, sequences, length, _aligned(source.tape_rows * LANES), weights, kept[group], sums, *series
+        )
+        totals[group] = _without_lanes(source, sums, sequences)
+
+    _in_threads(run_group, groups)
+    summed = [torch.from_numpy(np.sum(each, 0)) for each in zip(*totals, strict=True)]
+    return Results(states, [torch.from_numpy(output) for output in outputs], summed, kept)
+
+
+@functools.cache
+def _kernel_of(step: Step) -> tuple[KernelSource, Callable[..., None]]:
+    source = KernelSource(step)
+    return source, load_kernel(source.text(), Path(__file__).parent).kernel
+
+
+def _without_lanes(source: KernelSource, sums: np.ndarray, sequences: int) -> list[np.ndarray]:
+    """Return each total of one group, summed over the lanes that hold a sequence."""
+    totals = []
+    for total, start, lanes in zip(source.step.totals, source.sum_starts, source.sum_lanes, strict=False):
+        shape = source.step.total_shape(total)
+        by_lane = sums[start : start + math.prod(shape) * lanes].reshape(*shape, lanes)
+        totals.append(np.einsum("...i->...", by_lane[..., :sequences]))
+    return totals
+
+
+def _with_dense_rows(x: Tensor) -> np.ndarray:
+    """Return (time, batch, width) as an array in which each sequence's frame is contiguous."""
+    return (x if x.stride(2) == 1 or x.shape[2] == 1 else x.contiguous()).detach().numpy()
+
+
+def _series(length: int, batch: int, width: int, is_batch_first: bool) -> np.ndarray:
+    """Return an empty (time, batch, width). NumPy asks for huge pages, which saves most page faults."""
+    if is_batch_first:
+        return np.empty((batch, length, width), np.float32).swapaxes(0, 1)
+    return np.empty((length, batch, width), np.float32)
+
+
+def _aligned(count: int) -> np.ndarray:
+    """Return an empty flat array that starts at a line of the cache. A vector across two is slow to load."""
+    spare = np.empty(count + LANES, np.float32)
+    start = (-spare.ctypes.data % _ALIGNMENT) // spare.itemsize
+    return spare[start : start + count]
+
+
+def _in_threads(work: Callable[[int], None], count: int) -> None:
+    """Call `work` for each number below `count`. A thread takes the next one whenever it is free.
+
+    Equal shares would not do, since torch's own threads may still be spinning on some cores.
+    """
+    waiting = iter(range(count))
+
+    def take_work() -> None:
+        for number in waiting:
+            work(number)
+
+    threads = torch.get_num_threads()
+    others = [_pool(threads, os.getpid()).submit(take_work) for _ in range(1, min(threads, count))]
+    take_work()
+    for other in others:
+        other.result()
+
+
+@functools.cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Return the threads that work beside the caller's in this process. Each must flush denormal numbers itself."""
+    return ThreadPoolExecutor(threads - 1, initializer=torch.set_flush_denormal, initargs=(True,))
