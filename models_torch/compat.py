@@ -5,6 +5,8 @@ inside the functions.
 """
 
 import contextlib
+import ctypes
+import functools
 import importlib
 import itertools
 import os
@@ -103,6 +105,23 @@ def next_node_number() -> int:
 
 def node_number(node: Any) -> int:
     return int(node._sequence_nr())
+
+
+# Threads. torch offers its OpenMP threads only to C++.
+
+_THREAD_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+@functools.cache
+def _openmp_entry() -> Any:
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+
+
+def run_on_own_threads(function: Callable[[], None]) -> bool:
+    """Call the function on each of torch's threads at once, and return True; or False if its build has no OpenMP."""
+    if _openmp_entry():
+        _openmp_entry()(_THREAD_FUNCTION(lambda _: function()), None, torch.get_num_threads(), 0)
+    return bool(_openmp_entry())
 
 
 # oneDNN.

@@ -59,6 +59,20 @@ class Chunk:
         """The values that have a column for each sequence."""
         read_inside = {*step.next_states, *(arg for value in self.stages.inside for arg in step.nodes[value].args)}
         self.handed_in = [value for value in self.stages.before if value in read_inside]
+        reading = step.having("vector", "dense", "nearest")
+        self.views = list(dict.fromkeys((step.nodes[value].op, step.nodes[value].data) for value in reading))
+        """Each way in which a weight is read, as the op and the data of a node."""
+
+    def arranged(self, weights: list[Tensor]) -> list[Tensor]:
+        """Return the weights as `run` takes them. Cutting and transposing them inside the loop would be slower."""
+        views = []
+        for op, data in self.views:
+            if op == "dense":
+                matrix = weights[data.weight][:, data.start : data.stop]
+                views.append(self.ops.transpose(matrix) if data.transposed else matrix)
+            else:
+                views.append(weights[data][:, None] if op == "vector" else weights[data])
+        return views
 
     def run(
         self,
@@ -70,13 +84,17 @@ class Chunk:
         weights: list[Tensor],
     ) -> ChunkResults:
         """Take `count` steps from these states."""
-        step, ops = self.step, self.ops
         whole = Values(self, count * batch, weights, states[0])
         whole.start(frames, kept)
+        return whole.finish(self.advance(count, batch, whole, states))
+
+    def advance(self, count: int, batch: Any, whole: "Values", states: list[Tensor]) -> list[Tensor]:
+        """Go from state to state, give `whole` the collected values, and return the last states."""
+        step, ops = self.step, self.ops
         columns = {value: ops.split(whole.of[value], count) for value in self.handed_in if value in self.varying}
         by_frame = []
         for at in reversed(range(count)) if step.is_reversed else range(count):
-            single = Values(self, batch, weights, states[0])
+            single = Values(self, batch, whole.weights, states[0])
             for value in self.handed_in:
                 single.of[value] = columns[value][at] if value in columns else whole.of[value]
             for value, state in zip(self.states, states, strict=True):
@@ -88,7 +106,7 @@ class Chunk:
             by_frame.reverse()
         for value in self.stages.collected:
             whole.of[value] = ops.concat([single.of[value] for single in by_frame], 1)
-        return whole.finish(states)
+        return states
 
 
 class Values:
@@ -134,21 +152,23 @@ class Values:
             return ops.broadcast(ops.number(node.data, self.like), node.width, 1)
         return self.of[value]
 
+    def _weight(self, node: Node) -> Tensor:
+        return self.weights[self.chunk.views.index((node.op, node.data))]
+
     def _result(self, value: int, node: Node) -> Tensor:
         ops, nodes = self.chunk.ops, self.chunk.step.nodes
         if node.op == "number":
             return node.data
         if node.op == "vector":
-            return self.weights[node.data][:, None]
+            return self._weight(node)
         if node.op == "dense":
-            matrix = self.weights[node.data.weight][:, node.data.start : node.data.stop]
-            return ops.product(ops.transpose(matrix) if node.data.transposed else matrix, self._tensor(node.args[0]))
+            return ops.product(self._weight(node), self._tensor(node.args[0]))
         if node.op == "join":
             read = self.full if value in self.chunk.varying else self._tensor
             parts = [read(arg)[node.data[at][0] : node.data[at][1]] for at, arg in enumerate(node.args)]
             return ops.concat(parts, 0) if len(parts) > 1 else parts[0]
         if node.op == "nearest":
-            return ops.functions["nearest"](self._tensor(node.args[0]), self.weights[node.data])
+            return ops.functions["nearest"](self._tensor(node.args[0]), self._weight(node))
         if node.op not in _OPERATORS:
             return ops.functions[node.op](*map(self._tensor, node.args))
         # A plain number needs no tensor, as long as the other operand gives the result its width.

@@ -5,7 +5,6 @@ training step would be quadratic in the length.
 """
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +16,8 @@ from harness.loops.hoisting import with_products_split
 from harness.loops.recorder import Frames, Operand, Recording, Weight
 from harness.loops.step import FUNCTIONS, Step
 
-_MOST_FRAMES = int(os.environ.get("K", 2))
+# Longer chunks are no faster, and take longer to compile.
+_MOST_FRAMES = 2
 
 
 def _nearest(latents: tf.Tensor, codebook: tf.Tensor) -> tf.Tensor:
@@ -40,7 +40,7 @@ def _ops(product_dtype: tf.DType) -> Ops:
         transpose=tf.transpose,
         concat=tf.concat,
         split=lambda x, count: tf.split(x, count, 1),
-        row_sums=lambda x: tf.reduce_sum(x, 1),
+        row_sums=lambda x: x,  # XLA's reductions are slow, so the loop adds up whole columns, and sums them at its end
         number=lambda number, like: tf.constant([[number]], like.dtype),
         broadcast=lambda x, rows, columns: tf.broadcast_to(x, [rows, columns]),
     )
@@ -96,6 +96,7 @@ class ChunkedLoop:
     def _run(self, step: Step, frames: list[Any], kept: list[Any], states: list[Any], weights: list[Any]) -> Any:
         """Return the last states, the outputs, what is kept and the totals."""
         chunk = Chunk(step, self.ops)
+        weights = chunk.arranged(weights)
         columns = self.size * self.batch if isinstance(self.batch, int) else None
         written = [*step.outputs, *step.kept]
 
@@ -109,8 +110,11 @@ class ChunkedLoop:
             return done + 1, next_states, arrays, [a + b for a, b in zip(totals, results.totals, strict=True)]
 
         empty = [tf.TensorArray(self.dtype, self.count, element_shape=[step.width(each), columns]) for each in written]
-        zeros = [tf.zeros(step.total_shape(total), self.dtype) for total in step.totals]
+        shapes = [[*step.total_shape(total), self.size * self.batch][:2] for total in step.totals]
+        zeros = [tf.zeros(shape, self.dtype) for shape in shapes]
         _, last, arrays, totals = tf.while_loop(lambda done, *_: done < self.count, body, (0, states, empty, zeros))
+        pairs = zip(totals, step.totals, strict=True)
+        totals = [tf.reduce_sum(x, 1) if total.columns is None else x for x, total in pairs]
         stacked = [array.stack() for array in arrays]
         return list(last), stacked[: len(step.outputs)], stacked[len(step.outputs) :], list(totals)
 

@@ -18,7 +18,7 @@ def can_recompute(traced: TracedStep) -> bool:
 
 def plain_loop(traced: TracedStep) -> list[tf.Tensor]:
     """Return the last states and the outputs, from a loop that TensorFlow differentiates by itself."""
-    return _forward(traced, traced.states, traced.sequences, traced.function, lambda states: [])[0]
+    return _forward(traced, traced.states, traced.sequences, traced.flat_step, lambda states: [])[0]
 
 
 def recomputing_loop(traced: TracedStep) -> list[tf.Tensor]:

@@ -24,6 +24,7 @@ class TracedStep:
 
         specs = [tf.TensorSpec(x.shape, x.dtype) for x in states]
         specs += [tf.TensorSpec(x.shape[1:], x.dtype) for x in sequences]
+        self.flat_step = flat_step
         self.function = tf.function(flat_step).get_concrete_function(*specs)
         self.graph = self.function.graph
         self.arguments = self.graph.inputs[: len(specs)]

@@ -18,7 +18,7 @@ from harness.workers.tracebacks import first_line
 from models_torch import compat
 from models_torch.loops.rolling.finding import looping_modules, time_axes
 from models_torch.loops.rolling.module_call import ModuleCall
-from models_torch.loops.scan import check_mode, run_loop, warn
+from models_torch.loops.scan import CURE, LoopRunner, check_mode, warn
 
 Module = TypeVar("Module", bound=nn.Module)
 _MOST_CAPTURES = 32
@@ -68,7 +68,7 @@ def roll_modules(
 
 def _give_up(name: str, reason: str, mode: str, note: Callable[[str], None]) -> None:
     if mode == "fused":
-        raise NotCovered(reason).explained(f"{name} cannot run in the fused kernel", "Use the mode compile or eager.")
+        raise NotCovered(reason).explained(f"{name} cannot run in the fused kernel", CURE)
     note(f"{name} runs as it is written: {reason}.")
 
 
@@ -99,7 +99,7 @@ class RolledForward:
         rolled = None if compat.is_being_traced() else self.rolled(call)
         if rolled is None:
             return self.__wrapped__(*args, **kwargs)
-        return rolled(call, functools.partial(run_loop, mode=self.mode, note=self.note))
+        return rolled(call)
 
     def rolled(self, call: ModuleCall) -> Any:
         """Return the `RolledCall` for a call, or None after a note on why there is none."""
@@ -119,7 +119,8 @@ class RolledForward:
         try:
             with torch.inference_mode(False), torch.enable_grad():
                 if kind not in self.captured:
-                    self.captured[kind] = RolledCall(call, time, bool(self.time), self.code)
+                    new_runner = functools.partial(LoopRunner, self.mode, self.note)
+                    self.captured[kind] = RolledCall(call, time, bool(self.time), self.code, new_runner)
                 if length and length > self.longest_checked:
                     self.captured[kind].check_length(call, length)
                     self.longest_checked = length

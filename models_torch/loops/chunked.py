@@ -1,5 +1,6 @@
 """Running a recorded step in torch's own ops, a chunk of frames at a time: as they are, or through torch.compile."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,11 +13,12 @@ from harness.loops.hoisting import with_products_split
 from harness.loops.step import FUNCTIONS, Inputs, Results, Step
 from models_torch import compat
 
-# A longer chunk shares its large ops among more frames, until it no longer fits the cache.
-_EAGER_FRAMES = {"cpu": 25}
-_FRAMES_ON_A_GPU = 50
+# A longer chunk shares its large ops among more frames.
+_EAGER_FRAMES = 50
 # torch.compile unrolls a chunk, so a longer one takes longer to compile, but is called less often.
-_COMPILED_FRAMES = 4
+_COMPILED_FRAMES = 6
+ChunkFunction = Callable[..., Any]
+_COMPILED: dict[Any, ChunkFunction] = {}
 
 
 def _nearest(latents: Tensor, codebook: Tensor) -> Tensor:
@@ -71,26 +73,49 @@ class ChunkedRunner:
 
     def run(self, step: Step, inputs: Inputs) -> Results:
         like = inputs.states[0]
-        batch = len(like)
-        size = _COMPILED_FRAMES if self.compiled else _EAGER_FRAMES.get(like.device.type, _FRAMES_ON_A_GPU)
-        counts = [size] * (inputs.length // size) + ([inputs.length % size] if inputs.length % size else [])
-        frames = [_in_chunks(x, size) for x in inputs.frames]
-        weights = [weight.detach().contiguous() for weight in inputs.weights]
-        states = [state.detach().T.clone(memory_format=torch.contiguous_format) for state in inputs.states]
-        totals = [like.new_zeros(step.total_shape(total)) for total in step.totals]
-        outputs: list[Any] = [None] * len(counts)
-        kept: list[Any] = [None] * len(counts)
-        functions: dict[int, Callable[..., Any]] = {}
-        for at in reversed(range(len(counts))) if step.is_reversed else range(len(counts)):
-            count = counts[at]
-            arguments = [each[at] for each in frames], inputs.kept[at] if inputs.kept else [], states, weights, totals
-            if count not in functions:
-                functions[count] = _chunk_function(step, self.product_dtype, count, batch)
-                if self.compiled and count == size:  # the last few frames are not worth a compilation
-                    functions[count] = _compiled(step, self.product_dtype, batch, arguments)
-            states, outputs[at], kept[at] = functions[count](*arguments)
-        joined = [_joined(list(chunks), batch) for chunks in zip(*outputs, strict=True)]
-        return Results([state.T.clone(memory_format=torch.contiguous_format) for state in states], joined, totals, kept)
+        chunk = _chunk_of(step, self.product_dtype, for_inductor=False)
+
+        def function_for(count: int, arguments: Any) -> ChunkFunction:
+            if not self.compiled or count < _COMPILED_FRAMES:  # the last few frames are not worth a compilation
+                return chunk_function(chunk, count, len(like))
+            key = step, self.product_dtype, len(like), like.device, len(inputs.frames)
+            if key not in _COMPILED:
+                function = chunk_function(_chunk_of(step, self.product_dtype, like.is_cpu), count, len(like))
+                _COMPILED[key] = compat.compiled_for(function, arguments, compiler_options())
+            return _COMPILED[key]
+
+        return run_in_chunks(chunk, _COMPILED_FRAMES if self.compiled else _EAGER_FRAMES, inputs, function_for)
+
+
+@functools.cache
+def _chunk_of(step: Step, product_dtype: torch.dtype | None, for_inductor: bool) -> Chunk:
+    return Chunk(step, torch_ops(product_dtype, **({"tanh": _tanh_for_inductor} if for_inductor else {})))
+
+
+def run_in_chunks(
+    chunk: Chunk, size: int, inputs: Inputs, function_for: Callable[[int, Any], ChunkFunction]
+) -> Results:
+    """Run a loop `size` frames at a time. `function_for` takes a number of frames, and the first such arguments."""
+    step, like = chunk.step, inputs.states[0]
+    counts = [min(size, inputs.length - start) for start in range(0, inputs.length, size)]
+    frames = [_in_chunks(x, size) for x in inputs.frames]
+    weights = [_dense_copy(weight) for weight in chunk.arranged(inputs.weights)]
+    states = [_dense_copy(state.T) for state in inputs.states]
+    totals = [like.new_zeros(step.total_shape(total)) for total in step.totals]
+    outputs: list[Any] = [None] * len(counts)
+    kept: list[Any] = [None] * len(counts)
+    functions: dict[int, ChunkFunction] = {}
+    for at in reversed(range(len(counts))) if step.is_reversed else range(len(counts)):
+        arguments = [each[at] for each in frames], inputs.kept[at] if inputs.kept else [], states, weights, totals
+        if counts[at] not in functions:
+            functions[counts[at]] = function_for(counts[at], arguments)
+        states, outputs[at], kept[at] = functions[counts[at]](*arguments)
+    joined = [_joined(list(chunks), len(like)) for chunks in zip(*outputs, strict=True)]
+    return Results([_dense_copy(state.T) for state in states], joined, totals, kept)
+
+
+def _dense_copy(x: Tensor) -> Tensor:
+    return x.detach().clone(memory_format=torch.contiguous_format)
 
 
 def _in_chunks(x: Tensor, size: int) -> list[Tensor]:
@@ -104,7 +129,7 @@ def _joined(chunks: list[Tensor], batch: int) -> Tensor:
     return torch.cat([chunk.T for chunk in chunks]).unflatten(0, (-1, batch))
 
 
-def _function_of(chunk: Chunk, count: int, batch: int) -> Callable[..., Any]:
+def chunk_function(chunk: Chunk, count: int, batch: int) -> ChunkFunction:
     def run_chunk(
         frames: list[Tensor], kept: list[Tensor], states: list[Tensor], weights: list[Tensor], totals: list[Tensor]
     ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
@@ -115,23 +140,3 @@ def _function_of(chunk: Chunk, count: int, batch: int) -> Callable[..., Any]:
         return [x.contiguous() for x in results.states], results.outputs, [x.contiguous() for x in results.kept]
 
     return run_chunk
-
-
-def _chunk_function(step: Step, product_dtype: torch.dtype | None, count: int, batch: int) -> Callable[..., Any]:
-    return _function_of(Chunk(step, torch_ops(product_dtype)), count, batch)
-
-
-_COMPILED: dict[Any, Callable[..., Any]] = {}
-
-
-def _compiled(step: Step, product_dtype: torch.dtype | None, batch: int, arguments: Any) -> Callable[..., Any]:
-    """Return the compiled chunk for arguments like these. It serves every length."""
-    like = arguments[2][0]
-    key = step, product_dtype, batch, like.dtype, like.device, len(arguments[0])
-    if key not in _COMPILED:
-        faster = {"tanh": _tanh_for_inductor} if like.dtype == torch.float32 and like.device.type == "cpu" else {}
-        chunk = Chunk(step, torch_ops(product_dtype, **faster))
-        _COMPILED[key] = compat.compiled_for(
-            _function_of(chunk, _COMPILED_FRAMES, batch), arguments, compiler_options()
-        )
-    return _COMPILED[key]

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from harness.loops.backward import Wanted, backward_step
-from harness.loops.recorder import Frames, Operand, Recording, Weight
+from harness.loops.recorder import Frames, Operand, Weight
 from harness.loops.step import Inputs, Results, Step
+from models_torch.loops.step_tracer import RecordedStep
 
 
 class Runner(Protocol):
@@ -23,28 +24,35 @@ class Runner(Protocol):
         """Run a forward or a backward step over all frames."""
 
 
-def run_recording(
-    recording: Recording, runner: Runner, states: Sequence[Tensor], length: int, batch: int
+def run_recorded(
+    recorded: RecordedStep,
+    runner: Runner,
+    states: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    shared: Sequence[Tensor],
 ) -> list[Tensor]:
-    """Return the last states and then the outputs of all frames, in the shapes that the step gives them."""
+    """Return the last states and then the outputs of all frames, in the shapes and types that the step gives them."""
+    recording, batch, length = recorded.recording, recorded.batch, len(sequences[0])
     step = runner.prepared(recording.step)
-    dtype = torch.promote_types(states[0].dtype, torch.float32)
-    frames = [_as_frames(each, length, batch).to(dtype) for each in recording.frames]
-    weights = [_as_weight(each).to(states[0].device, dtype) for each in recording.weights]
+    device, dtype = states[0].device, torch.promote_types(states[0].dtype, torch.float32)
+    with recorded.outside.running([*sequences, *shared]):
+        frames = [_as_frames(each).to(device, dtype).expand(length, batch, -1) for each in recording.frames]
+        weights = [_as_weight(each).to(device, dtype) for each in recording.weights]
     pairs = zip(states, recording.states, strict=True)
     first = [state.movedim(each.axis, 0).reshape(batch, -1).to(dtype) for state, each in pairs]
-    with torch.autocast(states[0].device.type, enabled=False):
+    with torch.autocast(device.type, enabled=False):
         results = _Loop.apply(runner, step, length, len(frames), *frames, *first, *weights)
-    return [_shaped(x, each) for x, each in zip(results, [*recording.states, *recording.outputs], strict=True)]
+    shaped = map(_shaped, results, [*recording.states, *recording.outputs])
+    return [x.to(own_dtype) for x, own_dtype in zip(shaped, recorded.dtypes, strict=True)]
 
 
-def _as_frames(frames: Frames, length: int, batch: int) -> Tensor:
+def _as_frames(frames: Frames) -> Tensor:
     assert frames.operand.outside
     x: Tensor = frames.operand.outside()
     if not frames.operand.per_frame:
         x = x[None]
     x = x[:, None] if frames.axis is None else x.movedim(1 + frames.axis, 1)
-    return x.reshape(*x.shape[:2], math.prod(x.shape[2:])).expand(length, batch, -1)
+    return x.reshape(*x.shape[:2], math.prod(x.shape[2:]))
 
 
 def _as_weight(weight: Weight) -> Tensor:

@@ -3,7 +3,8 @@
 import contextlib
 import importlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -14,12 +15,13 @@ from harness.loops.arguments import changed_state, check_axis, check_lengths, or
 from harness.loops.step import NotCovered, Step
 from models_torch import compat
 from models_torch.loops.chunked import ChunkedRunner
-from models_torch.loops.recorded_loop import Runner, run_recording
-from models_torch.loops.step_tracer import FlatStep, StepTracer
+from models_torch.loops.recorded_loop import Runner, run_recorded
+from models_torch.loops.step_tracer import FlatStep, RecordedStep, StepTracer
 
 MODES = ("auto", "eager", "compile", "fused")
 SCAN_MODES = {"compile": "compile", "cudagraph": "eager", "fused": "fused"}
 """By the mode of an arm: that of its loops."""
+CURE = "Use the mode or the arm 'compile'."
 KERNELS = {"cpu": "cpu"}
 """By type of device: the package of its fused kernel, if that is not `gpu`."""
 
@@ -61,7 +63,7 @@ def scan(
         output_structures[:] = [structure]
         return next_states, outputs
 
-    last, outputs = run_loop(flat_step, first, sequences, mode, warn)
+    last, outputs = LoopRunner(mode).run_loop(flat_step, first, sequences)
     return _nested(last, state_structure), _nested([x.movedim(0, axis) for x in outputs], output_structures[0])
 
 
@@ -89,28 +91,41 @@ def _nested(tensors: list[Tensor], structure: Any) -> Any:
     return compat.tree_unflatten([None if is_absent else next(given) for is_absent in absent], tree)
 
 
-@compat.never_compiled
-def run_loop(
-    step: FlatStep, states: list[Tensor], sequences: list[Tensor], mode: str, note: Callable[[str], None]
-) -> tuple[list[Tensor], list[Tensor]]:
-    """Return the last states and the outputs, with time first. `note` is told if the step could not be recorded."""
-    if compat.is_being_traced():
-        return plain_loop(step, states, sequences)
-    try:
-        tracer = StepTracer(states, sequences)
-        recording, dtypes = tracer.record(step)
-        results = run_recording(
-            recording, _runner(mode, recording.step, states[0]), states, tracer.length, tracer.batch
-        )
-    except NotCovered as problem:
-        if mode == "fused":
-            raise problem.explained(
-                "The fused kernel does not take this loop", "Use the mode compile or eager."
-            ) from None
-        note(str(problem.explained("A loop runs frame by frame, as a plain one does")))
-        return plain_loop(step, states, sequences)
-    results = [x.to(dtype) for x, dtype in zip(results, dtypes, strict=True)]
-    return results[: len(states)], results[len(states) :]
+@dataclass
+class LoopRunner:
+    """Runs one loop in a mode. It records the step once for each kind of tensors, so that must stay as it is."""
+
+    mode: str
+    note: Callable[[str], None] = warn
+    """It is told if the step cannot be recorded."""
+    recorded: dict[Any, RecordedStep] = field(default_factory=dict)
+
+    @compat.never_compiled
+    def run_loop(
+        self, step: FlatStep, states: list[Tensor], sequences: list[Tensor], shared: Sequence[Tensor] = ()
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the last states and the outputs, with time first.
+
+        `shared` has the tensors that the step reads from outside, if they are other ones at each call.
+        """
+        if compat.is_being_traced():
+            return plain_loop(step, states, sequences)
+        device = sequences[0].device.type
+        autocast = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+        first_places = {id(x): at for at, x in reversed(list(enumerate(shared)))}
+        tensors = tuple((x.shape, x.dtype, x.device, first_places.get(id(x))) for x in (*states, *sequences, *shared))
+        kind = tensors, autocast, torch.is_grad_enabled(), torch.is_inference_mode_enabled()
+        try:
+            if kind not in self.recorded:
+                self.recorded[kind] = StepTracer(states, sequences, shared).record(step)
+            runner = _runner(self.mode, self.recorded[kind].recording.step, states[0], autocast)
+            results = run_recorded(self.recorded[kind], runner, states, sequences, shared)
+        except NotCovered as problem:
+            if self.mode == "fused":
+                raise problem.explained("The fused kernel does not take this loop", CURE) from None
+            self.note(str(problem.explained("A loop runs frame by frame, as a plain one does")))
+            return plain_loop(step, states, sequences)
+        return results[: len(states)], results[len(states) :]
 
 
 def plain_loop(step: FlatStep, states: list[Tensor], sequences: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
@@ -121,11 +136,10 @@ def plain_loop(step: FlatStep, states: list[Tensor], sequences: list[Tensor]) ->
     return states, [torch.stack(each) for each in zip(*outputs, strict=True)]
 
 
-def _runner(mode: str, step: Step, like: Tensor) -> Runner:
+def _runner(mode: str, step: Step, like: Tensor, product_dtype: torch.dtype | None) -> Runner:
     device = like.device.type
     if like.dtype == torch.float64:  # that is for checking gradients, not for speed
         return ChunkedRunner(compiled=False)
-    product_dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
     if mode == "fused":
         return _fused_runner(step, device, product_dtype or like.dtype)
     if mode == "auto" and device == "cpu":

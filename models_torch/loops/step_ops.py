@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 Rule = Callable[..., Operand]
 """Takes the tracer and then the op's own arguments."""
 RULES: dict[str, Rule] = {}
+JOINS = ("cat", "concat", "concatenate", "stack")
 MOVES = {
-    *("cat", "concat", "concatenate", "stack", "getitem", "select", "slice", "narrow", "chunk", "split", "unbind"),
+    *JOINS,
+    *("getitem", "select", "slice", "narrow", "chunk", "split", "unbind"),
     *("split_with_sizes", "tensor_split", "unsafe_chunk", "unsafe_split", "view", "reshape", "flatten", "unflatten"),
     *("squeeze", "unsqueeze", "permute", "transpose", "t", "T", "mT", "movedim", "expand", "repeat", "flip", "roll"),
 }
@@ -312,7 +314,8 @@ def _scaled(t: "StepTracer", x: Operand, weight: Tensor | None, bias: Tensor | N
 def dropout(t: "StepTracer", input: Tensor, p: float, training: bool = True, **named: Any) -> Operand:
     if not (named.get("train", training) and p):
         return _elementwise(t, lambda x: x, input)
-    mask = t.drawn(input.shape, lambda shape: torch.dropout(input.new_ones(shape), p, train=True))
+    one = input.new_ones(())
+    mask = t.drawn(input.shape, lambda shape: torch.dropout(one.expand(shape), p, train=True))
     return t.recorder.elementwise(operator.mul, t.operand(input), mask)
 
 

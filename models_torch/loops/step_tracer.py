@@ -1,13 +1,14 @@
 """Recording the step of a `scan`, by running it once on the first frame.
 
-That is done at every call, so the recording always has the step's present mode, settings and weights. It stops at the
-first op that is not covered, before that op runs.
+The recording stops at the first op that is not covered, before that op runs, so a step that is then called for each
+frame has had no side effect.
 """
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,8 +18,9 @@ from harness.loops.recorder import Operand, Recorder, Recording, batch_size
 from harness.loops.step import NotCovered
 from harness.model.factory import place_of_call
 from models_torch import compat
+from models_torch.loops.outside import Outside
 from models_torch.loops.step_layers import LAYERS
-from models_torch.loops.step_ops import DRAWS, MOVES, RULES
+from models_torch.loops.step_ops import DRAWS, JOINS, MOVES, RULES
 
 FlatStep = Callable[[list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
 """Takes the states and the frames, and returns the next states and the outputs."""
@@ -33,40 +35,49 @@ _IN_PLACE_OPERATOR = re.compile("__i(add|sub|mul|truediv|div|pow|and|or|xor|mod|
 _WRITING = ("setitem", "set", "instance_norm", "register_hook")
 
 
+class RecordedStep(NamedTuple):
+    recording: Recording
+    outside: Outside
+    batch: int
+    dtypes: list[torch.dtype]
+    """Of the next states and the outputs."""
+
+
 class StepTracer(TorchFunctionMode):
     """Follows each torch call of a step. The rules in `step_ops` call its methods."""
 
-    def __init__(self, states: Sequence[Tensor], sequences: Sequence[Tensor]) -> None:
+    def __init__(self, states: Sequence[Tensor], sequences: Sequence[Tensor], shared: Sequence[Tensor]) -> None:
+        """`shared` has the tensors that the step reads, and that a later run of the recording may replace."""
         super().__init__()
+        if not all(state.is_floating_point() for state in states):
+            raise NotCovered("a state that is not a float")
         self.length = len(sequences[0])
         self.batch = batch_size([tuple(x.shape) for x in states], [tuple(x.shape[1:]) for x in sequences])
         self.recorder = Recorder(self.batch)
+        self.outside = Outside()
         self.like = states[0]
         self.has_gradients = torch.is_grad_enabled()
         self._known: dict[int, tuple[Tensor, Operand]] = {}
         """By id: each tensor that the step has met. Holding it keeps the id its own."""
         self._makers: dict[int, Any] = {}
         """By id: the autograd node that a tensor had when it was made."""
-        self._shared: set[int] = set()
-        """The ids of the tensors that another tensor shares memory with."""
-        if not all(state.is_floating_point() for state in states):
-            raise NotCovered("a state that is not a float")
-        self.states = [state.detach().requires_grad_(self.has_gradients) for state in states]
-        self.frames = [x.detach()[0].requires_grad_(x.requires_grad and self.has_gradients) for x in sequences]
+        self.states = [state.detach().clone().requires_grad_(self.has_gradients) for state in states]
+        self.frames = [x.detach()[0].clone().requires_grad_(x.requires_grad and self.has_gradients) for x in sequences]
         for state in self.states:
             self._remember(state, self.recorder.state(tuple(state.shape)))
-        for frame, sequence in zip(self.frames, sequences, strict=True):
-            whole = functools.partial(_itself, sequence)
-            self._remember(frame, self.recorder.frame(tuple(frame.shape), whole, frame.is_floating_point()))
-        self._shared.update(self._known)
+        for at, x in enumerate(self.frames):
+            self._remember(x, self.recorder.frame(tuple(x.shape), self.outside.given(at), x.is_floating_point()))
+        for at, x in enumerate(shared, len(sequences)):
+            self._remember(x, Operand(tuple(x.shape), outside=self.outside.given(at)))
+        self._aliased = set(self._known)
+        """The ids of the tensors whose memory is read under another name too."""
         self._first_node = compat.next_node_number()
 
-    def record(self, step: FlatStep) -> tuple[Recording, list[torch.dtype]]:
-        """Return the recording, and the types of the next states and the outputs."""
+    def record(self, step: FlatStep) -> RecordedStep:
         with self:
             states, outputs = step(self.states, self.frames)
         recording = self.recorder.finish([*map(self.operand, states)], [*map(self.operand, outputs)])
-        return recording, [x.dtype for x in (*states, *outputs)]
+        return RecordedStep(recording, self.outside, self.batch, [x.dtype for x in (*states, *outputs)])
 
     def _remember(self, tensor: Tensor, operand: Operand) -> None:
         self._known[id(tensor)] = tensor, operand
@@ -75,9 +86,8 @@ class StepTracer(TorchFunctionMode):
     def operand(self, x: Any) -> Operand:
         """Return what is known of a tensor or a number."""
         if isinstance(x, int | float):  # it comes in as a weight, so that a new value needs no new kernel
-            return Operand(
-                (), outside=functools.partial(torch.full, (), x, dtype=torch.float64, device=self.like.device)
-            )
+            dtype = torch.promote_types(self.like.dtype, torch.float32)
+            return Operand((), outside=functools.partial(torch.full, (), x, dtype=dtype, device=self.like.device))
         if not isinstance(x, Tensor) or x.is_complex() or x.layout != torch.strided:
             raise NotCovered("takes other than real, dense tensors")
         if id(x) not in self._known:
@@ -85,14 +95,14 @@ class StepTracer(TorchFunctionMode):
             if is_new:
                 raise NotCovered("reads the result of an autograd.Function, a hook or TorchScript")
             self._remember(x, Operand(tuple(x.shape), outside=functools.partial(_itself, x)))
-        operand = self._known[id(x)][1]
-        if operand.varies and x.grad_fn is not self._makers[id(x)]:
+        if x.grad_fn is not self._makers[id(x)]:
             raise NotCovered("reads the result of an autograd.Function")
-        return operand
+        return self._known[id(x)][1]
 
     def drawn(self, shape: Sequence[int], draw: Callable[[tuple[int, ...]], Tensor]) -> Operand:
         """Return random numbers that are new in each frame. All are drawn before the loop."""
-        return self.recorder.frame(tuple(shape), functools.cache(lambda: draw((self.length, *shape))), is_float=True)
+        whole = (self.length, *shape)
+        return self.recorder.frame(tuple(shape), self.outside.once(lambda: [draw(whole)]), is_float=True)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -111,47 +121,38 @@ class StepTracer(TorchFunctionMode):
         operands = [self.operand(x) for x in tensors]
         varies = any(operand.varies for operand in operands)
         writes = _writes_in_place(func, kwargs)
-        if name in _WRITING or "out" in kwargs or (writes and (not varies or id(args[0]) in self._shared)):
-            raise NotCovered("writes into a tensor that is used elsewhere")
-        if writes and not operands[0].varies:
-            raise NotCovered("writes into a tensor from outside the step")
-        if name in LAYERS and (varies or name == "batch_norm") and not writes:
+        is_own = bool(tensors) and operands[0].varies and id(tensors[0]) not in self._aliased
+        if name in _WRITING or kwargs.get("out") is not None or (writes and not is_own):
+            raise NotCovered("writes into a tensor that is read elsewhere")
+        if name in LAYERS and (varies or name == "batch_norm"):
             with self:
                 return _applied(LAYERS[name], *args, **kwargs)
         if _RANDOM.search(name) and name not in DRAWS:
             raise NotCovered("draws random numbers")
-        if not varies and name not in DRAWS:
-            result = func(*args, **kwargs)
-            for x in _tensors_among([result]):
-                if id(x) not in self._known:
-                    self._remember(x, Operand(tuple(x.shape), outside=functools.partial(_itself, x)))
-            return result
         can_hoist = all(operand.outside for operand in operands) and not writes and name not in DRAWS
+        recorded = []
         try:
-            recorded = self._recorded(func, name, args, kwargs)
+            recorded = self._recorded(func, name, args, kwargs) if varies or name in DRAWS else []
         except NotCovered:
             if not can_hoist:
                 raise
-            recorded = None
         result = func(*args, **kwargs)
         results = _tensors_among([result])
-        if not results:
+        if varies and not results:
             raise NotCovered("reads a tensor's value into Python")
-        for_all_frames = functools.cache(functools.partial(_for_all_frames, func, args, kwargs, tensors, operands))
         stops_gradients = self.has_gradients and not torch.is_grad_enabled()
-        for at, x in enumerate(results):
-            found = recorded[at] if recorded else Operand(tuple(x.shape))
-            operand = Operand(tuple(x.shape), found.value, found.axis, found.outside if name in DRAWS else None)
-            if can_hoist:
-                operand.outside = functools.partial(_one_of, for_all_frames, at, stops_gradients)
-            operand.per_frame = operand.outside is not None
+        found = [dataclasses.replace(each) for each in recorded] or [Operand(tuple(x.shape)) for x in results]
+        if can_hoist:
+            thunks = self.outside.results_of(func, (args, kwargs), self.operand, len(results), stops_gradients)
+            for operand, thunk in zip(found, thunks, strict=True):
+                operand.outside, operand.per_frame = thunk, varies
+        for x, operand in zip(results, found, strict=True):
             if stops_gradients and operand.value:
                 operand.value = operand.value.apply("stop_gradient")
-            if not writes and any(x is each for each in tensors):
-                continue  # as `contiguous` may: it is that very tensor
-            self._remember(x, operand)
-        if (name in MOVES and name not in ("cat", "concat", "concatenate", "stack")) or name == "detach":
-            self._shared.update(map(id, [*tensors, *results]))
+            if writes or not any(x is each for each in tensors):  # `contiguous` may return its very operand
+                self._remember(x, operand)
+        if name == "detach" or (name in MOVES and name not in JOINS):
+            self._aliased.update(map(id, [*tensors, *results]))
         return result
 
     def _recorded(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> list[Operand]:
@@ -211,23 +212,3 @@ def _tensors_among(values: Sequence[Any]) -> list[Tensor]:
         elif isinstance(value, list | tuple):
             found += _tensors_among(value)
     return found
-
-
-def _for_all_frames(func: Any, args: Any, kwargs: Any, tensors: list[Tensor], operands: list[Operand]) -> list[Tensor]:
-    """Return the results of a call that does not depend on the state, for every frame at once."""
-    pairs = zip(tensors, operands, strict=True)
-    sequences = {id(x): operand.outside() for x, operand in pairs if operand.per_frame and operand.outside}
-
-    def call(frames: dict[int, Tensor]) -> list[Tensor]:
-        given, named = compat.map_tensors(lambda x: frames.get(id(x), x), (args, kwargs))
-        return _tensors_among([func(*given, **named)])
-
-    try:
-        results: list[Tensor] = torch.vmap(call)(sequences)
-    except RuntimeError as error:
-        raise NotCovered(f"{_name_of(func)} cannot be computed for all frames at once") from error
-    return results
-
-
-def _one_of(results: Callable[[], list[Tensor]], at: int, detach: bool) -> Tensor:
-    return results()[at].detach() if detach else results()[at]

@@ -11,7 +11,7 @@ from harness.workloads.contract import EXPORT_MODE, ExportOptions, Twin
 from harness.workloads.signatures import NEXT_STATE
 from models_torch import compat
 from models_torch.loops.chunked import compiler_options
-from models_torch.loops.scan import SCAN_MODES, scan
+from models_torch.loops.scan import SCAN_MODES, LoopRunner
 from models_torch.twins.frae_model import Frae
 from models_torch.twins.losses import lean_squared_error, squared_error
 
@@ -21,10 +21,11 @@ def twin(settings: FraeSettings, mode: str) -> Twin:
     model = Frae(**settings.model_arguments())
     model.encoder.requires_grad_(settings.train_encoder or mode == EXPORT_MODE)
     if mode == "fused":
-        return Twin(model, lambda y, batch: lean_squared_error(y, batch["x"]), functools.partial(_fused_pass, model))
+        forward = functools.partial(_fused_pass, model, LoopRunner(mode))
+        return Twin(model, lambda outputs, batch: lean_squared_error(outputs, batch["x"]), forward)
     if mode in SCAN_MODES:
-        flags = compiler_options() if mode == "compile" else {}
-        return Twin(model, squared_error, functools.partial(scanned_pass, model, SCAN_MODES[mode]), flags)
+        forward = functools.partial(scanned_pass, model, LoopRunner(SCAN_MODES[mode]))
+        return Twin(model, squared_error, forward, compiler_options() if mode == "compile" else {})
     return Twin(model, squared_error, export=_export_options(model))
 
 
@@ -34,23 +35,23 @@ def nearest_row(latents: Tensor, codebook: Tensor) -> Tensor:
     return codebook[(latents[:, None] - codebook).square().sum(-1).argmin(-1)]
 
 
-def scanned_pass(model: Frae, mode: str, x: Tensor) -> Tensor:
-    """Return what calling the model does, by way of `scan` in this mode."""
+def scanned_pass(model: Frae, runner: LoopRunner, x: Tensor) -> Tensor:
+    """Return what calling the model does, with its loop run as `scan` runs it."""
 
-    def step(state: Tensor, frame: Tensor) -> tuple[Tensor, Tensor]:
-        code = model.encoder(torch.cat([frame, state], -1))
+    def step(states: list[Tensor], frames: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        code = model.encoder(torch.cat([*frames, *states], -1))
         if model.codebook_size:
             code = nearest_row(code.detach(), model.quantiser.codebook) + (code - code.detach())
-        result = model.decode_step(code, state)
-        return result["state"], result["output"]
+        result = model.decode_step(code, states[0])
+        return [result["state"]], [result["output"]]
 
-    outputs: Tensor = scan(step, model.initial_state(len(x)), x, axis=1, mode=mode)[1]
-    return outputs
+    _, (outputs,) = runner.run_loop(step, [model.initial_state(len(x))], [x.transpose(0, 1)], list(model.buffers()))
+    return outputs.transpose(0, 1)
 
 
-def _fused_pass(model: Frae, x: Tensor) -> Tensor:
+def _fused_pass(model: Frae, runner: LoopRunner, x: Tensor) -> Tensor:
     if not x.is_cuda:
-        return scanned_pass(model, "fused", x)
+        return scanned_pass(model, runner, x)
     from models_torch.twins.frae_triton import triton_pass
 
     return triton_pass(model, x)

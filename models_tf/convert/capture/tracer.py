@@ -28,6 +28,7 @@ from models_tf.convert.capture.stand_ins import StandIns
 from models_tf.convert.capture.translator import UNSUPPORTED, Translator
 from models_tf.convert.capture.weights import Handle, named_variables
 from models_tf.convert.user_model import UserModel
+from models_tf.loops.scan import plain_loops
 
 _TRACING = "Tracing it{}, as tf.function and Keras's fit do,"
 # Their whole numbers say which frame a step takes.
@@ -103,6 +104,7 @@ class KerasTracer:
             self.program.factory.blamed(_TRACING.format(f" with {listed(free)} free" if free else "")),
             functions_kept_whole(self.stand_ins),
             layers_kept_whole(self.stand_ins),
+            plain_loops(),
         ):
             self.stand_ins.whole_cells.clear()
             traced = function.get_concrete_function(*specs).graph

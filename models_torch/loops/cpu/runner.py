@@ -2,9 +2,7 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ from torch import Tensor
 from harness.loops.step import Inputs, Results, Step
 from models_torch.loops.cpu.lanes import LANES
 from models_torch.loops.cpu.source import KernelSource
+from models_torch.loops.cpu.threads import in_threads
 from models_torch.loops.kernel_files import load_kernel
 
 # A larger layer no longer fits the cache, and then torch's own products are as good.
@@ -51,7 +50,7 @@ def run(step: Step, inputs: Inputs) -> Results:
         )
         totals[group] = _without_lanes(source, sums, sequences)
 
-    _in_threads(run_group, groups)
+    in_threads(run_group, groups)
     summed = [torch.from_numpy(np.sum(each, 0)) for each in zip(*totals, strict=True)]
     return Results(states, [torch.from_numpy(output) for output in outputs], summed, kept)
 
@@ -89,27 +88,3 @@ def _aligned(count: int) -> np.ndarray:
     spare = np.empty(count + LANES, np.float32)
     start = (-spare.ctypes.data % _ALIGNMENT) // spare.itemsize
     return spare[start : start + count]
-
-
-def _in_threads(work: Callable[[int], None], count: int) -> None:
-    """Call `work` for each number below `count`. A thread takes the next one whenever it is free.
-
-    Equal shares would not do, since torch's own threads may still be spinning on some cores.
-    """
-    waiting = iter(range(count))
-
-    def take_work() -> None:
-        for number in waiting:
-            work(number)
-
-    threads = torch.get_num_threads()
-    others = [_pool(threads, os.getpid()).submit(take_work) for _ in range(1, min(threads, count))]
-    take_work()
-    for other in others:
-        other.result()
-
-
-@functools.cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:
-    """Return the threads that work beside the caller's in this process. Each must flush denormal numbers itself."""
-    return ThreadPoolExecutor(threads - 1, initializer=torch.set_flush_denormal, initargs=(True,))

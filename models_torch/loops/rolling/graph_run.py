@@ -13,10 +13,7 @@ from harness.graph.passes.fold_constants import RESHAPES
 from harness.loops.step import NotCovered
 from models_torch import compat
 from models_torch.convert.constant_folding import aten_op
-from models_torch.loops.step_tracer import FlatStep
-
-Loop = Callable[[FlatStep, list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
-"""Takes a step, the first states and the sequences, and returns the last states and the outputs."""
+from models_torch.loops.scan import LoopRunner, plain_loop
 
 
 @dataclass
@@ -34,7 +31,11 @@ class GraphRun:
     An output called `.NAME` is the new value of that buffer.
     """
 
-    def __init__(self, graph: Graph, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, graph: Graph, dtype: torch.dtype, device: torch.device, new_runner: Callable[[], LoopRunner] | None
+    ) -> None:
+        """`new_runner` makes what runs a loop. With None, each is a plain loop."""
+        self._runners = {node.name: new_runner() for node in graph.walk() if node.body and new_runner}
         self.graph = graph
         self.dtype = dtype
         self.device = device
@@ -46,7 +47,7 @@ class GraphRun:
             if node.name in graph.tensors
         }
 
-    def __call__(self, model: nn.Module, inputs: list[Tensor], loop: Loop) -> list[Tensor]:
+    def __call__(self, model: nn.Module, inputs: list[Tensor]) -> list[Tensor]:
         values: dict[Ref, Any] = {node.ref: x for node, x in zip(self.graph.inputs, inputs, strict=True)}
         for node in self.graph.nodes:
             if node.name in self._constants:
@@ -54,17 +55,17 @@ class GraphRun:
             elif node.op in ("parameter", "constant"):
                 stored = _stored(model, node.name)
                 values[node.ref] = stored.clone() if node.name in self.graph.outputs else stored
-        results = dict(zip(self.graph.outputs, self._run(self.graph, values, loop), strict=True))
+        results = dict(zip(self.graph.outputs, self._run(self.graph, values), strict=True))
         for name, x in results.items():
             if name.startswith("."):
                 _stored(model, name).detach().copy_(x.detach())
         return [x.contiguous() for name, x in results.items() if not name.startswith(".")]
 
-    def _run(self, graph: Graph, values: dict[Ref, Any], loop: Loop) -> list[Tensor]:
+    def _run(self, graph: Graph, values: dict[Ref, Any]) -> list[Tensor]:
         for node in graph.nodes:
             if node.op in SOURCES:
                 continue
-            result = self._loop(node, values, loop) if node.body else self._computed(node, values)
+            result = self._loop(node, values) if node.body else self._computed(node, values)
             for at, x in enumerate(result if isinstance(result, list | tuple) else [result]):
                 values[Ref(node.name, at)] = x
         return [values[ref] for ref in graph.outputs.values()]
@@ -76,18 +77,23 @@ class GraphRun:
         except NotCovered as problem:
             raise NotCovered(problem.reason, node.source) from None
 
-    def _loop(self, node: Node, values: dict[Ref, Any], loop: Loop) -> list[Tensor]:
+    def _loop(self, node: Node, values: dict[Ref, Any]) -> list[Tensor]:
         body = node.body
         assert body is not None
         sequences = [values[ref] for ref in node.args["sequences"]]
 
         def step(states: list[Tensor], frames: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             given = zip(body.inputs, [*frames[: len(sequences)], *states], strict=True)
-            results = self._run(body, values | {each.ref: x for each, x in given}, loop)
+            results = self._run(body, values | {each.ref: x for each, x in given})
             return results[: len(states)], results[len(states) :]
 
         first = [values[ref] for ref in node.args["initial"]]
-        states, outputs = loop(step, first, sequences or [torch.arange(node.args["count"], device=self.device)])
+        counted = sequences or [torch.arange(node.args["count"], device=self.device)]
+        if node.name not in self._runners:
+            states, outputs = plain_loop(step, first, counted)
+        else:
+            shared = [values[ref] for ref in dict.fromkeys(body.refs()) if isinstance(values.get(ref), Tensor)]
+            states, outputs = self._runners[node.name].run_loop(step, first, counted, shared)
         return [*states, *outputs]
 
     def _type_of(self, node: Node) -> torch.dtype:

@@ -24,9 +24,9 @@ from models_torch.convert.call_log import CallLog, autograd_functions
 from models_torch.convert.fx_to_graph import translate
 from models_torch.convert.torch_export import writes_through_views
 from models_torch.convert.tracer import Counting
-from models_torch.loops.rolling.graph_run import GraphRun, Loop
+from models_torch.loops.rolling.graph_run import GraphRun
 from models_torch.loops.rolling.module_call import ModuleCall, refusing_side_effects, undisturbed
-from models_torch.loops.scan import plain_loop
+from models_torch.loops.scan import LoopRunner
 
 # It is odd, and so unlike both captured lengths.
 _CHECKED_LENGTH = 17
@@ -40,28 +40,34 @@ class RolledCall:
     The constructor raises `NotRollable` if there is no such graph.
     """
 
-    def __init__(self, call: ModuleCall, time: Places, loops_over_time: bool, code: UserCode) -> None:
+    def __init__(
+        self,
+        call: ModuleCall,
+        time: Places,
+        loops_over_time: bool,
+        code: UserCode,
+        new_runner: Callable[[], LoopRunner],
+    ) -> None:
         self.loops_over_time = loops_over_time
         self.time = time
         self.code = code
         self.dtype = call.float_type()
         self.device = next(iter(call.example.values())).device
-        self.for_length = functools.lru_cache(_GRAPHS_KEPT)(self._for_length)
+        self.for_length = functools.lru_cache(_GRAPHS_KEPT)(functools.partial(self._for_length, new_runner))
         inputs = call.resized(time, _CHECKED_LENGTH)
         expected = self._plain_results(call, inputs)
         self.result_leaves, self.result_structure = call.result_leaves, call.result_structure
         self.graphs = [self._rolled(call, call.resized(time, length)) for length in (LENGTHS if time else [0])]
         if call.result_leaves != self.result_leaves or call.result_structure != self.result_structure:
             raise NotRollable("it returns a list or a number that changes with the length")
+        plain = self._for_length(None, _CHECKED_LENGTH)
         with undisturbed(call.model, inputs):
-            found = _with_gradients(
-                call.model, inputs, lambda: self.for_length(_CHECKED_LENGTH)(call.model, inputs, plain_loop)
-            )
+            found = _with_gradients(call.model, inputs, lambda: plain(call.model, inputs))
         if not _agree(found, expected):
             raise NotRollable("its rolled form did not give the same outputs and gradients")
 
-    def __call__(self, call: ModuleCall, loop: Loop) -> Any:
-        outputs = iter(self.for_length(call.length(self.time))(call.model, list(call.example.values()), loop))
+    def __call__(self, call: ModuleCall) -> Any:
+        outputs = iter(self.for_length(call.length(self.time))(call.model, list(call.example.values())))
         leaves = [next(outputs) if leaf is Tensor else leaf for leaf in self.result_leaves]
         return compat.tree_unflatten(leaves, self.result_structure)
 
@@ -79,10 +85,10 @@ class RolledCall:
             call(*inputs)
         return counter
 
-    def _for_length(self, length: int | None) -> GraphRun:
+    def _for_length(self, new_runner: Callable[[], LoopRunner] | None, length: int | None) -> GraphRun:
         graph = extrapolate(self.graphs[0], self.graphs[1], length) if self.time and length else self.graphs[0]
         drop_no_ops(graph)
-        return GraphRun(graph, self.dtype, self.device)
+        return GraphRun(graph, self.dtype, self.device, new_runner)
 
     @staticmethod
     def _plain_results(call: ModuleCall, inputs: list[Tensor]) -> list[Tensor]:

@@ -1,0 +1,1 @@
+"""The fused kernel on a GPU: the part of a step that leads from state to state, generated for Triton."""
