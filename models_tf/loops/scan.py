@@ -51,7 +51,7 @@ def scan(step: Callable[[Any, Any], tuple[Any, Any]], state: Any, inputs: Any, *
 
 
 def _warn(note: str) -> None:
-    warnings.warn(note, stacklevel=4)
+    warnings.warn(note, stacklevel=1)
 
 
 def _tensors(nest: Any) -> list[tf.Tensor]:

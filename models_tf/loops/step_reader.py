@@ -199,11 +199,16 @@ def _for_all_frames(op: tf.Operation, operands: list[Operand]) -> list[tf.Tensor
     """Return the results of an op that does not depend on the state, for every frame at once."""
     tensors = [_computed(operand) for operand in operands]
     sequences = {at: x for at, x in enumerate(tensors) if operands[at].per_frame}
+    # A setting, such as an axis, must be a constant inside the mapped function too.
+    constants = {at: tf.get_static_value(x) for at, x in enumerate(tensors) if x.dtype.is_integer}
 
     def call(frames: dict[int, tf.Tensor]) -> list[tf.Tensor]:
-        return replayed(op, [frames.get(at, x) for at, x in enumerate(tensors)])
+        shared = [
+            x if constants.get(at) is None else tf.constant(constants[at], x.dtype) for at, x in enumerate(tensors)
+        ]
+        return replayed(op, [frames.get(at, x) for at, x in enumerate(shared)])
 
     try:
         return list(tf.vectorized_map(call, sequences, fallback_to_while_loop=False))
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise NotCovered(f"{op.type} cannot be computed for all frames at once", op.name) from error

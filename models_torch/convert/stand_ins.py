@@ -86,15 +86,8 @@ class StandIns(TorchFunctionMode):
         result = self._call(func, args, kwargs or {})
         line = self.line()
         self.log.note_new(is_branch=False, line=line)
-        self._mark_new_nodes(line)
+        mark_new_nodes(self.graph, line)
         return result
-
-    def _mark_new_nodes(self, line: str | None) -> None:
-        # torch.export's own record of a node's origin leaves out functions that are not called forward.
-        for node in reversed(self.graph.nodes):
-            if "line" in node.meta.get("custom", ()):
-                break
-            node.meta["custom"] = {"line": line}
 
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func in (Tensor.__getitem__, Tensor.__setitem__):
@@ -138,6 +131,17 @@ class StandIns(TorchFunctionMode):
 
     def _is_zeros(self, state: Tensor) -> bool:
         return any(state is zeros for zeros in self.zeros) and not compat.was_changed_in_place(state)
+
+
+def mark_new_nodes(graph: torch.fx.Graph, line: str | None) -> None:
+    """Give the user's line to the nodes that have none yet.
+
+    torch.export's own record of a node's origin leaves out functions that are not called forward.
+    """
+    for node in reversed(graph.nodes):
+        if "line" in node.meta.get("custom", ()):
+            break
+        node.meta["custom"] = {"line": line}
 
 
 @contextlib.contextmanager

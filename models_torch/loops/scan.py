@@ -73,7 +73,7 @@ def check_mode(mode: str) -> None:
 
 
 def warn(note: str) -> None:
-    warnings.warn(note, stacklevel=2)
+    warnings.warn(note, stacklevel=1)  # it names the user's line itself
 
 
 def _flattened(nest: Any, name: str) -> tuple[list[Tensor], Any]:

@@ -1,11 +1,5 @@
 """The fused kernel, the CUDA graph as far as a CPU can show it, and the lower precisions."""
 
-import importlib.util
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -16,8 +10,7 @@ from harness.workloads.reference import in_precision
 from harness.workloads.registry import find_workload
 from tests.frameworks import backend, inside, patched_python
 from tests.gate import assert_parity, check, tiny_job
-
-needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+from tests.loops.test_random_steps import in_own_process, needs_triton
 
 
 def odd_settings(seed, largest):
@@ -35,19 +28,19 @@ def odd_settings(seed, largest):
     )
 
 
-def assert_fused_is_the_reference(settings, kernels):
+def assert_is_the_reference(settings, run):
     import torch
 
     from models_torch import Frae, layer_map
-    from models_torch.twins.fused import FusedPass, lean_squared_error
+    from models_torch.twins.losses import lean_squared_error
 
     x = find_workload("frae").fresh_input(settings, settings.batch_size, np.random.default_rng(0))
     weights, model = find_workload("frae").initial_weights(settings, {"x": x}), Frae(**settings.model_arguments())
     expected = reference.run(settings, in_precision(weights, np.float64), {"x": x.astype(np.float64)}, True)
     layer_map.write(slots := layer_map.slots(model), weights)
     given = torch.tensor(x, requires_grad=True)
-    outputs = FusedPass(model, kernels)(given)
-    lean_squared_error(outputs, {"x": given.detach()}).backward()
+    outputs = run(model, given)
+    lean_squared_error(outputs, given.detach()).backward()
     (d_x,) = torch.autograd.grad((model(given) - given.detach()).square().mean(), given)
     found = {name: slots[name].read(slots[name].variable.grad.numpy()) for name in expected.gradients}
     pairs = [
@@ -59,24 +52,32 @@ def assert_fused_is_the_reference(settings, kernels):
         np.testing.assert_allclose(ours, exact, rtol=0, atol=2e-5 * np.abs(exact).max(), err_msg=str(settings))
 
 
+def scanned(mode):
+    from models_torch.loops.scan import LoopRunner
+    from models_torch.twins.frae import scanned_pass
+
+    return lambda model, x: scanned_pass(model, LoopRunner(mode, note=pytest.fail), x)
+
+
 @inside("torch")
-def test_the_numba_kernels_compute_the_reference_on_odd_shapes(framework):
-    for seed in range(40):
-        assert_fused_is_the_reference(odd_settings(seed, 40), "cpu")
+def test_the_recorded_step_computes_the_reference_on_odd_shapes(framework):
+    for seed in range(30):
+        assert_is_the_reference(odd_settings(seed, 40), scanned("eager"))
 
 
-def in_own_process(code, **environment):
-    root = Path(__file__).parents[2]
-    subprocess.run(
-        [sys.executable, "-c", f"from {__name__} import *\n{code}"], cwd=root, env=os.environ | environment, check=True
-    )
+def check_both_triton_kernels():
+    from models_torch.loops.scan import KERNELS
+    from models_torch.twins.frae_triton import triton_pass
+
+    KERNELS.clear()
+    for seed in range(4):
+        for run in (triton_pass, scanned("fused")):
+            assert_is_the_reference(odd_settings(seed, 4), run)
 
 
 @needs_triton
 def test_the_triton_kernels_compute_the_reference_in_its_interpreter():
-    in_own_process(
-        "for seed in range(8): assert_fused_is_the_reference(odd_settings(seed, 5), 'cuda')", TRITON_INTERPRET="1"
-    )
+    in_own_process(__name__, "check_both_triton_kernels()", TRITON_INTERPRET="1")
 
 
 def compile_for_hopper():
@@ -85,8 +86,8 @@ def compile_for_hopper():
     from triton.backends.compiler import GPUTarget
 
     from models_torch import Frae
-    from models_torch.twins.fused import cuda, cuda_kernels
-    from models_torch.twins.fused.network import Network
+    from models_torch.twins.frae_triton import cuda, cuda_kernels
+    from models_torch.twins.frae_triton.network import Network
 
     sizes = cuda.constants(network := Network.of(Frae(3, (5, 9), ("elu", "relu"), history=2)))
     options = {"num_warps": sizes.pop("num_warps")}
@@ -105,13 +106,13 @@ def compile_for_hopper():
 
 @needs_triton
 def test_the_triton_kernels_compile():
-    in_own_process("compile_for_hopper()")
+    in_own_process(__name__, "compile_for_hopper()")
 
 
 @inside("torch")
 def test_a_layer_beyond_the_stated_width_is_unavailable(framework, tmp_path):
-    with pytest.raises(Unavailable, match="up to 256 values on cpu, and this model has 257"):
-        backend("torch").trainer(tiny_job(tmp_path, hidden=257), "fused").run(lambda loss: False)
+    with pytest.raises(Unavailable, match="400 inputs and 400 outputs is too large"):
+        backend("torch").trainer(tiny_job(tmp_path, hidden="400,400"), "fused").run(lambda loss: False)
 
 
 def replayed_on_the_cpu(patch):

@@ -57,12 +57,12 @@ def test_the_xla_loop_stacks_only_its_states(framework, tmp_path):
     graph = trainer.step.get_concrete_function(trainer.feeder.batches(0).element_spec).graph.as_graph_def()
     operations = [node.op for function in graph.library.function for node in function.node_def]
     assert "TensorListPushBack" not in operations
-    assert operations.count("TensorListSetItem") == 3  # outputs, codes and states
+    assert operations.count("TensorListSetItem") == 3  # outputs and states, and on the way back the frames' gradients
 
 
 @inside("torch")
 def test_the_compiled_chunk_serves_every_length(framework, tmp_path):
-    trainer, _ = one_step("torch", "compile", tiny_job(tmp_path, hidden="", window=5))
+    trainer, _ = one_step("torch", "compile", tiny_job(tmp_path, hidden="", window=6))
     compiled = trainer.compilations()
     for length in (1, 8, 41):
         trainer.step({"x": tensor("torch", np.ones((8, length, 8), np.float32))})

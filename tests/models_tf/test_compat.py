@@ -358,3 +358,14 @@ def test_loss_and_batches_as_in_fit(framework):
 
     assert [x.item() for (x,) in itertools.islice(compat.batches_as_in_fit(Counting()), 4)] == [0, 1, 10, 11]
     assert compat.loss_as_in_fit(WithoutTraining(), None, 5, 3, None, True) == 2
+
+
+@inside("tf")
+def test_call_with_captures(framework):
+    import tensorflow as tf
+
+    from models_tf import compat
+
+    factor = tf.range(1000.0)  # a small one would become a constant
+    function = tf.function(lambda x: [x * factor]).get_concrete_function(tf.TensorSpec([]))
+    assert compat.call_with_captures(function, [tf.constant(2.0)], [factor + 1])[0][0] == 2

@@ -319,3 +319,56 @@ def test_has_step_hooks(framework):
     optimisers[1].register_step_pre_hook(print)
     optimisers[2].register_step_post_hook(print)
     assert list(map(compat.has_step_hooks, optimisers)) == [False, True, True]
+
+
+@inside("torch")
+def test_a_sharing_copy_has_its_own_modules_and_the_same_weights(framework):
+    import torch
+
+    from models_torch import compat
+
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(2))
+    twin = compat.sharing_copy(model).double().eval()
+    assert twin[0] is not model[0] and model[0].training
+    assert twin[0].weight is model[0].weight and twin[0].running_mean is model[0].running_mean
+    assert compat.own_attributes(model) == {"training": True} and compat.own_attributes(twin[0])["eps"] == 1e-5
+
+
+@inside("torch")
+def test_is_being_traced(framework):
+    import torch
+
+    from models_torch import compat
+
+    with torch.device("cpu"):
+        assert not compat.is_being_traced()
+    with torch.overrides.BaseTorchFunctionMode():
+        assert compat.is_being_traced()
+    assert torch.vmap(lambda x: x * compat.is_being_traced())(torch.ones(1)) == 1
+
+
+@inside("torch")
+def test_never_compiled(framework):
+    import torch
+
+    from models_torch import compat
+
+    ask = compat.never_compiled(lambda: torch.compiler.is_dynamo_compiling())
+    assert torch.compile(lambda: (torch.compiler.is_dynamo_compiling(), ask()), backend="eager")() == (True, False)
+
+
+@inside("torch")
+def test_run_on_own_threads(framework):
+    import threading
+
+    import torch
+
+    from models_torch import compat
+
+    seen = set()
+    torch.set_num_threads(3)
+    try:
+        has_run = compat.run_on_own_threads(lambda: seen.add(threading.get_ident()))
+    finally:
+        torch.set_num_threads(1)
+    assert len(seen) == (3 if has_run else 0) and (has_run or sys.platform != "linux")

@@ -72,7 +72,7 @@ def test_each_model_learns(twinbench, model):
     assert report["best_loss"] < 0.6 * report["trivial_loss"]
 
 
-@pytest.mark.parametrize(("hidden", "arm"), [(4, "torch:fused"), (300, "torch:eager")])
+@pytest.mark.parametrize(("hidden", "arm"), [(4, "torch:fused"), ("400,400", "torch:eager")])
 def test_the_frae_trains_with_the_fused_kernel_where_that_takes_it(twinbench, tmp_path, hidden, arm):
     report = twinbench(
         f"train frae --window 4 --set sequences=80 --set hidden={hidden} --epochs 2 --out {tmp_path} --json"

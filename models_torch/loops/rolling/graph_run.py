@@ -26,7 +26,7 @@ class _Call:
 
 
 class GraphRun:
-    """Calls a graph whose sizes are all fixed. What it has no tensor for, it takes from the module.
+    """Calls a graph whose sizes are all fixed. It takes its parameters and buffers from the module.
 
     An output called `.NAME` is the new value of that buffer.
     """
@@ -44,7 +44,7 @@ class GraphRun:
         self._constants = {
             node.name: torch.tensor(graph.tensors[node.name]).to(device, self._type_of(node))
             for node in graph.nodes
-            if node.name in graph.tensors
+            if node.op == "constant" and node.name.startswith(".constant_")
         }
 
     def __call__(self, model: nn.Module, inputs: list[Tensor]) -> list[Tensor]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from harness.graph.free_length import LENGTHS, extrapolate
 from harness.graph.ir import Graph
@@ -22,6 +23,7 @@ from harness.numerics import DEEP_PORT_TOLERANCE, largest_value, relative_error
 from models_torch import compat
 from models_torch.convert.call_log import CallLog, autograd_functions
 from models_torch.convert.fx_to_graph import translate
+from models_torch.convert.stand_ins import mark_new_nodes
 from models_torch.convert.torch_export import writes_through_views
 from models_torch.convert.tracer import Counting
 from models_torch.loops.rolling.graph_run import GraphRun
@@ -109,7 +111,7 @@ class RolledCall:
 
     def _rolled(self, call: ModuleCall, inputs: list[Tensor]) -> Graph:
         with undisturbed(call.model, inputs):
-            exported = torch.export.export(_Exported(call), tuple(x.detach() for x in inputs), strict=False)
+            exported = torch.export.export(_Exported(call, self.code), tuple(x.detach() for x in inputs), strict=False)
             if writes_through_views(exported):
                 exported = exported.run_decompositions({})
         if any(torch.is_tensor(x) and x.requires_grad for x in exported.constants.values()):
@@ -120,19 +122,34 @@ class RolledCall:
         passes.run(graph, Stage.SIMPLIFY, Stage.ROLL)
         if not passes.rolled.loops:
             raise NotRollable(passes.rolled.problem or "no step repeats often enough")
-        graph.tensors = {name: x for name, x in graph.tensors.items() if name.startswith(".constant_")}
+        parameters = {f".{name}" for name, _ in call.model.named_parameters()}  # a run reads the module's own
+        graph.tensors = {name: x for name, x in graph.tensors.items() if name not in parameters}
         return graph
 
 
 class _Exported(nn.Module):
     """Holds the module at the path at which `translate` looks for its weights."""
 
-    def __init__(self, program: ModuleCall) -> None:
+    def __init__(self, program: ModuleCall, code: UserCode) -> None:
         super().__init__()
         self.program = program
+        self.code = code
 
     def forward(self, *inputs: Tensor) -> Any:
-        return self.program(*inputs)
+        with _MarkingLines(self.code):
+            return self.program(*inputs)
+
+
+class _MarkingLines(TorchFunctionMode):
+    def __init__(self, code: UserCode) -> None:
+        super().__init__()
+        self.code = code
+        self.graph = compat.graph_being_traced()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        mark_new_nodes(self.graph, self.code.running())
+        return result
 
 
 def _with_gradients(model: nn.Module, inputs: list[Tensor], run: Callable[[], list[Tensor]]) -> list[Tensor]:
