@@ -2,6 +2,8 @@
 
 generated: a Keras twin generated from our torch model, against the hand-written one.
 length: the tuned and fused arms at the reference size, against a tenth of its frames.
+kernels: torch:fused on our FRAE given as a user's model, against the built-in one. On a GPU, that is the generated
+Triton kernels against the hand-written ones.
 """
 
 import argparse
@@ -26,6 +28,9 @@ def pairs(kind: str, device: str) -> Iterator[tuple[str, Request, Request]]:
         for name, batch in (("lstm-ae", 32), ("siamese", 20)):
             own = Request(name, settings={"batch_size": batch}, arms="tf:graph", device=device)
             yield name, dataclasses.replace(own, workload=f"{_TWINS}:{name.replace('-', '_')}"), own
+    elif kind == "kernels":
+        own = Request(settings={"window": 1000, "batch_size": 256}, arms="torch:fused", device=device)
+        yield "frae", Request(f"{_TWINS}:frae", arms="torch:fused", device=device), own
     else:
         arms = ["tf:xla", "torch:compile", "torch:fused"]
         if device == "cuda":
@@ -59,7 +64,7 @@ def measure(requests: tuple[Request, Request], rounds: int) -> dict[str, object]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("kind", choices=("generated", "length"))
+    parser.add_argument("kind", choices=("generated", "length", "kernels"))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--out", type=Path, help="a JSON file for the figures")

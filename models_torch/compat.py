@@ -81,18 +81,22 @@ def own_attributes(module: nn.Module) -> dict[str, Any]:
     return {name: value for name, value in vars(module).items() if name not in _MODULE_TABLES}
 
 
-def sharing_copy(module: Module) -> Module:
-    """Return a copy of a module and of those inside it, each of which shares the original's weights and hooks.
+def view_of(module: Module, children: dict[str, nn.Module], forward: Callable[..., Any] | None) -> Module:
+    """Return the module with these children and this `forward` in the place of its own. The module stays as it is.
 
-    `copy.deepcopy` would not go on sharing a buffer that is replaced, and fails on some attributes.
+    Both have one set of attributes, so a weight, a mode or a setting that is changed in either is changed in both.
     """
-    copies: dict[nn.Module | None, Any] = {None: None}
-    for original in module.modules():
-        copies[original] = object.__new__(type(original))
-        vars(copies[original]).update(vars(original))
-    for original in module.modules():
-        vars(copies[original])["_modules"] = {name: copies[child] for name, child in original._modules.items()}
-    return cast(Module, copies[module])
+    replaced: dict[str, Any] = {
+        **children,
+        "_modules": property(lambda self: vars(self)["_modules"] | children),
+        "__reduce_ex__": lambda self, protocol: (view_of, (module, children, forward)),
+        "__module__": type(module).__module__,
+    }
+    if forward:
+        replaced["forward"] = forward
+    view: Module = object.__new__(type(type(module).__name__, (type(module),), replaced))
+    object.__setattr__(view, "__dict__", vars(module))
+    return view
 
 
 # Autograd numbers its nodes as it makes them, and shows that publicly only in a profile, which slows small ops.
@@ -194,6 +198,18 @@ def compiled_for(function: Callable[..., Any], arguments: Any, options: dict[str
         return [list(itertools.islice(results, count)) for count in counts]
 
     return call
+
+
+def watching_every_op(called: Callable[[], None]) -> contextlib.AbstractContextManager[Any]:
+    """Return a context that calls a function for each op, also in TorchScript or C++, which a function mode misses."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            called()
+            return func(*args, **(kwargs or {}))
+
+    return Watch()
 
 
 def is_being_traced() -> bool:

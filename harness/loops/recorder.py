@@ -121,7 +121,10 @@ class Recorder:
 
     def elementwise(self, function: Callable[..., Value], *operands: Operand) -> Operand:
         """Apply a function of values to operands that broadcast against each other."""
-        shape = tuple(np.broadcast_shapes(*(operand.shape for operand in operands)))
+        try:
+            shape = tuple(np.broadcast_shapes(*(operand.shape for operand in operands)))
+        except ValueError:
+            raise NotCovered("has operands whose shapes do not fit") from None
         first = _first_with_value(operands)
         axis = first.axis + len(shape) - len(first.shape)
         if shape[axis] != self.batch:

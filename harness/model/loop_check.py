@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from harness.graph.free_length import LENGTHS
 from harness.model.factory import UserCode
 
-_LONG = 1536
+FAR_LENGTH = 1536
 _LARGEST_CONSTANT = 20_000
 _GROWTH = 4
 _MOST_SECONDS = 8.0
@@ -73,12 +73,12 @@ class LoopCheck:
         """`count` runs the model at a length. The layers' own whole numbers may be compared with a loop's counter."""
         self._count = count
         self.short, self.long = map(count, LENGTHS)
-        self.settings = [value for layer in layers for value in vars(layer).values() if type(value) is int]
+        settings = [value for layer in layers for value in vars(layer).values() if type(value) is int]
+        self.numbers = [*self.long.constants, *settings]
 
     def first_change(self, at_least: int) -> Change | None:
         """Look up to this length and far beyond, past any number in the model that may meet the loop's counter."""
-        numbers = [*self.long.constants, *self.settings]
-        longest = max(_LONG, at_least, *(2 * each for each in numbers if each <= _LARGEST_CONSTANT))
+        longest = max(FAR_LENGTH, at_least, *(2 * each for each in self.numbers if each <= _LARGEST_CONSTANT))
         right = LENGTHS[1]
         while right < longest:
             length = _GROWTH * right

@@ -197,13 +197,18 @@ def _twin(parts: _Parts, workload: GeneratedWorkload, settings: GeneratedSetting
         return _twin_of_a_job(parts, workload)
     whole = _BatchModel(parts.model, parts.run, workload, first_only=settings.loss == "cross-entropy")
 
+    @functools.cache
+    def targets_of(shape: tuple[int, ...]) -> tf.Tensor:
+        with tf.init_scope():  # as a constant of the graph, they would make its start grow with their size
+            return tf.constant(fixed_targets(settings.loss, shape))
+
     def loss(outputs: tf.Tensor, batch: dict[str, tf.Tensor]) -> tf.Tensor:
         if outputs.shape.is_fully_defined():
-            targets = tf.constant(fixed_targets(settings.loss, tuple(outputs.shape)))
+            targets = targets_of(tuple(outputs.shape))
         else:  # a loop has hidden the size
             with tf.init_scope():
                 shape = whole([tf.zeros(x.shape, x.dtype) for x in workload.model_input(batch)]).shape
-            targets = tf.reshape(tf.constant(fixed_targets(settings.loss, tuple(shape))), tf.shape(outputs))
+            targets = tf.reshape(targets_of(tuple(shape)), tf.shape(outputs))
         return tf.reduce_mean(STOCK_LOSSES[settings.loss](targets, outputs))
 
     def trace(inputs: list[tf.Tensor]) -> Trace:

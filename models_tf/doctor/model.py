@@ -27,8 +27,8 @@ _ODD_LENGTH = 11
 _OPS_THAT_STOP_GRADIENTS = ("AssignVariableOp", "StopGradient", "ArgMax", "ArgMin", "Round")
 _OPS_THAT_COPY_SEQUENCES = ("ConcatV2", "TensorScatterUpdate", "StridedSlice")
 _USE_A_GRAPH_LOOP = (
-    "Loop with tf.while_loop, tf.scan, `for t in tf.range(...)` under @tf.function, or a cell in keras.layers.RNN "
-    "without unroll=True. The graph then has one step, whatever the length."
+    "Loop with models_tf.scan, tf.while_loop, `for t in tf.range(...)` under @tf.function, or a cell in "
+    "keras.layers.RNN without unroll=True. The graph then has one step, whatever the length."
 )
 
 

@@ -93,7 +93,7 @@ def _graph_loop(traced: TracedStep, note: Callable[[str], None]) -> list[tf.Tens
     try:
         reader = StepReader(traced)
         recording = reader.record()
-        dtype = tf.float64 if traced.states[0].dtype == tf.float64 else tf.float32
+        dtype = tf.float64 if any(x.dtype == tf.float64 for x in traced.graph.outputs) else tf.float32
         results = ChunkedLoop(recording, traced.length, reader.real_batch(), dtype, reader.product_dtype)(traced.states)
     except NotCovered as problem:
         if can_recompute(traced):

@@ -151,6 +151,7 @@ class StepReader:
         can_hoist = all(operand.outside for operand in operands)
         try:
             results = self._recorded(op)
+            _check_sizes(op, results)
         except NotCovered:
             if not can_hoist:
                 raise
@@ -180,6 +181,14 @@ class StepReader:
                 return [x.numpy() for x in replayed(op, [inputs[at] for at in sorted(inputs)])]
 
         return self.recorder.rearranged(move, *(self.operand(op.inputs[at]) for at in moved))
+
+
+def _check_sizes(op: tf.Operation, results: list[Operand]) -> None:
+    """Raise unless the sizes that were worked out are the graph's own, which may leave only the batch open."""
+    for x, result in zip(op.outputs, results, strict=True):
+        sizes = x.shape.as_list() if x.shape.rank == len(result.shape) else []
+        if any(sizes[axis : axis + 1] != [size] for axis, size in enumerate(result.shape) if axis != result.axis):
+            raise NotCovered("has a result whose width is not known")
 
 
 def _giving(x: tf.Tensor) -> Callable[[], tf.Tensor]:

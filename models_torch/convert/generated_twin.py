@@ -29,7 +29,7 @@ from models_torch import layer_map
 from models_torch.convert.call_log import DROPOUTS
 from models_torch.convert.generated_model import GeneratedModel
 from models_torch.convert.user_model import UserModel
-from models_torch.loops.accelerate import NO_LOOP, roll_modules
+from models_torch.loops.accelerate import NO_LOOP, rolled_forwards
 from models_torch.loops.chunked import compiler_options
 from models_torch.loops.scan import SCAN_MODES
 from models_torch.twins.losses import lean_squared_error
@@ -156,7 +156,11 @@ def _twin(
     if program.names_float64:
         raise Unavailable("The fused kernel computes in float32 alone, and the model's code names float64.")
     example = tuple(program.tensors(program.example))
-    if not roll_modules(program, example, {}, SCAN_MODES[mode], program.factory, twin.notes.append):
+    forwards = rolled_forwards(program, example, {}, SCAN_MODES[mode], program.factory, twin.notes.append)
+    for module, forward in forwards.items():
+        if forward:
+            module.forward = forward
+    if not any(forwards.values()):
         if mode == "fused":
             raise Unavailable(f"The model cannot run in the fused kernel: {NO_LOOP}.")
         return twin

@@ -19,7 +19,8 @@ from models_torch.convert.user_model import UserModel
 _CALLS = 5
 _SHORT_LENGTH = 4
 _UNROLLING_CURE = (
-    "torch.compile unrolls Python loops. Compile one step, or a chunk of a few, and keep the loop over time outside."
+    "torch.compile unrolls Python loops. Train models_torch.accelerate(model, example) instead, or compile one step "
+    "and keep the loop over time outside."
 )
 
 

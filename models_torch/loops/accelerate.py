@@ -28,8 +28,8 @@ NO_LOOP = "it has no Python loop of 5 or more alike steps in a module's forward"
 def accelerate(model: Module, example: Any, *, mode: str = "auto") -> Module:
     """Return a module that computes what `model` does, with its Python loops run by `scan`.
 
-    It has the model's class and state dict, and shares its parameters and buffers. It takes any length. A new batch
-    size, mode or setting is captured at its first call, which takes a few seconds.
+    It is of the model's class, and shares its parameters, buffers, mode and attributes. It takes any length. A new
+    batch size, mode or setting is captured at its first call, which takes a few seconds.
 
     Args:
         model: A module that loops over frames in its `forward`, or has one that does.
@@ -45,25 +45,31 @@ def accelerate(model: Module, example: Any, *, mode: str = "auto") -> Module:
     if any(map(nn.parameter.is_lazy, model.parameters())):
         raise InputError("The model has lazy layers without a shape yet. Call it once before accelerate.")
     args, kwargs = ((), dict(example)) if isinstance(example, Mapping) else (example, {})
-    twin = compat.sharing_copy(model)
-    if not roll_modules(twin, args if type(args) in (tuple, list) else (args,), kwargs, mode, UserCode(), warn):
+    forwards = rolled_forwards(model, args if type(args) in (tuple, list) else (args,), kwargs, mode, UserCode(), warn)
+    if not forwards:
         _give_up("The model", NO_LOOP, mode, warn)
-    return twin
+    return _with_forwards(model, forwards)
 
 
-def roll_modules(
+def rolled_forwards(
     model: nn.Module, args: Any, kwargs: Any, mode: str, code: UserCode, note: Callable[[str], None]
-) -> int:
-    """Give each of the model's modules that loops a rolled `forward`, in place. Return how many loop."""
-    count = 0
+) -> dict[nn.Module, "RolledForward | None"]:
+    """Return a `forward` for each of the model's modules that loops, or None where the loop cannot be rolled."""
+    forwards: dict[nn.Module, RolledForward | None] = {}
     for candidate in looping_modules(model, args, kwargs):
         module, time = candidate.call.model, time_axes(candidate.call)
         if time or candidate.reuses_weights:
-            count += 1
             forward = RolledForward(module, time, mode, code, note)
-            if forward.rolled(candidate.call):
-                module.forward = forward
-    return count
+            forwards[module] = forward if forward.rolled(candidate.call) else None
+    return forwards
+
+
+def _with_forwards(module: Module, forwards: Mapping[nn.Module, Any]) -> Module:
+    if not any(map(forwards.get, module.modules())):
+        return module
+    children = {name: _with_forwards(child, forwards) for name, child in module.named_children()}
+    changed = {name: child for name, child in children.items() if child is not getattr(module, name)}
+    return compat.view_of(module, changed, forwards.get(module))
 
 
 def _give_up(name: str, reason: str, mode: str, note: Callable[[str], None]) -> None:
@@ -83,7 +89,7 @@ class RolledForward:
         self.note = note
         self.captured: dict[Any, Any] = {}
         """By kind of call: its `RolledCall`, or None if it has none."""
-        self.longest_checked = LENGTHS[1]
+        self.longest_checked: float = LENGTHS[1]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"captured": {}}
@@ -122,8 +128,7 @@ class RolledForward:
                     new_runner = functools.partial(LoopRunner, self.mode, self.note)
                     self.captured[kind] = RolledCall(call, time, bool(self.time), self.code, new_runner)
                 if length and length > self.longest_checked:
-                    self.captured[kind].check_length(call, length)
-                    self.longest_checked = length
+                    self.longest_checked = self.captured[kind].check_length(call, length)
         except Exception as error:  # torch.export has many kinds
             reason = str(error) if isinstance(error, NotRollable) else f"capturing it raised {first_line(error)}"
             _give_up(name, reason, self.mode, self.note)

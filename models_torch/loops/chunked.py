@@ -126,7 +126,10 @@ def _in_chunks(x: Tensor, size: int) -> list[Tensor]:
 
 
 def _joined(chunks: list[Tensor], batch: int) -> Tensor:
-    return torch.cat([chunk.T for chunk in chunks]).unflatten(0, (-1, batch))
+    """Return the chunks as (time, batch, width). It is no view, since autograd would forbid writing into that."""
+    joined = chunks[0].new_empty(sum(chunk.shape[1] for chunk in chunks) // batch, batch, len(chunks[0]))
+    torch.cat([chunk.T for chunk in chunks], out=joined.flatten(0, 1))
+    return joined
 
 
 def chunk_function(chunk: Chunk, count: int, batch: int) -> ChunkFunction:

@@ -34,7 +34,7 @@ def run_recorded(
     """Return the last states and then the outputs of all frames, in the shapes and types that the step gives them."""
     recording, batch, length = recorded.recording, recorded.batch, len(sequences[0])
     step = runner.prepared(recording.step)
-    device, dtype = states[0].device, torch.promote_types(states[0].dtype, torch.float32)
+    device, dtype = states[0].device, recorded.dtype
     with recorded.outside.running([*sequences, *shared]):
         frames = [_as_frames(each).to(device, dtype).expand(length, batch, -1) for each in recording.frames]
         weights = [_as_weight(each).to(device, dtype) for each in recording.weights]

@@ -118,7 +118,7 @@ class LoopRunner:
         try:
             if kind not in self.recorded:
                 self.recorded[kind] = StepTracer(states, sequences, shared).record(step)
-            runner = _runner(self.mode, self.recorded[kind].recording.step, states[0], autocast)
+            runner = _runner(self.mode, self.recorded[kind], states[0], autocast)
             results = run_recorded(self.recorded[kind], runner, states, sequences, shared)
         except NotCovered as problem:
             if self.mode == "fused":
@@ -136,9 +136,9 @@ def plain_loop(step: FlatStep, states: list[Tensor], sequences: list[Tensor]) ->
     return states, [torch.stack(each) for each in zip(*outputs, strict=True)]
 
 
-def _runner(mode: str, step: Step, like: Tensor, product_dtype: torch.dtype | None) -> Runner:
-    device = like.device.type
-    if like.dtype == torch.float64:  # that is for checking gradients, not for speed
+def _runner(mode: str, recorded: RecordedStep, like: Tensor, product_dtype: torch.dtype | None) -> Runner:
+    step, device = recorded.recording.step, like.device.type
+    if recorded.dtype == torch.float64:  # that is for checking gradients, not for speed
         return ChunkedRunner(compiled=False)
     if mode == "fused":
         return _fused_runner(step, device, product_dtype or like.dtype)

@@ -206,7 +206,7 @@ def masked_fill(t: "StepTracer", input: Tensor, mask: Tensor, value: Any) -> Ope
     return _elementwise(t, Value.where, mask, value, input)
 
 
-@rule("to", "type_as", "type")
+@rule("to", "type_as")
 def cast(t: "StepTracer", input: Tensor, *args: Any, **named: Any) -> Operand:
     for wanted in (*args, *named.values()):
         dtype = wanted.dtype if isinstance(wanted, Tensor) else wanted

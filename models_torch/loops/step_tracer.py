@@ -28,7 +28,7 @@ FlatStep = Callable[[list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tenso
 _READS_NO_VALUE = {
     *("shape", "size", "dim", "ndim", "numel", "len", "dtype", "device", "layout", "is_cuda", "is_nested"),
     *("is_floating_point", "is_complex", "requires_grad", "zeros_like", "ones_like", "full_like", "new_zeros"),
-    *("new_ones", "new_full", "new_tensor"),
+    *("new_ones", "new_full"),
 }
 _RANDOM = re.compile("^rand|^normal$|bernoulli|nomial|dropout|poisson|gumbel|rrelu|standard_gamma|dirichlet")
 _IN_PLACE_OPERATOR = re.compile("__i(add|sub|mul|truediv|div|pow|and|or|xor|mod|floordiv)__")
@@ -41,6 +41,11 @@ class RecordedStep(NamedTuple):
     batch: int
     dtypes: list[torch.dtype]
     """Of the next states and the outputs."""
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type in which the loop computes."""
+        return torch.float64 if torch.float64 in self.dtypes else torch.float32
 
 
 class StepTracer(TorchFunctionMode):
@@ -71,13 +76,20 @@ class StepTracer(TorchFunctionMode):
             self._remember(x, Operand(tuple(x.shape), outside=self.outside.given(at)))
         self._aliased = set(self._known)
         """The ids of the tensors whose memory is read under another name too."""
+        self._open_calls = 0
+        self._has_missed_an_op = False
         self._first_node = compat.next_node_number()
 
     def record(self, step: FlatStep) -> RecordedStep:
-        with self:
+        with compat.watching_every_op(self._note_op), self:
             states, outputs = step(self.states, self.frames)
+        if self._has_missed_an_op:
+            raise NotCovered("it calls TorchScript, compiled code or a C++ extension")
         recording = self.recorder.finish([*map(self.operand, states)], [*map(self.operand, outputs)])
         return RecordedStep(recording, self.outside, self.batch, [x.dtype for x in (*states, *outputs)])
+
+    def _note_op(self) -> None:
+        self._has_missed_an_op |= not self._open_calls
 
     def _remember(self, tensor: Tensor, operand: Operand) -> None:
         self._known[id(tensor)] = tensor, operand
@@ -86,8 +98,9 @@ class StepTracer(TorchFunctionMode):
     def operand(self, x: Any) -> Operand:
         """Return what is known of a tensor or a number."""
         if isinstance(x, int | float):  # it comes in as a weight, so that a new value needs no new kernel
-            dtype = torch.promote_types(self.like.dtype, torch.float32)
-            return Operand((), outside=functools.partial(torch.full, (), x, dtype=dtype, device=self.like.device))
+            return Operand(
+                (), outside=functools.partial(torch.full, (), x, dtype=torch.float64, device=self.like.device)
+            )
         if not isinstance(x, Tensor) or x.is_complex() or x.layout != torch.strided:
             raise NotCovered("takes other than real, dense tensors")
         if id(x) not in self._known:
@@ -107,14 +120,17 @@ class StepTracer(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = _name_of(func)
-        if name in _READS_NO_VALUE:
-            return func(*args, **kwargs)
+        self._open_calls += 1
         try:
+            if name in _READS_NO_VALUE and len(_tensors_among([*args, *kwargs.values()])) == 1:
+                return func(*args, **kwargs)
             return self._call(func, name, args, kwargs)
         except NotCovered as problem:
             if problem.place:
                 raise
             raise NotCovered(f"{name} {problem}".strip(), place_of_call()) from None
+        finally:
+            self._open_calls -= 1
 
     def _call(self, func: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         tensors = _tensors_among([*args, *kwargs.values()])
@@ -140,6 +156,10 @@ class StepTracer(TorchFunctionMode):
         results = _tensors_among([result])
         if varies and not results:
             raise NotCovered("reads a tensor's value into Python")
+        if not all(x.is_floating_point() or x.dtype == torch.bool for x in results):
+            if not can_hoist:
+                raise NotCovered("gives whole numbers")
+            recorded = []
         stops_gradients = self.has_gradients and not torch.is_grad_enabled()
         found = [dataclasses.replace(each) for each in recorded] or [Operand(tuple(x.shape)) for x in results]
         if can_hoist:

@@ -63,14 +63,15 @@ def test_it_shares_the_weights_and_follows_every_change(framework):
     import torch
 
     model, other, fast = made("Noisy")
-    assert type(fast) is type(other) and fast.dense.weight is other.dense.weight
+    assert isinstance(fast, type(other)) and fast.dense.weight is other.dense.weight
     assert not takes_one_op_for_its_loop(other)
     dropped = (fast(torch.ones(5, 400, 4)).abs() < 0.03).float()
     assert 0.45 < dropped.mean() < 0.6 and 0.3 < dropped.mean(1).min() < dropped.mean(1).max() < 0.7
     for each in (model, other):
         each.dense.weight.data *= 1.5
     for shape in ((5, 14), (2, 7), (2, 2)):
-        assert_alike(model.eval(), fast.eval(), *shape)
+        other.eval()
+        assert_alike(model.eval(), fast, *shape)
     saved = io.BytesIO()
     torch.save(fast, saved)
     assert_alike(model, torch.load(io.BytesIO(saved.getvalue()), weights_only=False), 2, 2)

@@ -60,6 +60,10 @@ def test_torch_steps_that_hide_something_run_as_plain_loops(framework):
     ]:
         with pytest.warns(UserWarning, match=words):
             torch.testing.assert_close(*torch_results(step, x, [*dense.parameters()], mode="eager"))
+    scripted = torch.jit.trace(torch.tanh, x[0])
+    with torch.no_grad(), pytest.warns(UserWarning, match="TorchScript"):
+        last, _ = twins("torch").scan(lambda h, frame: (scripted(h), None), x[0], x[:2], mode="eager")
+    torch.testing.assert_close(last, x[0].tanh().tanh())
 
 
 @inside("torch")

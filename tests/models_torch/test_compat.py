@@ -322,16 +322,30 @@ def test_has_step_hooks(framework):
 
 
 @inside("torch")
-def test_a_sharing_copy_has_its_own_modules_and_the_same_weights(framework):
+def test_a_view_has_other_children_and_shares_all_else(framework):
     import torch
 
     from models_torch import compat
 
-    model = torch.nn.Sequential(torch.nn.BatchNorm1d(2))
-    twin = compat.sharing_copy(model).double().eval()
-    assert twin[0] is not model[0] and model[0].training
-    assert twin[0].weight is model[0].weight and twin[0].running_mean is model[0].running_mean
-    assert compat.own_attributes(model) == {"training": True} and compat.own_attributes(twin[0])["eps"] == 1e-5
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.Tanh())
+    view = compat.view_of(model, {"1": compat.view_of(model[1], {}, torch.neg)}, None).double().eval()
+    assert not model.training and not model[1].training and view[0].running_mean is model[0].running_mean
+    x = torch.ones(1, 2, dtype=torch.float64)
+    assert (view(x) < 0).all() and (model(x) > 0).all()
+    assert compat.own_attributes(model) == {"training": False} and compat.own_attributes(view[0])["eps"] == 1e-5
+
+
+@inside("torch")
+def test_watching_every_op(framework):
+    import torch
+
+    from models_torch import compat
+
+    seen, x = [], torch.ones(2)
+    scripted = torch.jit.trace(torch.tanh, x)
+    with compat.watching_every_op(lambda: seen.append(1)):
+        scripted(x)
+    assert seen
 
 
 @inside("torch")

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from harness.graph.free_length import LENGTHS
 from harness.graph.repeats import MIN_STEPS
 from harness.model.inputs import Places
+from harness.model.loop_check import FAR_LENGTH
 from models_torch import compat
 from models_torch.loops.rolling.module_call import ModuleCall, undisturbed
 
@@ -74,6 +75,10 @@ class _Watch(TorchFunctionMode):
 @torch.no_grad()
 def looping_modules(model: nn.Module, args: Any, kwargs: Any) -> list[Candidate]:
     """Run the model, and return the first call of each module that did one thing several times."""
+    whole = ModuleCall(model, args, kwargs)
+    time = time_axes(whole) if any(size > FAR_LENGTH for x in whole.example.values() for size in x.shape) else []
+    if (whole.length(time) or 0) > FAR_LENGTH:  # more frames would only take longer
+        args, kwargs = whole.arguments(whole.resized(time, FAR_LENGTH))
     watch = _Watch()
     with contextlib.ExitStack() as stack:
         for module in model.modules():

@@ -30,9 +30,13 @@ class ModuleCall(nn.Module):
         """Those of the last result, with the class `Tensor` in the place of each tensor."""
         self.result_structure: Any = None
 
-    def forward(self, *inputs: Tensor) -> list[Tensor]:
+    def arguments(self, inputs: Sequence[Tensor]) -> Any:
+        """Return the positional and the named arguments, with these tensors in them."""
         leaves = self.leaves | dict(zip(self.example, inputs, strict=True))
-        args, kwargs = compat.tree_unflatten(leaves.values(), self.structure)
+        return compat.tree_unflatten(leaves.values(), self.structure)
+
+    def forward(self, *inputs: Tensor) -> list[Tensor]:
+        args, kwargs = self.arguments(inputs)
         results, self.result_structure = compat.tree_flatten(type(self.model).forward(self.model, *args, **kwargs))
         self.result_leaves = [Tensor if isinstance(leaf, Tensor) else leaf for leaf in results]
         return [leaf for leaf in results if isinstance(leaf, Tensor)]

@@ -4,6 +4,7 @@ A port's capture is of inference mode, in the ops that Keras has. This one keeps
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from harness.graph.passes import PassManager, Stage
 from harness.graph.passes.drop_no_ops import drop_no_ops
 from harness.model.factory import UserCode
 from harness.model.inputs import Places
-from harness.model.loop_check import CallCounter, LoopCheck
+from harness.model.loop_check import FAR_LENGTH, CallCounter, LoopCheck
 from harness.numerics import DEEP_PORT_TOLERANCE, largest_value, relative_error
 from models_torch import compat
 from models_torch.convert.call_log import CallLog, autograd_functions
@@ -73,11 +74,17 @@ class RolledCall:
         leaves = [next(outputs) if leaf is Tensor else leaf for leaf in self.result_leaves]
         return compat.tree_unflatten(leaves, self.result_structure)
 
-    def check_length(self, call: ModuleCall, length: int) -> None:
-        """Run the module once at this length, and raise unless its step still holds there."""
-        if change := LoopCheck(functools.partial(self._count_calls, call), ()).change_at(length):
+    def check_length(self, call: ModuleCall, length: int) -> float:
+        """Raise unless the step still holds at this length, and return the length up to which it is known to.
+
+        As in a port, one run that goes far past every number in the module stands for all longer ones.
+        """
+        check = LoopCheck(functools.partial(self._count_calls, call), call.model.modules())
+        far = max(FAR_LENGTH, *(2 * number for number in (0, *check.numbers)))
+        if change := check.change_at(min(length, far)):
             place = f" ({change.line})" if change.line else ""
-            raise NotRollable(f"at {length:,} frames it does other things than at {LENGTHS[1]}{place}")
+            raise NotRollable(f"at {change.length:,} frames it does other things than at {LENGTHS[1]}{place}")
+        return length if length < far else math.inf
 
     @torch.no_grad()
     def _count_calls(self, call: ModuleCall, length: int) -> CallCounter:
