@@ -81,6 +81,9 @@ def power(x: Value, exponent: float) -> Value:
         return 1 / power(x, -exponent)
     if exponent == 0.5:
         return x.apply("sqrt")
+    if exponent != round(exponent):
+        is_zero = equal(x, x.builder.number(0))
+        return is_zero.where(0, (is_zero.where(1, x).apply("log") * exponent).apply("exp"))
     if exponent not in range(1, _LARGEST_MULTIPLIED_POWER + 1):
         raise NotCovered(f"with the exponent {exponent}")
     result = x
@@ -91,6 +94,12 @@ def power(x: Value, exponent: float) -> Value:
 
 def mean(x: Value) -> Value:
     return x.reduced("sum") * (1 / x.width)
+
+
+def largest(x: Value) -> Value:
+    """Return the largest value. Equal ones share the gradient, and a NaN stays."""
+    is_chosen = 1 - (x < x.reduced("largest"))
+    return is_chosen.where(x, 0).reduced("sum") / is_chosen.reduced("sum")
 
 
 def variance(x: Value, correction: float) -> Value:

@@ -17,6 +17,7 @@ from harness.loops.step import Block, NotCovered, Step
 
 Shape = tuple[int, ...]
 _MOST_PIECES = 64
+_MOST_GROUPS = 16
 _MIXES = "mixes the sequences of the batch"
 
 
@@ -143,26 +144,35 @@ class Recorder:
     def along(
         self, function: Callable[[Value], Value], x: Operand, axes: Sequence[int], keepdims: bool = True
     ) -> Operand:
-        """Apply a reduction or a norm along these axes, which must hold all values of a sequence."""
-        axes = [axis % len(x.shape) for axis in axes]
+        """Apply a reduction, a norm or a product along these axes, once for each place on a sequence's other axes."""
+        axes = sorted(axis % len(x.shape) for axis in axes)
         value = _first_with_value([x]).value
         assert value is not None
         if x.axis in axes:
             raise NotCovered(_MIXES)
-        if math.prod(x.shape[axis] for axis in axes) != value.width:
-            raise NotCovered("acts along only some axes of a sequence's values")
-        result = function(value)
-        if keepdims:
-            shape = tuple(1 if axis in axes and result.width == 1 else size for axis, size in enumerate(x.shape))
-            return Operand(shape, result, x.axis)
-        remaining = [axis for axis in range(len(x.shape)) if axis not in axes]
-        return Operand(tuple(x.shape[axis] for axis in remaining), result, remaining.index(x.axis))
+        places = np.arange(value.width).reshape(_without(x.shape, x.axis))
+        own_axes = [axis - (axis > x.axis) for axis in axes]
+        last_axes = list(range(-len(axes), 0))
+        groups = np.moveaxis(places, own_axes, last_axes)
+        outer, inner = groups.shape[: groups.ndim - len(axes)], [x.shape[axis] for axis in axes]
+        if math.prod(outer) > _MOST_GROUPS:
+            raise NotCovered(f"acts on more than {_MOST_GROUPS} parts of a sequence's values")
+        results = [function(self._taken([value], group)) for group in groups.reshape(math.prod(outer), -1)]
+        if results[0].width != math.prod(inner):
+            inner = [1] * (len(axes) - 1) + [results[0].width]
+        order = np.arange(len(results) * results[0].width).reshape([*outer, *inner])
+        order = np.moveaxis(order, last_axes, own_axes)
+        shape = (*order.shape[: x.axis], self.batch, *order.shape[x.axis :])
+        remaining = [axis for axis in range(len(shape)) if keepdims or axis not in axes]
+        result = self._taken(results, order.ravel())
+        return Operand(tuple(shape[axis] for axis in remaining), result, remaining.index(x.axis))
 
-    def dense(self, x: Operand, matrix: Operand, transposed: bool) -> Operand:
-        """Multiply the last axis by a matrix that is (outputs, inputs), or else `transposed`."""
+    def dense(self, x: Operand, matrix: Operand, transposed: bool, axis: int = -1) -> Operand:
+        """Multiply an axis by a matrix that is (outputs, inputs), or else `transposed`."""
         weight, (outputs, inputs) = self._matrix(matrix, transposed)
-        result = self.along(lambda value: value.times(Block(weight, 0, inputs), outputs), x, [-1])
-        return Operand((*x.shape[:-1], outputs), result.value, x.axis)
+        if len(x.shape) < 2 or x.shape[axis] != inputs:
+            raise NotCovered("has operands whose shapes do not fit")
+        return self.along(lambda value: value.times(Block(weight, 0, inputs), outputs), x, [axis])
 
     def nearest(self, x: Operand, codebook: Operand) -> Operand:
         weight, _ = self._matrix(codebook, transposed=False)

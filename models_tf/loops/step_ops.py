@@ -62,6 +62,12 @@ _ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "LogicalNot": lambda x: 1 - x,
     "SelectV2": Value.where,
 }
+_REDUCTIONS: dict[str, Callable[[Value], Value]] = {
+    "Sum": lambda x: x.reduced("sum"),
+    "Mean": functions.mean,
+    "Max": functions.largest,
+    "Min": lambda x: -functions.largest(-x),
+}
 
 
 def _elementwise(r: "StepReader", function: Callable[..., Value], *inputs: tf.Tensor) -> Operand:
@@ -97,8 +103,9 @@ def product(r: "StepReader", op: tf.Operation, x: tf.Tensor, matrix: tf.Tensor) 
 
 
 def reduction(r: "StepReader", op: tf.Operation, x: tf.Tensor, axes: tf.Tensor) -> Operand:
-    function = functions.mean if op.type == "Mean" else operator.methodcaller("reduced", "sum")
-    return r.recorder.along(function, r.operand(x), r.setting(axes).ravel().tolist(), op.get_attr("keep_dims"))
+    return r.recorder.along(
+        _REDUCTIONS[op.type], r.operand(x), r.setting(axes).ravel().tolist(), op.get_attr("keep_dims")
+    )
 
 
 def softmax(r: "StepReader", op: tf.Operation, x: tf.Tensor) -> Operand:
@@ -114,7 +121,7 @@ def call(r: "StepReader", op: tf.Operation, *inputs: tf.Tensor) -> Operand:
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_ELEMENTWISE, plain),
     **dict.fromkeys(("MatMul", "BatchMatMulV2"), product),
-    **dict.fromkeys(("Sum", "Mean"), reduction),
+    **dict.fromkeys(_REDUCTIONS, reduction),
     **dict.fromkeys(("Softmax", "LogSoftmax"), softmax),
     **{"Cast": cast, "LeakyRelu": leaky_relu, "Pow": power, "PartitionedCall": call},
 }

@@ -1,6 +1,8 @@
 """torch's stock cells and other layers, written with the plain ops that a recorded step may use."""
 
 import functools
+import itertools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -77,8 +79,35 @@ def batch_norm(x: Tensor, *args: Any, **named: Any) -> Tensor:
     if given["training"] or x.dim() != 2:
         raise NotCovered("in training, where it mixes the sequences of the batch")
     y = (x - given["running_mean"]) * (given["running_var"] + given["eps"]).rsqrt()
-    y = y if given["weight"] is None else y * given["weight"]
-    return y if given["bias"] is None else y + given["bias"]
+    return _scaled(y, given["weight"], given["bias"])
+
+
+def group_norm(
+    x: Tensor, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
+) -> Tensor:
+    if x.dim() != 2:
+        raise NotCovered("on other than (batch, features)")
+    groups = x.unflatten(1, (num_groups, -1))
+    return _scaled(F.layer_norm(groups, groups.shape[2:], eps=eps).flatten(1), weight, bias)
+
+
+def _scaled(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def einsum(equation: str, *operands: Any, path: Any = None) -> Tensor:
+    """Compute the product of two matrices, however it is spelled."""
+    factors = operands[0] if isinstance(operands[0], list | tuple) else operands
+    terms = re.fullmatch(r"(\w\w),(\w\w)->(\w)(\w)", equation.replace(" ", ""))
+    if terms:
+        for (a, left), (b, right) in itertools.permutations(zip(factors, terms.groups(), strict=False)):
+            row, column = terms[3], terms[4]
+            summed = left.replace(row, "")
+            if len({row, column, summed}) == 3 and set(right) == {summed, column}:
+                product: Tensor = (a if left[0] == row else a.T) @ (b if right[0] == summed else b.T)
+                return product
+    raise NotCovered("other than a product of two matrices")
 
 
 def glu(x: Tensor, dim: int = -1) -> Tensor:
@@ -99,8 +128,10 @@ _CELLS: dict[str, Callable[..., Any]] = {
 LAYERS: dict[str, Callable[..., Any]] = {
     **{f"{name}_cell": cell for name, cell in _CELLS.items()},
     **{name: functools.partial(recurrent_layer, cell) for name, cell in _CELLS.items()},
-    **{"batch_norm": batch_norm, "glu": glu, "normalize": normalize},
+    **{"batch_norm": batch_norm, "group_norm": group_norm, "einsum": einsum, "glu": glu, "normalize": normalize},
     **dict.fromkeys(("view_as", "reshape_as"), lambda x, other: x.reshape(other.shape)),
     "expand_as": lambda x, other: x.expand(other.shape),
 }
 """By the name of torch's function."""
+WITH_EFFECTS = ("batch_norm", *_CELLS)
+"""These may change their statistics or drop values, and so are never computed before the loop as they are."""

@@ -24,7 +24,21 @@ MOVES = {
     *JOINS,
     *("getitem", "select", "slice", "narrow", "chunk", "split", "unbind"),
     *("split_with_sizes", "tensor_split", "unsafe_chunk", "unsafe_split", "view", "reshape", "flatten", "unflatten"),
-    *("squeeze", "unsqueeze", "permute", "transpose", "t", "T", "mT", "movedim", "expand", "repeat", "flip", "roll"),
+    *(
+        "squeeze",
+        "unsqueeze",
+        "permute",
+        "transpose",
+        "t",
+        "T",
+        "numpy_T",
+        "mT",
+        "movedim",
+        "expand",
+        "repeat",
+        "flip",
+        "roll",
+    ),
 }
 """These only move values about."""
 DRAWS = ("dropout", "rand", "randn", "rand_like", "randn_like")
@@ -92,6 +106,9 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "softplus": functions.softplus,
     "softsign": functions.softsign,
     "log_sigmoid": lambda x: -functions.softplus(-x),
+    "tanhshrink": lambda x: x - x.apply("tanh"),
+    "softshrink": lambda x, lambd=0.5: x - functions.clamp(x, -lambd, lambd),
+    "threshold": lambda x, threshold, value: (x <= threshold).where(value, x),
     "abs": functions.absolute,
     "sign": functions.sign,
     "square": lambda x: x * x,
@@ -159,9 +176,16 @@ def rsub(t: "StepTracer", input: Tensor, other: Any, alpha: float = 1) -> Operan
 
 @rule("pow")
 def power(t: "StepTracer", input: Any, exponent: Any) -> Operand:
+    if not isinstance(input, Tensor) and input > 0:
+        return _elementwise(t, lambda x: (x * math.log(input)).apply("exp"), exponent)
     if isinstance(exponent, Tensor):
         raise NotCovered("with a tensor as its exponent")
     return _elementwise(t, lambda x: functions.power(x, exponent), input)
+
+
+@rule("rpow")
+def reflected_power(t: "StepTracer", input: Tensor, base: Any) -> Operand:
+    return power(t, base, input)
 
 
 @rule("lerp")
@@ -223,6 +247,8 @@ def linear(t: "StepTracer", input: Tensor, weight: Tensor, bias: Tensor | None =
 
 @rule("matmul", "mm")
 def matmul(t: "StepTracer", input: Tensor, other: Tensor) -> Operand:
+    if not t.operand(input).varies:
+        return t.recorder.dense(t.operand(other), t.operand(input), transposed=False, axis=-2)
     return t.recorder.dense(t.operand(input), t.operand(other), transposed=True)
 
 
@@ -249,6 +275,7 @@ def _reduction(function: Callable[[Value], Value]) -> Rule:
 
 
 RULES |= {"sum": _reduction(lambda x: x.reduced("sum")), "mean": _reduction(functions.mean)}
+RULES |= {"amax": _reduction(functions.largest), "amin": _reduction(lambda x: -functions.largest(-x))}
 
 
 @rule("var")

@@ -19,7 +19,7 @@ from harness.loops.step import NotCovered
 from harness.model.factory import place_of_call
 from models_torch import compat
 from models_torch.loops.outside import Outside
-from models_torch.loops.step_layers import LAYERS
+from models_torch.loops.step_layers import LAYERS, WITH_EFFECTS
 from models_torch.loops.step_ops import DRAWS, JOINS, MOVES, RULES
 
 FlatStep = Callable[[list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
@@ -140,12 +140,12 @@ class StepTracer(TorchFunctionMode):
         is_own = bool(tensors) and operands[0].varies and id(tensors[0]) not in self._aliased
         if name in _WRITING or kwargs.get("out") is not None or (writes and not is_own):
             raise NotCovered("writes into a tensor that is read elsewhere")
-        if name in LAYERS and (varies or name == "batch_norm"):
-            with self:
-                return _applied(LAYERS[name], *args, **kwargs)
         if _RANDOM.search(name) and name not in DRAWS:
             raise NotCovered("draws random numbers")
         can_hoist = all(operand.outside for operand in operands) and not writes and name not in DRAWS
+        if name in LAYERS and (not can_hoist or name in WITH_EFFECTS):
+            with self:
+                return _applied(LAYERS[name], *args, **kwargs)
         recorded = []
         try:
             recorded = self._recorded(func, name, args, kwargs) if varies or name in DRAWS else []

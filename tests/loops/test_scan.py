@@ -82,6 +82,11 @@ def test_each_of_torchs_covered_functions(framework):
     functions = [
         *(getattr(F, name) for name in ("hardtanh", "hardsigmoid", "hardswish", "celu", "mish", "logsigmoid")),
         *(F.normalize, norm, torch.nn.RMSNorm(3), torch.nn.PReLU(3), torch.nn.GELU("tanh"), without_gradient),
+        *(F.tanhshrink, F.softshrink, torch.nn.Threshold(0.1, 2), lambda y: y.abs() ** 1.5 + 2**y - y.amin(1, True)),
+        lambda y: F.group_norm(torch.cat([y, y.sin(), y * y], 1), 3)[:, 2:5] + y.relu().amax(-1, keepdim=True),
+        lambda y: torch.einsum("bi,oi->bo", y, dense.weight) + torch.einsum("io,bi->bo", dense.weight, y.sin()),
+        lambda y: (dense.weight @ y.T).T + dense(torch.stack([y, y.cos()], 1)).softmax(1)[:, 0],
+        lambda y: (y[:, :, None] * y[:, None, :2].cos()).sum(1).repeat(1, 2)[:, 1:] + torch.stack([y, -y]).mean(0),
         lambda y: F.glu(y.repeat(1, 2)) + y.sign() + y.round() - y.floor() + (1 + y.square()).reciprocal(),
         lambda y: y.std(1, keepdim=True) - y.var(-1, correction=0)[:, None] + y.norm(dim=1).unsqueeze(1) + y,
         lambda y: torch.lerp(y, y.flip(1), 0.3).addcmul(y, y, value=0.1).masked_fill((y > 1) | ~(y >= -1), 0.5),
