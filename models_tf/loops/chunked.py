@@ -4,6 +4,7 @@ Autodiff through a while loop stacks every intermediate value, and XLA copies th
 training step would be quadratic in the length.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -68,6 +69,10 @@ class ChunkedLoop:
         frames = [self._in_chunks(each) for each in recording.frames]
         weights = [self._as_weight(each) for each in recording.weights]
         first = [self._columns(state[None], each.axis)[0] for state, each in zip(states, recording.states, strict=True)]
+        # A state that is also an output need not be kept twice.
+        pairs = zip(step.having("state"), step.next_states, strict=True)
+        fed_back = {state: step.outputs.index(value) for state, value in pairs if value in step.outputs}
+        keeping_less = dataclasses.replace(step, kept=tuple(value for value in step.kept if value not in fed_back))
 
         @tf.custom_gradient
         def loop(*tensors: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
@@ -75,14 +80,21 @@ class ChunkedLoop:
             own_frames, own_states, own_weights = map(
                 list, (tensors[: len(frames)], tensors[len(frames) : end], tensors[end:])
             )
-            last, outputs, kept, _ = self._run(step, own_frames, [], own_states, own_weights)
+            last, outputs, kept, _ = self._run(keeping_less, own_frames, lambda at: [], own_states, own_weights)
 
             def gradient(*d_results: Any) -> list[tf.Tensor]:
                 given = [tf.convert_to_tensor(d) for d in d_results]
                 # What no one reads of this, XLA leaves out.
                 backward = backward_step(step, Wanted(*((True,) * len(each) for each in (frames, weights, outputs))))
+
+                def kept_for(at: tf.Tensor) -> list[tf.Tensor]:
+                    found = {value: x[at] for value, x in zip(keeping_less.kept, kept, strict=True)}
+                    for value, output in fed_back.items():
+                        found[value] = self._one_frame_later(outputs[output], own_states[step.nodes[value].data], at)
+                    return [found[value] for value in step.kept]
+
                 d_first, d_frames, _, totals = self._run(
-                    backward, own_frames + given[len(last) :], kept, given[: len(last)], own_weights
+                    backward, own_frames + given[len(last) :], kept_for, given[: len(last)], own_weights
                 )
                 return [*d_frames, *d_first, *_weight_gradients(backward, totals, own_weights)]
 
@@ -90,10 +102,12 @@ class ChunkedLoop:
 
         results = loop(*frames, *first, *weights)
         last = [self._shaped(x[None], 1, each)[0] for x, each in zip(results, recording.states, strict=False)]
-        pairs = zip(results[len(first) :], recording.outputs, strict=True)
-        return [*last, *(self._shaped(x, self.size, each) for x, each in pairs)]
+        given = zip(results[len(first) :], recording.outputs, strict=True)
+        return [*last, *(self._shaped(x, self.size, each) for x, each in given)]
 
-    def _run(self, step: Step, frames: list[Any], kept: list[Any], states: list[Any], weights: list[Any]) -> Any:
+    def _run(
+        self, step: Step, frames: list[Any], kept_for: Callable[[Any], list[Any]], states: list[Any], weights: list[Any]
+    ) -> Any:
         """Return the last states, the outputs, what is kept and the totals."""
         chunk = Chunk(step, self.ops)
         weights = chunk.arranged(weights)
@@ -104,7 +118,7 @@ class ChunkedLoop:
             done: tf.Tensor, states: list[Any], arrays: list[tf.TensorArray], totals: list[Any]
         ) -> tuple[Any, ...]:
             at = self.count - 1 - done if step.is_reversed else done
-            results = chunk.run(self.size, self.batch, [x[at] for x in frames], [x[at] for x in kept], states, weights)
+            results = chunk.run(self.size, self.batch, [x[at] for x in frames], kept_for(at), states, weights)
             arrays = [array.write(at, x) for array, x in zip(arrays, [*results.outputs, *results.kept], strict=True)]
             next_states = [tf.ensure_shape(new, old.shape) for new, old in zip(results.states, states, strict=True)]
             return done + 1, next_states, arrays, [a + b for a, b in zip(totals, results.totals, strict=True)]
@@ -117,6 +131,12 @@ class ChunkedLoop:
         totals = [tf.reduce_sum(x, 1) if total.columns is None else x for x, total in pairs]
         stacked = [array.stack() for array in arrays]
         return list(last), stacked[: len(step.outputs)], stacked[len(step.outputs) :], list(totals)
+
+    def _one_frame_later(self, chunks: tf.Tensor, first: tf.Tensor, at: tf.Tensor) -> tf.Tensor:
+        """Return, for each frame of a chunk, the value of the frame before it. The very first frame gets `first`."""
+        end = (self.size - 1) * self.batch
+        before = tf.where(at > 0, tf.ensure_shape(chunks[tf.maximum(at - 1, 0)][:, end:], first.shape), first)
+        return before if self.size == 1 else tf.concat([before, chunks[at][:, :end]], 1)
 
     def _columns(self, x: tf.Tensor, axis: int | None) -> tf.Tensor:
         """Return (time, ...) as (time, width, batch). Without a batch axis, its last size is 1."""

@@ -29,8 +29,8 @@ from models_torch import layer_map
 from models_torch.convert.call_log import DROPOUTS
 from models_torch.convert.generated_model import GeneratedModel
 from models_torch.convert.user_model import UserModel
-from models_torch.loops.accelerate import NO_LOOP, rolled_forwards
 from models_torch.loops.chunked import compiler_options
+from models_torch.loops.rolling.rolled_forward import roll_in_place
 from models_torch.loops.scan import SCAN_MODES
 from models_torch.twins.losses import lean_squared_error
 
@@ -155,14 +155,8 @@ def _twin(
         return twin
     if program.names_float64:
         raise Unavailable("The fused kernel computes in float32 alone, and the model's code names float64.")
-    example = tuple(program.tensors(program.example))
-    forwards = rolled_forwards(program, example, {}, SCAN_MODES[mode], program.factory, twin.notes.append)
-    for module, forward in forwards.items():
-        if forward:
-            module.forward = forward
-    if not any(forwards.values()):
-        if mode == "fused":
-            raise Unavailable(f"The model cannot run in the fused kernel: {NO_LOOP}.")
+    example = program.tensors(program.example)
+    if not roll_in_place(program, example, SCAN_MODES[mode], program.factory, twin.notes.append):
         return twin
     return dataclasses.replace(twin, flags=compiler_options() if mode == "compile" else {})
 

@@ -4,9 +4,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from harness.errors import listed
+from harness.graph.free_length import LENGTHS
 from harness.graph.ir import Graph
 from harness.model.capture import Capture
-from harness.model.inputs import Axes, resized
+from harness.model.inputs import Axes, attempt, resized
 from harness.model.source import Conversion
 from models_torch import compat
 from models_torch.convert.call_log import log_calls, log_training_calls, own_backward_passes
@@ -45,7 +46,9 @@ def _training_differences(model: UserModel, found: Axes) -> list[str]:
                 f"In training mode the model also calls {listed(sorted(only_in_training), 5)}. The Keras model "
                 "has what inference mode computes, with its dropout and batch norm."
             )
-    if functions := own_backward_passes(model, inputs):
+    # torch overflows its stack when it frees the graph of a very long loop whose nodes Python has seen.
+    short = resized(inputs, found, {"time": LENGTHS[1]} if "time" in found else {})
+    if functions := own_backward_passes(model, inputs if attempt(model.run, short) is None else short):
         notes.append(
             f"The backward pass of {listed(functions)} is NOT ported. In training, Keras takes the plain gradient "
             "of its forward pass."

@@ -137,7 +137,8 @@ class StepTracer(TorchFunctionMode):
         operands = [self.operand(x) for x in tensors]
         varies = any(operand.varies for operand in operands)
         writes = _writes_in_place(func, kwargs)
-        is_own = bool(tensors) and operands[0].varies and id(tensors[0]) not in self._aliased
+        stops_gradients = self.has_gradients and not torch.is_grad_enabled()
+        is_own = bool(tensors) and operands[0].varies and id(tensors[0]) not in self._aliased and not stops_gradients
         if name in _WRITING or kwargs.get("out") is not None or (writes and not is_own):
             raise NotCovered("writes into a tensor that is read elsewhere")
         if _RANDOM.search(name) and name not in DRAWS:
@@ -160,7 +161,6 @@ class StepTracer(TorchFunctionMode):
             if not can_hoist:
                 raise NotCovered("gives whole numbers")
             recorded = []
-        stops_gradients = self.has_gradients and not torch.is_grad_enabled()
         found = [dataclasses.replace(each) for each in recorded] or [Operand(tuple(x.shape)) for x in results]
         if can_hoist:
             thunks = self.outside.results_of(func, (args, kwargs), self.operand, len(results), stops_gradients)
@@ -171,7 +171,7 @@ class StepTracer(TorchFunctionMode):
                 operand.value = operand.value.apply("stop_gradient")
             if writes or not any(x is each for each in tensors):  # `contiguous` may return its very operand
                 self._remember(x, operand)
-        if name == "detach" or (name in MOVES and name not in JOINS):
+        if not recorded or name == "detach" or (name in MOVES and name not in JOINS):  # these may give a view
             self._aliased.update(map(id, [*tensors, *results]))
         return result
 

@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import nn
 
+from harness.model.factory import UserCode
 from harness.numerics import PARITY_TOLERANCES, relative_error
 from harness.workloads.contract import Served
 from harness.workloads.description import Tensors
 from models_torch import compat
+from models_torch.loops.rolling.rolled_forward import roll_in_place
 from models_torch.runtime.trainer import uncompiled_notes
 
 
@@ -25,6 +27,9 @@ class TorchServer:
         if any(isinstance(layer, nn.MultiheadAttention) for layer in served.model.modules()):
             self._try_fast_attention(example)
         if mode == "compile":
+            if not getattr(served.model, "names_float64", False):  # then each of its calls is cast, and none recorded
+                inputs = [torch.from_numpy(x).to(device) for x in example.values()]
+                roll_in_place(served.model, inputs, mode, UserCode(), self._notes.append)
             self.call = torch.compile(served.call, dynamic=False)
 
     def _try_fast_attention(self, example: Tensors) -> None:
@@ -47,7 +52,7 @@ class TorchServer:
         return compat.compiled_graph_count()
 
     def notes(self) -> list[str]:
-        return self._notes + (uncompiled_notes(self.served.model) if self.mode == "compile" else [])
+        return [*dict.fromkeys(self._notes)] + (uncompiled_notes(self.served.model) if self.mode == "compile" else [])
 
     def compiler_flags(self) -> dict[str, Any]:
         return {"dynamic": False} if self.mode == "compile" else {}

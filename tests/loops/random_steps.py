@@ -115,7 +115,7 @@ class RandomLoop:
         joined = ops.concat([x[:, :8] for x in values[-4:]])
         a = ops.math.tanh(dense(joined, state["a"].shape[1]))
         b = 0.5 * state["b"][0] + dense(values[-1], state["b"][0].shape[1])
-        return {"b": (ops.math.tanh(b),), "a": a}, (values[-1], state["a"])
+        return {"b": (ops.math.tanh(b),), "a": a}, (values[-1], a if self.seed % 2 else state["a"])
 
     def results(self, framework, ops, scan, dtype):
         """Return the last state and the outputs, and the gradient of every array."""

@@ -32,3 +32,7 @@ def test_an_uncovered_step_is_named_by_each_arm():
 )
 def test_a_model_that_calls_scan_or_has_a_graph_loop_is_compared_like_any_other(factory):
     assert_passed(*checked(factory, "tf:xla,torch:eager")[1:])
+
+
+def test_a_loop_is_compiled_for_inference_too():
+    assert_passed(*checked(f"{TORCH}:cell", "torch:compile", inference=True)[1:])

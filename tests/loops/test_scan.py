@@ -221,3 +221,17 @@ def test_a_custom_gradient_in_a_step_is_kept(framework):
     x = tf.random.stateless_normal((5, 2, 3), (0, 0))
     with pytest.warns(UserWarning, match="custom gradient"):
         np.testing.assert_allclose(tf.function(run)(x), run(x), atol=1e-5)
+
+
+@inside("torch")
+def test_a_large_array_is_used_again_only_once_nothing_reads_it(framework):
+    import torch
+
+    from models_torch.loops.cpu.memory import empty
+
+    held = torch.from_numpy(empty(2**22).reshape(4, -1).T)[1:]
+    address = held.untyped_storage().data_ptr()
+    other = empty(2**22)
+    assert other.ctypes.data != address and address % 64 == 0
+    del held
+    assert empty(2**22).ctypes.data == address

@@ -57,7 +57,7 @@ def test_the_xla_loop_stacks_only_its_states(framework, tmp_path):
     graph = trainer.step.get_concrete_function(trainer.feeder.batches(0).element_spec).graph.as_graph_def()
     operations = [node.op for function in graph.library.function for node in function.node_def]
     assert "TensorListPushBack" not in operations
-    assert operations.count("TensorListSetItem") == 3  # outputs and states, and on the way back the frames' gradients
+    assert operations.count("TensorListSetItem") == 2  # the outputs, which are the states, and the frames' gradients
 
 
 @inside("torch")

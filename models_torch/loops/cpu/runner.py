@@ -12,13 +12,13 @@ from torch import Tensor
 
 from harness.loops.step import Inputs, Results, Step
 from models_torch.loops.cpu.lanes import LANES
+from models_torch.loops.cpu.memory import empty
 from models_torch.loops.cpu.source import KernelSource
 from models_torch.loops.cpu.threads import in_threads
 from models_torch.loops.kernel_files import load_kernel
 
 # A larger layer no longer fits the cache, and then torch's own products are as good.
 MOST_WEIGHTS = 2**17
-_ALIGNMENT = 64
 
 
 def prepared(step: Step) -> Step:
@@ -37,17 +37,15 @@ def run(step: Step, inputs: Inputs) -> Results:
     weights = np.concatenate([np.zeros(0, np.float32), *(weight.detach().numpy().ravel() for weight in inputs.weights)])
     kept = inputs.kept
     if kept is None:
-        kept = _aligned(groups * length * sum(step.kept_widths) * LANES).reshape(groups, -1)
+        kept = empty(groups * length * sum(step.kept_widths) * LANES).reshape(groups, -1)
     series = [*(state.numpy()[None] for state in states), *frames, *outputs]
     totals: list[Any] = [None] * groups
 
     def run_group(group: int) -> None:
         sequences = min(LANES, batch - group * LANES)
-        sums = _aligned(source.sum_starts[-1])
+        sums = empty(source.sum_starts[-1])
         sums.fill(0)
-        kernel(
-            group * LANES, sequences, length, _aligned(source.tape_rows * LANES), weights, kept[group], sums, *series
-        )
+        kernel(group * LANES, sequences, length, empty(source.tape_rows * LANES), weights, kept[group], sums, *series)
         totals[group] = _without_lanes(source, sums, sequences)
 
     in_threads(run_group, groups)
@@ -77,14 +75,6 @@ def _with_dense_rows(x: Tensor) -> np.ndarray:
 
 
 def _series(length: int, batch: int, width: int, is_batch_first: bool) -> np.ndarray:
-    """Return an empty (time, batch, width). NumPy asks for huge pages, which saves most page faults."""
-    if is_batch_first:
-        return np.empty((batch, length, width), np.float32).swapaxes(0, 1)
-    return np.empty((length, batch, width), np.float32)
-
-
-def _aligned(count: int) -> np.ndarray:
-    """Return an empty flat array that starts at a line of the cache. A vector across two is slow to load."""
-    spare = np.empty(count + LANES, np.float32)
-    start = (-spare.ctypes.data % _ALIGNMENT) // spare.itemsize
-    return spare[start : start + count]
+    """Return an empty (time, batch, width)."""
+    flat = empty(length * batch * width)
+    return flat.reshape(batch, length, width).swapaxes(0, 1) if is_batch_first else flat.reshape(length, batch, width)
