@@ -34,6 +34,7 @@ class Ops:
     split: Callable[[Tensor, int], Sequence[Tensor]]
     """Splits a tensor into this many equal blocks of columns."""
     row_sums: Callable[[Tensor], Tensor]
+    """A framework may leave the rows as they are, and sum them after the loop."""
     number: Callable[[float, Tensor], Tensor]
     """Returns the number as a (1, 1) tensor like the given one."""
     broadcast: Callable[[Tensor, int, Any], Tensor]

@@ -62,48 +62,45 @@ class ChunkedLoop:
         self.size = max(size for size in sizes if size == 1 or length % size == 0)
         """The number of frames in a chunk."""
         self.count = length // self.size
+        pairs = zip(self.step.having("state"), self.step.next_states, strict=True)
+        self.fed_back = {state: self.step.outputs.index(value) for state, value in pairs if value in self.step.outputs}
+        """By state that need not be kept: the output that holds it, one frame earlier."""
+        self.kept = tuple(value for value in self.step.kept if value not in self.fed_back)
 
     def __call__(self, states: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """Return the last states and then the outputs of all frames, in the shapes that the step gives them."""
-        recording, step = self.recording, self.step
+        recording = self.recording
         frames = [self._in_chunks(each) for each in recording.frames]
         weights = [self._as_weight(each) for each in recording.weights]
         first = [self._columns(state[None], each.axis)[0] for state, each in zip(states, recording.states, strict=True)]
-        # A state that is also an output need not be kept twice.
-        pairs = zip(step.having("state"), step.next_states, strict=True)
-        fed_back = {state: step.outputs.index(value) for state, value in pairs if value in step.outputs}
-        keeping_less = dataclasses.replace(step, kept=tuple(value for value in step.kept if value not in fed_back))
-
-        @tf.custom_gradient
-        def loop(*tensors: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
-            end = len(frames) + len(first)
-            own_frames, own_states, own_weights = map(
-                list, (tensors[: len(frames)], tensors[len(frames) : end], tensors[end:])
-            )
-            last, outputs, kept, _ = self._run(keeping_less, own_frames, lambda at: [], own_states, own_weights)
-
-            def gradient(*d_results: Any) -> list[tf.Tensor]:
-                given = [tf.convert_to_tensor(d) for d in d_results]
-                # What no one reads of this, XLA leaves out.
-                backward = backward_step(step, Wanted(*((True,) * len(each) for each in (frames, weights, outputs))))
-
-                def kept_for(at: tf.Tensor) -> list[tf.Tensor]:
-                    found = {value: x[at] for value, x in zip(keeping_less.kept, kept, strict=True)}
-                    for value, output in fed_back.items():
-                        found[value] = self._one_frame_later(outputs[output], own_states[step.nodes[value].data], at)
-                    return [found[value] for value in step.kept]
-
-                d_first, d_frames, _, totals = self._run(
-                    backward, own_frames + given[len(last) :], kept_for, given[: len(last)], own_weights
-                )
-                return [*d_frames, *d_first, *_weight_gradients(backward, totals, own_weights)]
-
-            return [*last, *outputs], gradient
-
-        results = loop(*frames, *first, *weights)
+        results = tf.custom_gradient(self._with_gradient)(*frames, *first, *weights)
         last = [self._shaped(x[None], 1, each)[0] for x, each in zip(results, recording.states, strict=False)]
-        given = zip(results[len(first) :], recording.outputs, strict=True)
-        return [*last, *(self._shaped(x, self.size, each) for x, each in given)]
+        outputs = zip(results[len(first) :], recording.outputs, strict=True)
+        return [*last, *(self._shaped(x, self.size, each) for x, each in outputs)]
+
+    def _with_gradient(self, *tensors: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
+        """Take the frames, the first states and the weights. Return the results, and what gives their gradients."""
+        step, start = self.step, len(self.recording.frames)
+        end = start + len(step.next_states)
+        frames, first, weights = list(tensors[:start]), list(tensors[start:end]), list(tensors[end:])
+        forward = dataclasses.replace(step, kept=self.kept)
+        last, outputs, kept, _ = self._run(forward, frames, lambda at: [], first, weights)
+
+        def kept_for(at: tf.Tensor) -> list[tf.Tensor]:
+            found = {value: x[at] for value, x in zip(self.kept, kept, strict=True)}
+            for state, output in self.fed_back.items():
+                found[state] = self._one_frame_later(outputs[output], first[step.nodes[state].data], at)
+            return [found[value] for value in step.kept]
+
+        def gradient(*d_results: Any) -> list[tf.Tensor]:
+            given = [tf.convert_to_tensor(d) for d in d_results]
+            d_last, d_outputs = given[: len(last)], given[len(last) :]
+            # TensorFlow does not say which gradients are needed. XLA leaves out those that nothing reads.
+            backward = backward_step(step, Wanted(*((True,) * len(each) for each in (frames, weights, outputs))))
+            d_first, d_frames, _, totals = self._run(backward, frames + d_outputs, kept_for, d_last, weights)
+            return [*d_frames, *d_first, *_weight_gradients(backward, totals, weights)]
+
+        return [*last, *outputs], gradient
 
     def _run(
         self, step: Step, frames: list[Any], kept_for: Callable[[Any], list[Any]], states: list[Any], weights: list[Any]
@@ -124,8 +121,10 @@ class ChunkedLoop:
             return done + 1, next_states, arrays, [a + b for a, b in zip(totals, results.totals, strict=True)]
 
         empty = [tf.TensorArray(self.dtype, self.count, element_shape=[step.width(each), columns]) for each in written]
-        shapes = [[*step.total_shape(total), self.size * self.batch][:2] for total in step.totals]
-        zeros = [tf.zeros(shape, self.dtype) for shape in shapes]
+        shapes = [step.total_shape(total) for total in step.totals]
+        zeros = [
+            tf.zeros(shape if len(shape) == 2 else [*shape, self.size * self.batch], self.dtype) for shape in shapes
+        ]
         _, last, arrays, totals = tf.while_loop(lambda done, *_: done < self.count, body, (0, states, empty, zeros))
         pairs = zip(totals, step.totals, strict=True)
         totals = [tf.reduce_sum(x, 1) if total.columns is None else x for x, total in pairs]

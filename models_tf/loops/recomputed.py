@@ -13,7 +13,9 @@ _REPEATABLE = ("ReadVariableOp", "ResourceGather", "Assert", *ASSIGNMENTS)
 
 def can_recompute(traced: TracedStep) -> bool:
     """Return whether the step gives the same results again, once its variables have their earlier values."""
-    return all(op.type in _REPEATABLE or not op.op_def.is_stateful for op in traced.graph.get_operations())
+    ops = traced.graph.get_operations()
+    has_its_variables = all(traced.variable(op.inputs[0]) is not None for op in ops if op.type in ASSIGNMENTS)
+    return has_its_variables and all(op.type in _REPEATABLE or not op.op_def.is_stateful for op in ops)
 
 
 def plain_loop(traced: TracedStep) -> list[tf.Tensor]:
@@ -23,73 +25,84 @@ def plain_loop(traced: TracedStep) -> list[tf.Tensor]:
 
 def recomputing_loop(traced: TracedStep) -> list[tf.Tensor]:
     """Return the same with a backward loop of its own, which keeps only states, and so is linear under XLA too."""
-    assignments = [op for op in traced.graph.get_operations() if op.type in ASSIGNMENTS]
-    changed: list[Any] = list(
-        {id(each): each for each in (traced.variable(op.inputs[0]) for op in assignments)}.values()
-    )
-    shared = [x for x in traced.function.captured_inputs if x.dtype.is_floating]
-    state_count, argument_count = len(traced.states), len(traced.arguments)
-
-    def step(arguments: Sequence[tf.Tensor], own_shared: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        given = iter(own_shared)
-        captured = [next(given) if x.dtype.is_floating else x for x in traced.function.captured_inputs]
-        return compat.call_with_captures(traced.function, arguments, captured)
 
     @tf.custom_gradient
-    def loop(*tensors: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
-        states, sequences, own_shared = (
-            tensors[:state_count],
-            tensors[state_count:argument_count],
-            tensors[argument_count:],
-        )
-        results, kept = _forward(
-            traced,
-            list(states),
-            sequences,
-            lambda *arguments: step(arguments, own_shared),
-            lambda states: [*states, *(variable.read_value() for variable in changed)],
-        )
+    def differentiable(*tensors: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
+        loop = _RecomputingLoop(traced, tensors)
 
         def gradient(*d_results: Any, variables: Sequence[tf.Variable] = ()) -> Any:
-            def body(time: tf.Tensor, d_states: list[Any], d_frames: list[Any], sums: list[Any]) -> tuple[Any, ...]:
-                for variable, values in zip(changed, kept[state_count:], strict=True):
-                    variable.assign(values[time])
-                arguments = [x[time] for x in (*kept[:state_count], *sequences)]
-                local = [tf.identity(x) for x in own_shared]
-                d_outputs = [d[time] for d in _of_floats(d_results[state_count:], results[state_count:])]
-                sources = [*_of_floats(arguments, arguments), *local, *variables]
-                with tf.GradientTape() as tape:
-                    tape.watch(sources)
-                    found = step(arguments, local)
-                given = tape.gradient(_of_floats(found, found), sources, [*d_states, *d_outputs], "zero")
-                dense = (tf.ensure_shape(tf.convert_to_tensor(d), x.shape) for d, x in zip(given, sources, strict=True))
-                d_states = [next(dense) for _ in d_states]
-                d_frames = [array.write(time, next(dense)) for array in d_frames]
-                return time - 1, d_states, d_frames, [total + next(dense) for total in sums]
-
-            latest = [variable.read_value() for variable in changed]
-            start = (
-                traced.length - 1,
-                [
-                    tf.ensure_shape(d, x.shape)
-                    for d, x in zip(_of_floats(d_results, states), _of_floats(states, states), strict=True)
-                ],
-                [
-                    tf.TensorArray(x.dtype, traced.length, element_shape=x.shape[1:])
-                    for x in _of_floats(sequences, sequences)
-                ],
-                [tf.zeros_like(x) for x in (*own_shared, *variables)],
-            )
-            _, d_states, d_frames, sums = tf.while_loop(lambda time, *_: time >= 0, body, start)
-            for variable, value in zip(changed, latest, strict=True):
-                variable.assign(value)
-            found = iter([*d_states, *(array.stack() for array in d_frames), *sums])
+            found = iter(loop.gradients(d_results, variables))
             d_tensors = [next(found) if x.dtype.is_floating else None for x in tensors]
             return (d_tensors, list(found)) if variables else d_tensors
 
-        return results, gradient
+        return loop.results, gradient
 
-    return list(loop(*traced.states, *traced.sequences, *shared))
+    shared = [x for x in traced.function.captured_inputs if x.dtype.is_floating]
+    return list(differentiable(*traced.states, *traced.sequences, *shared))
+
+
+class _RecomputingLoop:
+    """The forward loop, which has run, and what its backward loop needs."""
+
+    def __init__(self, traced: TracedStep, tensors: Sequence[tf.Tensor]) -> None:
+        """`tensors` are the first states, the sequences, and the floats that the step reads from outside."""
+        self.traced = traced
+        self.states = list(tensors[: len(traced.states)])
+        self.sequences = list(tensors[len(traced.states) : len(traced.arguments)])
+        self.shared = list(tensors[len(traced.arguments) :])
+        assigned = [traced.variable(op.inputs[0]) for op in traced.graph.get_operations() if op.type in ASSIGNMENTS]
+        self.changed: list[Any] = list({id(variable): variable for variable in assigned}.values())
+        """The variables that the step writes, such as a seed. Their values are kept for each frame, like the states."""
+        self.results, self.kept = _forward(
+            traced,
+            self.states,
+            self.sequences,
+            lambda *arguments: self._step(arguments, self.shared),
+            lambda states: [*states, *(variable.read_value() for variable in self.changed)],
+        )
+
+    def _step(self, arguments: Sequence[tf.Tensor], shared: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        given = iter(shared)
+        captured = [next(given) if x.dtype.is_floating else x for x in self.traced.function.captured_inputs]
+        return compat.call_with_captures(self.traced.function, arguments, captured)
+
+    def gradients(self, d_results: Sequence[Any], variables: Sequence[tf.Variable]) -> list[tf.Tensor]:
+        """Return the gradients of the floats among the tensors, and then those of the variables."""
+        count, length = len(self.states), self.traced.length
+        d_outputs = _of_floats(d_results[count:], self.results[count:])
+
+        def body(time: tf.Tensor, d_states: list[Any], d_frames: list[Any], sums: list[Any]) -> tuple[Any, ...]:
+            found = iter(self._step_back(time, [*d_states, *(d[time] for d in d_outputs)], variables))
+            d_states = [next(found) for _ in d_states]
+            d_frames = [array.write(time, next(found)) for array in d_frames]
+            return time - 1, d_states, d_frames, [total + next(found) for total in sums]
+
+        latest = [variable.read_value() for variable in self.changed]
+        pairs = zip(_of_floats(d_results, self.states), _of_floats(self.states, self.states), strict=True)
+        sequences = _of_floats(self.sequences, self.sequences)
+        start = (
+            length - 1,
+            [tf.ensure_shape(d, state.shape) for d, state in pairs],
+            [tf.TensorArray(x.dtype, length, element_shape=x.shape[1:]) for x in sequences],
+            [tf.zeros_like(x) for x in (*self.shared, *variables)],
+        )
+        _, d_states, d_frames, sums = tf.while_loop(lambda time, *_: time >= 0, body, start)
+        for variable, value in zip(self.changed, latest, strict=True):
+            variable.assign(value)
+        return [*d_states, *(array.stack() for array in d_frames), *sums]
+
+    def _step_back(self, time: tf.Tensor, d_results: list[tf.Tensor], variables: Sequence[Any]) -> list[tf.Tensor]:
+        """Take one frame's step again, and return the gradients of all floats that it reads."""
+        for variable, values in zip(self.changed, self.kept[len(self.states) :], strict=True):
+            variable.assign(values[time])
+        arguments = [x[time] for x in (*self.kept[: len(self.states)], *self.sequences)]
+        shared = [tf.identity(x) for x in self.shared]
+        sources = [*_of_floats(arguments, arguments), *shared, *variables]
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            results = self._step(arguments, shared)
+        found = tape.gradient(_of_floats(results, results), sources, d_results, "zero")
+        return [tf.ensure_shape(tf.convert_to_tensor(d), x.shape) for d, x in zip(found, sources, strict=True)]
 
 
 def _of_floats(items: Sequence[Any], tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:

@@ -224,7 +224,7 @@ def _writes_in_place(func: Any, kwargs: dict[str, Any]) -> bool:
 
 
 def _tensors_among(values: Sequence[Any]) -> list[Tensor]:
-    """Return the tensors among the values and in their lists. It takes a tenth of the time of `compat.tensors_in`."""
+    """Return the tensors among the values and in their lists. `compat.tensors_in` is too slow for every call."""
     found = []
     for value in values:
         if isinstance(value, Tensor):

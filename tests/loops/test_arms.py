@@ -6,6 +6,8 @@ import pytest
 
 import harness
 from tests.comparing.checks import assert_passed, checked
+from tests.faults import plant
+from tests.models.test_speed_arms import replayed_on_the_cpu
 
 TORCH, KERAS = (Path(__file__).with_name(f"{framework}_loops.py") for framework in ("torch", "keras"))
 
@@ -36,3 +38,13 @@ def test_a_model_that_calls_scan_or_has_a_graph_loop_is_compared_like_any_other(
 
 def test_a_loop_is_compiled_for_inference_too():
     assert_passed(*checked(f"{TORCH}:cell", "torch:compile", inference=True)[1:])
+
+
+def without_a_capture(patch, framework, task):
+    if framework == "torch":
+        replayed_on_the_cpu(patch)
+
+
+def test_a_loop_passes_parity_in_all_of_the_cuda_graph_arm_but_the_capture(monkeypatch):
+    plant(monkeypatch, without_a_capture)
+    assert_passed(*checked(f"{TORCH}:cell", "torch:cudagraph")[1:])

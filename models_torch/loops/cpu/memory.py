@@ -1,4 +1,4 @@
-"""Arrays for the kernels. The large ones are used again, since fresh pages cost a long loop a tenth of its time."""
+"""Arrays for the kernels. The large ones are used again, since the system clears each fresh page."""
 
 import collections
 import contextlib
