@@ -41,13 +41,6 @@ class Value:
         """Return the product of a block of weights with this value."""
         return self.builder.add("dense", [self], width, block)
 
-    def parts(self) -> list["Value"]:
-        """Return the values that were laid end to end to make this one."""
-        if self.node.op != "join":
-            return [self]
-        pairs = zip(self.node.args, self.node.data, strict=True)
-        return [Value(self.builder, source)[start:stop] for source, (start, stop) in pairs]
-
     def __getitem__(self, part: slice) -> "Value":
         return self.builder.pieces([(self, *part.indices(self.width)[:2])])
 

@@ -151,10 +151,11 @@ def _twin(
 ) -> Twin:
     _allow_dropout(program.model, settings.dropout)
     twin = _training_twin(program, slots, workload, settings, mode)
-    if mode != "fused" and not (mode in SCAN_MODES and workload.rolls_loops and not program.names_float64):
+    if mode == "fused":
+        if program.names_float64:
+            raise Unavailable("The fused kernel computes in float32 alone, and the model's code names float64.")
+    elif mode not in SCAN_MODES or not workload.rolls_loops or program.names_float64:
         return twin
-    if program.names_float64:
-        raise Unavailable("The fused kernel computes in float32 alone, and the model's code names float64.")
     example = program.tensors(program.example)
     if not roll_in_place(program, example, SCAN_MODES[mode], program.factory, twin.notes.append):
         return twin

@@ -10,12 +10,11 @@ Even layers take their input along axis 1 and odd ones along axis 0, so that no 
 import triton
 import triton.language as tl
 
+from models_torch.loops.gpu.functions import load, nearest, store
 from models_torch.twins.frae_triton import network
 
 TANH, RELU, SIGMOID = tl.constexpr(network.TANH), tl.constexpr(network.RELU), tl.constexpr(network.SIGMOID)
 SWISH, ELU = tl.constexpr(network.SWISH), tl.constexpr(network.ELU)
-# How many codebook vectors are compared at once.
-SEARCHED = tl.constexpr(32)
 
 
 @triton.jit
@@ -106,39 +105,11 @@ def _product(matrix: tl.tensor, values: tl.tensor, AXIS: tl.constexpr) -> tl.ten
 
 
 @triton.jit
-def _load(start: tl.tensor, COUNT: tl.constexpr, PADDED: tl.constexpr) -> tl.tensor:
-    """Load `COUNT` values, padded with zeros to `PADDED`."""
-    return tl.load(start + tl.arange(0, PADDED), tl.arange(0, PADDED) < COUNT, 0.0)
-
-
-@triton.jit
-def _store(start: tl.tensor, values: tl.tensor, COUNT: tl.constexpr) -> None:
-    """Store the first `COUNT` values."""
-    tl.store(start + tl.arange(0, values.shape[0]), values, tl.arange(0, values.shape[0]) < COUNT)
-
-
-@triton.jit
 def _shifted(values: tl.tensor, BY: tl.constexpr, COUNT: tl.constexpr) -> tl.tensor:
     """Return the first `COUNT` values moved up by `BY` places, or down if that is negative, with zeros elsewhere."""
     places = tl.arange(0, values.shape[0])
     moved = (places[:, None] == places[None, :] + BY) & (places[:, None] < COUNT) & (places[None, :] < COUNT)
     return tl.sum(tl.where(moved, values[None, :], 0.0), 1)
-
-
-@triton.jit
-def _nearest(latent: tl.tensor, codebook: tl.tensor, SIZE: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
-    """Return the nearest of the codebook's `SIZE` vectors, each of `WIDTH` values."""
-    columns = tl.arange(0, latent.shape[0])[None, :]
-    least, nearest = tl.full((), float("inf"), tl.float32), tl.zeros((), tl.int32)
-    for first in range(0, SIZE, SEARCHED):
-        rows = first + tl.arange(0, SEARCHED)
-        gaps = tl.load(codebook + rows[:, None] * WIDTH + columns, (rows[:, None] < SIZE) & (columns < WIDTH), 0.0)
-        gaps = tl.where(columns < WIDTH, gaps - latent[None, :], 0.0)
-        distances = tl.where(rows < SIZE, tl.sum(gaps * gaps, 1), float("inf"))
-        distance = tl.min(distances, 0)
-        nearest = tl.where(distance < least, first + tl.argmin(distances, 0).to(tl.int32), nearest)
-        least = tl.minimum(distance, least)
-    return _load(codebook + nearest * WIDTH, WIDTH, latent.shape[0]) + (latent - latent)  # a NaN stays one
 
 
 @triton.jit(do_not_specialize=["length"])
@@ -167,27 +138,27 @@ def forward(
     matrices, remembered = _matrices(kernels, OUTPUTS, PADDED, STATE)
     offsets: tl.tuple = ()
     for at in tl.static_range(LAST + 1):
-        offsets += (_load(biases[at], OUTPUTS[at], PADDED[at]),)
+        offsets += (load(biases[at], OUTPUTS[at], PADDED[at]),)
     first = tl.program_id(0).to(tl.int64) * length
     state = tl.zeros((WIDTH,), tl.float32)
-    coming = _load(projected + first * OUTPUTS[0], OUTPUTS[0], PADDED[0])
+    coming = load(projected + first * OUTPUTS[0], OUTPUTS[0], PADDED[0])
     time = 0
     while time < length:  # the interpreter of Triton 3.6 cannot take range(length) with NumPy 2.4
         values, row = coming + _product(matrices[0], state, 1), tape + (first + time) * STARTS[LAST + 2]
         # A frame ahead, so that the loop never waits for memory.
-        coming = _load(projected + (first + tl.minimum(time + 1, length - 1)) * OUTPUTS[0], OUTPUTS[0], PADDED[0])
+        coming = load(projected + (first + tl.minimum(time + 1, length - 1)) * OUTPUTS[0], OUTPUTS[0], PADDED[0])
         for at in tl.static_range(LAST + 1):
             if at == DECODER:
                 if CODES > 0:
-                    values = _nearest(values, codebook, CODES, OUTPUTS[at - 1])
-                _store(row + STARTS[LAST + 1], values, OUTPUTS[at - 1])
+                    values = nearest(values, codebook, CODES, OUTPUTS[at - 1]) + (values - values)  # a NaN stays one
+                store(row + STARTS[LAST + 1], values, OUTPUTS[at - 1])
             if at > 0:
                 values = offsets[at] + _product(matrices[at], values, 1 - at % 2)
             if at == DECODER:
                 values += _product(remembered, state, 1)
-            _store(row + STARTS[at], values, OUTPUTS[at])
+            store(row + STARTS[at], values, OUTPUTS[at])
             values = _activated(values, KINDS[at])
-        _store(y + (first + time) * OUTPUTS[LAST], values, OUTPUTS[LAST])
+        store(y + (first + time) * OUTPUTS[LAST], values, OUTPUTS[LAST])
         if OUTPUTS[LAST] < STATE:
             values += _shifted(state, OUTPUTS[LAST], STATE)
         state = values
@@ -202,8 +173,8 @@ def _frame_of(
     LAST: tl.constexpr = len(OUTPUTS) - 1
     loaded: tl.tuple = ()
     for at in tl.static_range(LAST):
-        loaded += (_load(tape + frame * STARTS[LAST + 2] + STARTS[at], OUTPUTS[at], PADDED[at]),)
-    return loaded + (_load(d_y + frame * OUTPUTS[LAST], OUTPUTS[LAST], PADDED[LAST]),)  # noqa: RUF005
+        loaded += (load(tape + frame * STARTS[LAST + 2] + STARTS[at], OUTPUTS[at], PADDED[at]),)
+    return loaded + (load(d_y + frame * OUTPUTS[LAST], OUTPUTS[LAST], PADDED[LAST]),)  # noqa: RUF005
 
 
 @triton.jit(do_not_specialize=["length"])
@@ -239,7 +210,7 @@ def backward(
         for at in tl.static_range(LAST, -1, -1):
             if at < LAST:
                 upstream *= _slope(loaded[at], KINDS[at])
-            _store(d_tape + frame * STARTS[LAST + 2] + STARTS[at], upstream, OUTPUTS[at])
+            store(d_tape + frame * STARTS[LAST + 2] + STARTS[at], upstream, OUTPUTS[at])
             if at == DECODER:
                 d_met += _product(remembered, upstream, 0)
             upstream = _product(matrices[at], upstream, at % 2)
