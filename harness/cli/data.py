@@ -22,8 +22,8 @@ def data(
     """Show how your data files are read.
 
     This lists the series, each channel's range, the missing values and the skipped columns, and with --window counts
-    the examples. It reads CSV and other text tables, spreadsheets, Parquet, .npy, .npz and .ts files. All commands
-    read files with the same options.
+    the examples. It reads CSV and other text tables, spreadsheets, Parquet, NumPy, MATLAB, HDF5, ARFF, .ts, WAV, FLAC
+    and EDF files. All commands read files with the same options.
     """
     from harness.results.views.data import data_page, describe_data
 

@@ -22,6 +22,7 @@ def encode(
     checkpoint: options.Codec,
     paths: options.Paths = None,
     data: options.Data = None,
+    inherit: options.Inherit = True,
     framework: options.CodecFramework = None,
     chunk: options.Chunk = CHUNK_FRAMES,
     python: options.Python = None,

@@ -45,6 +45,29 @@ Header = Annotated[
 SkipRows = Annotated[int | None, Option(metavar="N", help="Lines to skip at the top of each file.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The text encoding, such as utf-8.  [default: detected]")]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet to read from a spreadsheet file.")]
+Array = Annotated[
+    str | None,
+    Option(
+        metavar="NAMES",
+        help="The arrays to read from an .npz, .mat or HDF5 file: A,B gives a series for each, and A+B joins them "
+        "as channels.",
+    ),
+]
+Layout = Annotated[
+    str | None,
+    Option(
+        metavar="columns|rows|channels-first",
+        help="What a file has: a channel in each column, a whole series in each row as the UCR archive does, or "
+        "arrays whose last axis is time.  [default: columns]",
+    ),
+]
+Inherit = Annotated[
+    bool,
+    Option(
+        "--inherit/--no-inherit",
+        help="Whether files are read with the options that a trained run was given, where you give none.",
+    ),
+]
 
 Window = Annotated[int | None, Option(metavar="ROWS", help="Cut the data into windows, or examples, of so many rows.")]
 Stride = Annotated[int | None, Option(metavar="ROWS", help="Rows from the start of one window to that of the next.")]
@@ -110,6 +133,8 @@ _READING_OPTIONS = {
     "skip_rows": SkipRows,
     "encoding": Encoding,
     "sheet": Sheet,
+    "array": Array,
+    "layout": Layout,
 }
 # The settings that have an option of their own, besides `--set`.
 _SETTING_OPTIONS = ("window", "stride", "batch_size", "seed", "augment")
@@ -132,14 +157,17 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def source_of(paths: list[str] | None, options: dict[str, Any]) -> Source | None:
-    """Return the files and how to read them, or None without files. `options` is the command's `context.params`."""
+    """Return the files and how to read them, or None without files. `options` is the command's `context.params`.
+
+    With --resume, the source may have options and no paths: it stands for the run's own files.
+    """
     given: dict[str, Any] = {}
     for field in dataclasses.fields(Source):
         value = options.get(field.name)
-        if field.name != "paths" and (value or value is False):  # --no-header gives False
+        if field.name != "paths" and value != field.default and (value or value is False):  # --no-header gives False
             given[field.name] = value
-    if paths:
-        return Source(paths, **given)
+    if paths or (given and options.get("resume")):
+        return Source(paths or (), **given)
     if given:
         raise InputError(f"{_flag(next(iter(given)))} says how to read files. Name them with --data.")
     return None

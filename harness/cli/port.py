@@ -70,6 +70,7 @@ def port(
     framework: options.Framework = None,
     data: options.Data = None,
     labels: options.Labels = None,
+    inherit: options.Inherit = True,
     quantize: Annotated[
         str | None,
         typer.Option(

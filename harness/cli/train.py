@@ -40,6 +40,7 @@ def train(
     ] = None,
     data: options.Data = None,
     labels: options.Labels = None,
+    inherit: options.Inherit = True,
     window: options.Window = None,
     stride: options.Stride = None,
     batch_size: options.BatchSize = None,

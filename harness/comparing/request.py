@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.data.file_source import Source
+from harness.data.file_source import Source, flags_text
 from harness.measure.schedule import SHORTEST_SAMPLE_S, Schedule
 from harness.model.source import JobRequest
 from harness.model.sources import FactoryLike
@@ -68,9 +68,7 @@ class Request:
         words = ["twinbench", "compare"]
         for source in (self.workload,) if self.against is None else (self.workload, self.against):
             words.append(str(source) if isinstance(source, str | os.PathLike) else "FILE.py:FACTORY")
-        for name, value in self._options().items():
-            words += _option_words(name.replace("_", "-"), value)
-        return shlex.join(words)
+        return f"{shlex.join(words)} {flags_text(self._options())}".rstrip()
 
     def _options(self) -> dict[str, Any]:
         """Return the options that are not at their defaults, by name."""
@@ -85,17 +83,6 @@ class Request:
             options["python"] = [f"{name}={path}" for name, path in self.python.items()]
         if self.data:
             options["data"] = self.data.given_paths()
-            options |= {name: value for name, value in vars(self.data).items() if name != "paths"}
-            options["skip_rows"] = self.data.skip_rows or None
+            options |= self.data.options()
         options["set"] = [f"{name}={setting_text(value)}" for name, value in self.settings.items()]
         return options
-
-
-def _option_words(flag: str, value: Any) -> list[str]:
-    if value is None:
-        return []
-    if isinstance(value, bool):
-        return [f"--{flag}" if value else f"--no-{flag}"]
-    if isinstance(value, list | tuple):
-        return [word for item in value for word in _option_words(flag, item)]
-    return [f"--{flag}", str(value)]

@@ -1,6 +1,7 @@
 """A workload's training and validation data, and the files in which its workers receive them."""
 
 import dataclasses
+import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,8 @@ class Preprocessing:
     scaling: Scaling | None = None
     vocabulary: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
+    normalised_text: bool = False
+    """Whether texts are brought into Unicode's form NFC before their words are looked up."""
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Preprocessing":
@@ -37,6 +40,14 @@ class Examples:
     validation: Windows
     preprocessing: Preprocessing
     description: dict[str, Any]
+
+    def fingerprint(self) -> str:
+        """Return a hash of the values, of how they are cut and split, and of their labels."""
+        digest = hashlib.sha256(self.description["sha256"].encode())
+        for windows in (self.train, self.validation):
+            for table in (windows.starts, windows.lengths, windows.labels):
+                digest.update(b"" if table is None else table.tobytes())
+        return digest.hexdigest()
 
     def save(self, folder: Path) -> None:
         """Write the examples into `folder`. The values are scaled on the way, a block at a time."""

@@ -1,24 +1,22 @@
 """`Source`: the user's data files, and the options with which to read them."""
 
-import glob
+import dataclasses
 import os
-import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from harness.errors import InputError, listed, unknown_name
+from harness.data.file_search import find_files
+from harness.data.formats import is_table
+from harness.errors import InputError, unknown_name
 from harness.files import PathLike
 
 MISSING_POLICIES = ("refuse", "interpolate", "split")
-TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-NUMPY_SUFFIXES = (".npy", ".npz")
-PARQUET_SUFFIXES = (".parquet", ".pq")
-SUFFIXES = (*TEXT_SUFFIXES, *WORKBOOK_SUFFIXES, *PARQUET_SUFFIXES, *NUMPY_SUFFIXES, ".ts")
-# '~$' marks the lock file of an open workbook.
-_HIDDEN_PREFIXES = (".", "~$", "__MACOSX")
-_DOCUMENTS = re.compile(r"(readme|licen[cs]e|notice)\b", re.IGNORECASE)
+LAYOUTS = ("columns", "rows", "channels-first")
+# These hold for the values, in whichever format they come.
+_VALUE_OPTIONS = ("na", "missing")
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,11 @@ class Source:
         encoding: The encoding of text files, such as `"cp1252"`.
         sheet: The name of the sheet to read from a workbook.
         labels: For landmark clips, a table that gives each clip's label. It is not read as data.
+        array: The arrays to read from a file that has several, by name or pattern. `"a,b"` gives a series for each,
+            and `"a+b"` joins them as channels.
+        layout: `"columns"` if each column is a channel, `"rows"` if each row is a whole series, as in the UCR archive,
+            or `"channels-first"` for arrays whose last axis is time.
+        inherit: Whether a command on a trained run takes the options that are not given here from that run.
     """
 
     paths: PathLike | Sequence[PathLike]
@@ -56,6 +59,9 @@ class Source:
     encoding: str | None = None
     sheet: str | None = None
     labels: PathLike | None = None
+    array: str | None = None
+    layout: str | None = None
+    inherit: bool = True
 
     def __post_init__(self) -> None:
         paths = [self.paths] if isinstance(self.paths, str | os.PathLike) else self.paths
@@ -65,6 +71,10 @@ class Source:
         object.__setattr__(self, "labels", None if self.labels is None else os.fspath(self.labels))
         if self.missing not in (None, *MISSING_POLICIES):
             raise unknown_name("--missing policy", str(self.missing), MISSING_POLICIES)
+        if self.layout not in (None, *LAYOUTS):
+            raise unknown_name("--layout", str(self.layout), LAYOUTS)
+        if self.layout == "rows" and self.series_by:
+            raise InputError("With --layout rows, each row is a series already. Leave out --series-by.")
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal must be '.' or ',', not '{self.decimal}'.")
         if self.skip_rows < 0:
@@ -77,68 +87,56 @@ class Source:
 
     def files(self) -> tuple[list[Path], list[str]]:
         """Return the files to read, in a fixed order, and notes on the files that were passed over."""
-        by_real_path: dict[Path, Path] = {}
-        ignored: list[Path] = []
-        for given in self.given_paths():
-            for path in _matching_paths(given):
-                wanted, others = _data_files(path)
-                by_real_path.update({file.resolve(): file for file in wanted})
-                ignored += others
-        if self.labels is not None:
-            by_real_path.pop(Path(self.labels).resolve(), None)
-        if not by_real_path:
-            raise InputError("No data was given. Name a file, a folder or a glob.")
-        notes = []
-        if ignored:
-            notes.append(f"Not read, as they are no data files: {listed(file.name for file in ignored)}.")
-        return list(by_real_path.values()), notes
+        return find_files(self.given_paths(), self.labels)
+
+    def options(self) -> dict[str, Any]:
+        """Return the options that say how to read the files, without those that are at their defaults."""
+        fields = [field for field in dataclasses.fields(self) if field.name not in ("paths", "inherit")]
+        return {field.name: getattr(self, field.name) for field in fields if getattr(self, field.name) != field.default}
+
+    def after(self, run: "Source | None") -> tuple["Source", str | None]:
+        """Return this source with a run's options as its defaults, and a note if it has taken any.
+
+        Without paths, it has the run's files too. Options for tables do not pass to arrays, nor the other way round.
+        """
+        if run is None:
+            return self, None
+        defaults = run.options() if self.inherit else {}
+        if not self.paths:
+            return dataclasses.replace(Source(run.paths, labels=run.labels), **(defaults | self.options())), None
+        defaults.pop("labels", None)  # they belong to the run's own clips
+        if is_table(self.files()[0][0]) != _holds_tables(run):
+            defaults = {name: value for name, value in defaults.items() if name in _VALUE_OPTIONS}
+        taken = {name: value for name, value in defaults.items() if name not in self.options()}
+        if not taken:
+            return self, None
+        note = f"Read with the run's {flags_text(taken)}; --no-inherit reads without."
+        return dataclasses.replace(self, **taken), note
+
+
+def _holds_tables(source: Source) -> bool:
+    """Return whether the source's files are tables. If they are gone, its first path tells."""
+    try:
+        return is_table(source.files()[0][0])
+    except InputError:
+        return is_table(Path(source.given_paths()[0])) and source.array is None
+
+
+def flags_text(options: dict[str, Any]) -> str:
+    """Return the options as they are typed on the command line."""
+    return shlex.join(word for name, value in options.items() for word in _option_words(name.replace("_", "-"), value))
+
+
+def _option_words(flag: str, value: Any) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, bool):
+        return [f"--{flag}" if value else f"--no-{flag}"]
+    if isinstance(value, list | tuple):
+        return [word for item in value for word in _option_words(flag, item)]
+    return [f"--{flag}", str(value)]
 
 
 def as_source(data: Source | PathLike | None) -> Source | None:
     """Return a path as a `Source` with the default options. A `Source` or None is returned as it is."""
     return data if data is None or isinstance(data, Source) else Source(data)
-
-
-def suffix_of(path: Path) -> str:
-    """Return the suffix that tells a file's format, in lower case: `.csv` for `DATA.CSV.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def _matching_paths(given: str) -> list[Path]:
-    path = os.path.expanduser(given)
-    found = [path] if os.path.exists(path) else glob.glob(path, recursive=True)
-    if not found:
-        raise InputError(f"No such file or folder: {given}. Check the path; quote it if it has spaces.")
-    for match in found:
-        if not (os.path.isfile(match) or os.path.isdir(match)):
-            raise InputError(f"{match} is not a regular file. Save the data to a file and name that.")
-    return sorted(map(Path, found), key=_natural_order)
-
-
-def _data_files(path: Path) -> tuple[list[Path], list[Path]]:
-    """Return a folder's data files and its other files. A file that is named directly is always data."""
-    if not path.is_dir():
-        return [path], []
-    inside = _visible_files(path)
-    wanted = [file for file in inside if _holds_data(file)]
-    if not wanted:
-        raise InputError(f"{path} holds no data files. These are read: {', '.join(SUFFIXES)}, and .gz.")
-    return wanted, sorted(set(inside) - set(wanted))
-
-
-def _visible_files(folder: Path) -> list[Path]:
-    visible = []
-    for path in folder.rglob("*"):
-        is_hidden = any(part.startswith(_HIDDEN_PREFIXES) for part in path.relative_to(folder).parts)
-        if path.is_file() and not is_hidden:
-            visible.append(path)
-    return sorted(visible, key=_natural_order)
-
-
-def _holds_data(path: Path) -> bool:
-    return suffix_of(path) in SUFFIXES and not _DOCUMENTS.match(path.name)
-
-
-def _natural_order(path: Path) -> list[int | str]:
-    """Return a sort key that compares runs of digits as numbers, so that `2.csv` comes before `10.csv`."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", str(path)))]

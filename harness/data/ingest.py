@@ -4,6 +4,7 @@ It works a block at a time, so memory does not grow with the data.
 """
 
 import dataclasses
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from harness.data import cache, landmarks, missing
 from harness.data.file_source import Source
-from harness.data.readers import columns, read_file
+from harness.data.readers import columns, read_files
 from harness.data.readers.rows import Findings, Rows
 from harness.data.store import SeriesStore, blocks, map_rows, write_rows
 from harness.errors import InputError, listed
@@ -33,7 +34,7 @@ def read_data(source: Source | PathLike) -> SeriesStore:
 
 def _load_or_parse(files: Sequence[Path], source: Source) -> SeriesStore:
     """Return the files' store. Large files go through the cache; small data is held in memory."""
-    is_large = sum(file.stat().st_size for file in files) >= cache.LARGE_BYTES
+    is_large = sum(map(os.path.getsize, files)) >= cache.LARGE_BYTES
     entry = cache.entry_for(source, files) if is_large else None
     if entry and (cached := cache.load(entry)) is not None:
         return cached
@@ -53,7 +54,9 @@ def _parse(files: Sequence[Path], source: Source, scratch: Path) -> tuple[Series
     findings = Findings()
     collector = _Collector()
     path = scratch / "read"
-    write_rows(path, (block for file in files for block in collector.add(file, read_file(file, source, findings))))
+    write_rows(
+        path, (block for file, rows in read_files(files, source, findings) for block in collector.add(file, rows))
+    )
     names = collector.columns
     values = map_rows(path, len(names), writable=True)
 
@@ -75,7 +78,7 @@ def _parse(files: Sequence[Path], source: Source, scratch: Path) -> tuple[Series
         names=list(collector.spans),
         missing={name: count for name, count in missing_counts.items() if count},
         skipped_columns=findings.skipped_columns,
-        notes=findings.notes,
+        notes=findings.all_notes(),
     )
     if store.missing and source.missing == "interpolate":
         return missing.interpolate(store), path
@@ -130,6 +133,7 @@ class _Collector:
         if positions.keys() != set(map(columns.key, self.columns)):
             raise InputError(
                 f"{piece.series} has the columns {listed(piece.columns)}, but {next(iter(self.spans))} has "
-                f"{listed(self.columns)}. Choose columns that all files share with --columns, or read them apart."
+                f"{listed(self.columns)}. Choose those that all share with --columns, "
+                "one array with --array, or read them apart."
             )
         return [positions[columns.key(name)] for name in self.columns]

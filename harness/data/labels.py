@@ -7,15 +7,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from harness.data.file_source import PARQUET_SUFFIXES, TEXT_SUFFIXES, Source, suffix_of
+from harness.data.file_source import Source
+from harness.data.formats import PARQUET_SUFFIXES, TEXT_SUFFIXES, suffix_of
 from harness.data.ingest import read_data
 from harness.data.readers import columns, explaining_read_errors
-from harness.data.readers.delimited import text_chunks
+from harness.data.readers.cells import Chunk
+from harness.data.readers.delimited import TextTable
 from harness.data.readers.lines import read_lines
 from harness.data.readers.parquet import parquet_chunks
 from harness.data.readers.rows import Findings
-from harness.data.readers.table import Chunk
-from harness.data.readers.workbook import sheet_chunks
+from harness.data.readers.workbook import sheet_table
 from harness.data.store import SeriesStore
 from harness.errors import InputError, listed
 
@@ -84,12 +85,12 @@ def _read_chunks(path: Path) -> list[Chunk]:
     if suffix_of(path) in PARQUET_SUFFIXES:
         return list(parquet_chunks(path))
     if suffix_of(path) not in TEXT_SUFFIXES:
-        return list(sheet_chunks(path, source, Findings()))
+        return list(sheet_table(path, source, Findings()).chunks())
     lines = [line for line in read_lines(path, None) if line.strip()]
     # The usual search for the separator goes by numbers, which a table of labels may lack.
     header = lines[0] if lines else ""
     separator = max("\t;,|", key=header.count)
-    return list(text_chunks(lines, dataclasses.replace(source, separator=separator), Findings(), path))
+    return list(TextTable(lambda: lines, dataclasses.replace(source, separator=separator), Findings(), path).chunks())
 
 
 def _label_of(series: str, by_name: dict[str, set[str]], table: Path, keyed: bool) -> str:

@@ -18,7 +18,8 @@ def check_channels(count: int, name: object) -> None:
     if count > MAX_CHANNELS:
         raise InputError(
             f"{name} has {count:,} columns; the limit is {MAX_CHANNELS:,}. "
-            "Rows must be time and columns channels: transpose the data if it lies the other way."
+            "Rows must be time and columns channels. For an array that lies the other way, "
+            "pass --layout channels-first or --layout rows."
         )
 
 

@@ -1,67 +1,29 @@
 """Labelled sentences for the siamese model: reading them, turning them into token numbers, and pairing them."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from harness.data.file_source import Source
-from harness.data.readers import explaining_read_errors
-from harness.data.readers.lines import read_lines
-from harness.errors import InputError
+from harness.data.readers import sentence_table
+from harness.data.readers.rows import Findings
 
 PADDING, UNKNOWN = "<padding>", "<unknown>"
 _WORD = re.compile(r"\w+(?:'\w+)?|[!?]")
-_LETTER = re.compile(r"[^\W\d]")
-_TEXT_TITLES = ("text", "sentence", "review")
-_MAX_LABEL_CHARACTERS = 40
 
 
-def read_sentences(source: Source) -> tuple[list[str], list[str]]:
-    """Return the texts and their labels, from files with one of each on a line.
-
-    The label follows the line's last separator. Quotes have no special meaning, since real files leave them open.
-    """
+def read_sentences(
+    source: Source, normalised: bool = True, findings: Findings | None = None
+) -> tuple[list[str], list[str]]:
+    """Return the texts and their labels. If they are `normalised` (NFC), an accented letter has one spelling."""
     files, _ = source.files()
-    rows = [row for file in files for row in _read_rows(file, source)]
+    rows = [row for file in files for row in sentence_table.read(file, source, findings or Findings())]
+    if normalised:
+        rows = [(unicodedata.normalize("NFC", text), unicodedata.normalize("NFC", label)) for text, label in rows]
     return [text for text, _ in rows], [label for _, label in rows]
-
-
-def _read_rows(path: Path, source: Source) -> list[tuple[str, str]]:
-    """Return the (text, label) of each line of one file, without its header."""
-    with explaining_read_errors(path):
-        lines = list(enumerate(read_lines(path, source.encoding), 1))[source.skip_rows :]
-    lines = [(number, text) for number, text in lines if text.strip(" \t,;")]
-    separator = _separator([text for _, text in lines], source.separator)
-    rows = []
-    for number, line in lines:
-        text, _, label = line.rstrip(f" {separator}").rpartition(separator)
-        if not text.strip() or len(label) > _MAX_LABEL_CHARACTERS:
-            raise InputError(
-                f"{path}, line {number}, is not a text followed by a label: '{line[:60]}'. "
-                "Put a tab between them, pass --separator, or pass --skip-rows for titles."
-            )
-        rows.append((text.strip(), label.strip(' "').casefold()))
-    has_header = source.header
-    if has_header is None and rows:
-        first_text, _ = rows[0]
-        has_header = first_text.strip('"').lower() in _TEXT_TITLES
-    if has_header:
-        rows = rows[1:]
-    if not any(_LETTER.search(text) for text, _ in rows):
-        raise InputError(f"{path} holds no sentences. Each line needs a text, a tab and a label.")
-    return rows
-
-
-def _separator(lines: Sequence[str], given: str | None) -> str:
-    """Return the separator that the user gave, or else the one that is on most lines."""
-    if given in ("tab", "\\t"):
-        return "\t"
-    if given:
-        return given
-    return max("\t;,", key=lambda mark: sum(mark in line for line in lines))
 
 
 def words(text: str) -> list[str]:

@@ -110,10 +110,9 @@ class BuiltinSource(ModelSource):
 
     def read_data(self, data: Source | None, quantising: bool) -> UserData | None:
         model = self.checkpoint
-        if data is None:
-            if not (quantising and model.has_training_data()):
-                return None
-            data = model.training_source()
+        if data is None and not (quantising and model.has_training_data()):
+            return None
+        data, note = model.later_source(data)
         examples = model.workload.examples(model.settings, data, model.preprocessing)
         generator = np.random.default_rng([model.settings.seed, 6])
         dtype = model.workload.input_spec(model.settings).dtype
@@ -122,6 +121,8 @@ class BuiltinSource(ModelSource):
         held_out = _some_windows(examples.validation or examples.train, held_out_rows, generator)
         held_out["x"] = held_out["x"].astype(dtype)
         origin = ", ".join(data.given_paths()) if data else "the synthetic training data"
+        if note:
+            origin += f" ({note})"
         return UserData(origin, {"x": calibration}, len(calibration), held_out)
 
     def describe(self, workspace: Workspace, dynamic: Sequence[str]) -> Interface:

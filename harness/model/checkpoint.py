@@ -82,6 +82,10 @@ class Checkpoint:
         """Return the files that it was trained on, or None for synthetic data."""
         return Source(**self.run.source) if self.run.source else None
 
+    def later_source(self, given: Source | None) -> tuple[Source | None, str | None]:
+        """Return what a later command reads, and a note: the `given` files with the run's options, or else its own."""
+        return given.after(self.training_source()) if given else (self.training_source(), None)
+
     def has_training_data(self) -> bool:
         """Return whether its training data can be had again. A ported file does not say what that was."""
         source = self.training_source()

@@ -5,6 +5,7 @@ import zipfile
 import numpy as np
 
 from harness.data.file_source import Source
+from harness.data.formats import NUMPY_SUFFIXES, suffix_of
 from harness.errors import InputError, listed
 from harness.model.inputs import Axes
 from harness.model.source import Interface, UserData
@@ -13,13 +14,14 @@ from harness.workloads.signatures import Tensors
 
 HELD_OUT = "your held-out data"
 _MOST_ROWS = 1_000_000
+_ARRAY_OPTIONS = {"columns", "series_by", "na", "array", "layout"}
 
 
 def read_arrays(source: Source) -> UserData:
-    """Read an .npy or .npz file as it is, and anything else as the rows of a table."""
+    """Read an .npy or .npz file as it is. Anything else, or with a reading option, is read as the rows of a table."""
     origin = ", ".join(source.given_paths())
     files = source.files()[0]
-    if len(files) > 1 or files[0].suffix not in (".npy", ".npz") or source.columns:
+    if len(files) > 1 or suffix_of(files[0]) not in NUMPY_SUFFIXES or _ARRAY_OPTIONS & source.options().keys():
         return UserData(origin, {"rows": np.array(complete_series(source, None).values[:_MOST_ROWS])})
     try:
         stored = np.load(files[0])

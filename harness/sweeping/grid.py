@@ -51,7 +51,9 @@ _SINGLE_KEYS: dict[str, Any] = {
     "set": dict,
 }
 # The keys that say which files to read and how, with their types.
-_READING_KEYS: dict[str, Any] = {field.name: str for field in dataclasses.fields(Source) if field.name != "paths"}
+_READING_KEYS: dict[str, Any] = {
+    field.name: str for field in dataclasses.fields(Source) if field.name not in ("paths", "inherit")
+}
 _READING_KEYS |= {"data": (str, list), "na": list, "header": bool, "skip_rows": int}
 
 

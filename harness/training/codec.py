@@ -38,7 +38,8 @@ def encode(
     model, framework = _load_codec(checkpoint, framework, chunk)
     launcher = Launcher(threads=1, python=python or {})
     check_output_folder(out, [INDICES_FILE], overwrite)
-    scaling, source = model.preprocessing.scaling, as_source(data)
+    scaling = model.preprocessing.scaling
+    source, note = model.later_source(as_source(data))
     assert scaling is not None and source is not None
     store = complete_series(source, model.preprocessing)
     folder = make_output_folder(out, "encode")
@@ -53,7 +54,7 @@ def encode(
         "framework": framework,
         "series": len(store),
         "frames": len(indices),
-        "notes": store.notes,
+        "notes": [note, *store.notes] if note else store.notes,
         **codec_figures(totals),
         "file": str(folder / INDICES_FILE),
     }

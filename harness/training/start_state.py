@@ -1,14 +1,14 @@
 """Where a training run starts: from seeded weights, or from a checkpoint."""
 
 import dataclasses
-import hashlib
 import os
 from pathlib import Path
 from typing import Any
 
-from harness.data.file_source import Source
+from harness.data.file_source import Source, flags_text
 from harness.errors import InputError, listed
 from harness.model.checkpoint import Checkpoint, CodecPlan, Run
+from harness.training.earlier_reading import possible_options
 from harness.workloads.contract import State
 from harness.workloads.description import ModelWorkload
 from harness.workloads.job import WindowJob
@@ -53,14 +53,40 @@ def start_again(
         codec = _codec_request(wanted, changes)
     if "codebook_size" in changes:
         wanted = wanted.changed({"codebook_size": before.codebook_size})
-    source = source or checkpoint.training_source()
-    job = prepare_job(checkpoint.workload, wanted, source, scratch, ["batch_size"], checkpoint.preprocessing)
-    if _fingerprint(job) != checkpoint.run.data_sha256:
-        raise InputError(
-            "This is not the data that the run was started on, so its epochs cannot go on. "
-            "Pass the same --data with the same options, or start a new run."
-        )
+    source, note = checkpoint.later_source(source)
+    job = _job_on_the_same_data(checkpoint, wanted, source, scratch)
+    if note:
+        job.data_description["notes"].append(note)
     return job, dataclasses.replace(checkpoint, settings=wanted).with_run(arm=arm, source=_stored(source), codec=codec)
+
+
+def _job_on_the_same_data(checkpoint: Checkpoint, settings: Any, source: Source | None, scratch: Path) -> WindowJob:
+    """Return the job, or raise unless its data is what the run was started on."""
+
+    def job_of(source: Source | None) -> WindowJob:
+        job = prepare_job(checkpoint.workload, settings, source, scratch, ["batch_size"], checkpoint.preprocessing)
+        if _fingerprint(job) != checkpoint.run.data_sha256:
+            raise InputError(
+                "This is not the data that the run was started on, so its epochs cannot go on. "
+                "Pass the same --data with the same options, or start a new run."
+            )
+        return job
+
+    try:
+        return job_of(source)
+    except InputError:
+        for options in possible_options(source, checkpoint.preprocessing) if source else ():
+            assert source is not None
+            try:
+                job_of(dataclasses.replace(source, **options))
+            except InputError:
+                continue
+            raise InputError(
+                "The data now reads differently from when the run was started; 'twinbench data' shows how. "
+                f"To go on with the values that it has been trained on, add {flags_text(options)} "
+                "to this command. Otherwise start a new run."
+            ) from None
+        raise
 
 
 def _codec_request(wanted: Any, changes: dict[str, Any]) -> CodecPlan | None:
@@ -85,8 +111,4 @@ def _fingerprint(job: WindowJob) -> str:
     """Return a hash of the data and its split, by which a resumed run knows it again."""
     if job.examples.description["source"] == "synthetic":
         return "synthetic"  # the settings fix it, though its last bits differ between processors
-    digest = hashlib.sha256(job.examples.description["sha256"].encode())
-    for windows in (job.examples.train, job.examples.validation):
-        for table in (windows.starts, windows.lengths, windows.labels):
-            digest.update(b"" if table is None else table.tobytes())
-    return digest.hexdigest()
+    return job.examples.fingerprint()

@@ -8,8 +8,9 @@ import numpy as np
 
 from harness.data import missing
 from harness.data.examples import Examples, Preprocessing
-from harness.data.file_source import Source
+from harness.data.file_source import Source, flags_text
 from harness.data.ingest import read_data
+from harness.data.readers import columns
 from harness.data.scaling import Scaling
 from harness.data.store import SeriesStore
 from harness.data.synthetic import oscillations
@@ -37,8 +38,12 @@ def complete_series(source: Source, known: Preprocessing | None) -> SeriesStore:
         wanted = _folded(known.columns)
         found = _folded(store.columns)
         if wanted and found != wanted and set(wanted) <= set(found):
-            store = read_data(dataclasses.replace(source, columns=",".join(wanted)))
-            note = f"Read the model's columns: {listed(store.columns)}."
+            chosen = ",".join(known.columns)
+            others = [name for name in store.columns if columns.key(name) not in wanted]
+            store = read_data(dataclasses.replace(source, columns=chosen))
+            note = f"Read the model's columns, as {flags_text({'columns': chosen})} does."
+            if others:
+                note += f" It was not trained on {listed(others)}."
             store = dataclasses.replace(store, notes=[*store.notes, note])
     missing.refuse(store)
     if known is not None:
@@ -57,7 +62,7 @@ def _check_columns(found: list[str], wanted: list[str]) -> None:
 
 
 def _folded(names: list[str]) -> list[str]:
-    return [name.casefold() for name in names]
+    return [columns.key(name) for name in names]
 
 
 def split_store(

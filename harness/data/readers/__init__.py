@@ -6,29 +6,54 @@ is needed, and so are its libraries. The readers of tables all go through `table
 
 import contextlib
 import importlib
+import itertools
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 
-from harness.data.file_source import NUMPY_SUFFIXES, PARQUET_SUFFIXES, WORKBOOK_SUFFIXES, Source, suffix_of
+from harness.data.file_source import Source
+from harness.data.formats import reader_of
 from harness.data.readers.rows import Findings, Rows
-from harness.errors import InputError
+from harness.errors import InputError, Unavailable
 
-_READERS = {
-    **dict.fromkeys(WORKBOOK_SUFFIXES, "workbook"),
-    **dict.fromkeys(PARQUET_SUFFIXES, "parquet"),
-    **dict.fromkeys(NUMPY_SUFFIXES, "numpy_arrays"),
-    ".ts": "ts_format",
-}
+_SMALL_BYTES = 2**20
+# The readers whose library is not installed with twinbench.
+_OPTIONAL_LIBRARIES = {"audio": "soundfile", "edf": "edfio", "matlab": "pymatreader"}
+
+
+def read_files(files: Sequence[Path], source: Source, findings: Findings) -> Iterator[tuple[Path, Iterator[Rows]]]:
+    """Yield each file with its rows, which must be taken before the next file is."""
+
+    def is_small_text(path: Path) -> bool:
+        return source.layout != "rows" and reader_of(path) == "delimited" and path.stat().st_size < _SMALL_BYTES
+
+    for together, group in itertools.groupby(files, is_small_text):
+        if together:
+            from harness.data.readers.small_files import read_together
+
+            yield from read_together(list(group), source, findings)
+        else:
+            yield from ((path, read_file(path, source, findings)) for path in group)
 
 
 def read_file(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
-    """Yield the rows of one file. A file with an unknown suffix is read as a text table."""
-    module = _READERS.get(suffix_of(path), "delimited")
-    reader = importlib.import_module(f"{__name__}.{module}")
+    """Yield the rows of one file."""
+    reader = _import_reader(path)
     with explaining_read_errors(path):
         yield from reader.read(path, source, findings)
+
+
+def _import_reader(path: Path) -> ModuleType:
+    name = reader_of(path)
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    except ModuleNotFoundError as error:
+        library = _OPTIONAL_LIBRARIES.get(name)
+        if library is None or error.name != library:
+            raise
+        raise Unavailable(f"Reading {path} needs the library {library}. Run: pip install {library}") from None
 
 
 @contextlib.contextmanager

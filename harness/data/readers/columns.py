@@ -1,17 +1,28 @@
 """Naming columns, and finding the ones that the user asked for."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
 from harness.errors import InputError, unknown_name
 
 _POSITION_OR_RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
+_TIME_NAME = re.compile(r"(unix[ _]?)?(t|time|date|date[ _]?time|time[ _]?stamp|frame|index)([ _]?\(?[mnu]?s(ec)?\)?)?")
 
 
 def key(name: str) -> str:
-    """Return the form in which column names are compared, without letter case or padding."""
-    return name.strip().casefold()
+    """Return the form in which column names are compared: without letter case, padding or the # of a comment."""
+    return unicodedata.normalize("NFC", without_comment_sign(name)).casefold()
+
+
+def without_comment_sign(name: str) -> str:
+    return name.strip().removeprefix("#").strip() or name.strip()
+
+
+def names_a_time(name: str) -> bool:
+    """Return whether this is a usual name for times. A capital T is more often a temperature."""
+    return name != "T" and bool(_TIME_NAME.fullmatch(key(name)))
 
 
 def positional_names(count: int) -> list[str]:

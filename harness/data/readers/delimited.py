@@ -3,9 +3,10 @@
 `text_layout` finds the separator and the header. Arrow then splits the lines into cells, a block at a time.
 """
 
+import contextlib
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,9 +15,10 @@ import pyarrow.csv
 from harness.data import limits
 from harness.data.file_source import Source
 from harness.data.readers import columns, numbers
+from harness.data.readers.cells import Chunk
 from harness.data.readers.lines import read_lines
 from harness.data.readers.rows import Findings, Rows
-from harness.data.readers.table import Chunk, table_rows
+from harness.data.readers.table import Table
 from harness.data.readers.text_layout import SEPARATOR_NAMES, WHITESPACE, Line, find_layout, find_separator, split
 from harness.errors import InputError
 
@@ -31,49 +33,110 @@ _OPEN_QUOTE = re.compile(r'(^|[,;\t|])"([^"]|"")*+$')
 _EXCEL_SEPARATOR_HINT = re.compile(r"sep=.\W*$")
 # A spreadsheet's error cells start with # too.
 _COMMENT = re.compile(r"#(?!N/A|DIV/0|VALUE|REF|NUM|NAME)")
+_SKIPPED_COMMENTS = "Skipped lines that start with #."
 _TOTALS = re.compile(r"\W*(grand total|totals?|sum|mean|average)\W", re.IGNORECASE)
 
 
 def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
     """Return the rows of each series in a text table."""
-    return table_rows(text_chunks(read_lines(path, source.encoding), source, findings, path), source, findings, path)
+    text = TextTable(lambda: read_lines(path, source.encoding), source, findings, path)
+    return Table(text.chunks, source, findings, path).rows()
 
 
-def text_chunks(
-    texts: Iterable[str], source: Source, findings: Findings, name: object, is_sheet: bool = False
-) -> Iterator[Chunk]:
-    """Yield the table's cells as text, without its titles, comments and empty rows."""
-    lines = _content_lines(texts, source, findings, name)
-    head = _take(lines, _HEAD_CHARACTERS, _HEAD_LINES)
-    if not head:
-        raise InputError(f"{name} has no rows. Remove it, or name the other files.")
-    separator = find_separator(head, source)
-    layout = find_layout(head, separator, source, name)
-    if layout.width > 1 and not is_sheet:
-        findings.note(f"Separator: {SEPARATOR_NAMES.get(separator, separator)}.")
-    if layout.header is None:
-        findings.note("No header: columns are named by position.")
-    if layout.titles:
-        findings.note(f"Skipped {layout.titles} title row(s) above the data.")
-    header = [""] * layout.width if layout.header is None else layout.header
-    data_in_head = [(number, text) for number, text in head if number >= layout.first_line]
-    lines = itertools.chain(data_in_head, lines)
-    while block := _take(lines, _BLOCK_CHARACTERS):
-        yield _parse(block, separator, header, name)
+class TextTable:
+    """Lines of text whose layout has been worked out. `open_texts` returns the lines, each time it is called."""
+
+    def __init__(
+        self,
+        open_texts: Callable[[], Iterable[str]],
+        source: Source,
+        findings: Findings,
+        name: object,
+        is_sheet: bool = False,
+    ) -> None:
+        self.open_texts = open_texts
+        self.source = source
+        self.findings = findings
+        self.name = name
+        lines, comments = self._open()
+        head = _take(lines, _HEAD_CHARACTERS, _HEAD_LINES)
+        if not head:
+            raise InputError(f"{name} has no rows. Remove it, or name the other files.")
+        self._unread: Iterator[Line] | None = itertools.chain(head, lines)
+        self.separator = find_separator(head, source)
+        self.layout = find_layout(head, comments, self.separator, source, name)
+        if self.layout.width > 1 and not is_sheet:
+            findings.note(f"Separator: {SEPARATOR_NAMES.get(self.separator, self.separator)}.")
+        for note in self.layout.notes:
+            findings.note(note)
+        if any(number != self.layout.header_line for number, _ in comments):
+            findings.note(_SKIPPED_COMMENTS)
+
+    def chunks(self) -> Iterator[Chunk]:
+        """Yield the table's cells as text, without its titles, comments and empty rows."""
+        lines, self._unread = self._unread or self._open()[0], None
+        lines = itertools.dropwhile(lambda line: line[0] < self.layout.first_line, lines)
+        while block := _take(lines, _BLOCK_CHARACTERS):
+            yield self.parse(block)
+
+    def parse(self, block: list[Line]) -> Chunk:
+        """Return the lines' cells. Arrow splits regular lines at once; other lines are made regular first."""
+        width = self.layout.width
+        header = self.layout.header or [""] * width
+        line_numbers = [number for number, _ in block]
+        if self.separator != WHITESPACE:
+            with contextlib.suppress(pa.ArrowInvalid):
+                return Chunk(
+                    header, _split_with_arrow([text for _, text in block], self.separator, width), line_numbers
+                )
+        tidy = [self._tab_separated(line) for line in block]
+        return Chunk(header, _split_with_arrow(tidy, "\t", width, quoted=False), line_numbers)
+
+    def _open(self) -> tuple[Iterator[Line], list[Line]]:
+        """Return the lines of the table, and the comments above it, among which its header may be."""
+        lines: Iterator[Line] = itertools.islice(enumerate(self.open_texts(), 1), self.source.skip_rows, None)
+        comments: list[Line] = []
+        for line in lines:
+            text = line[1]
+            if not text.strip(_FILLER) or _EXCEL_SEPARATOR_HINT.match(text):
+                continue
+            if not _COMMENT.match(text):
+                return content_lines(itertools.chain([line], lines), self.findings, self.name), comments
+            if self.source.header:
+                return itertools.chain([line], content_lines(lines, self.findings, self.name)), comments
+            comments.append(line)
+        return iter([]), comments
+
+    def _tab_separated(self, line: Line) -> str:
+        """Return the line with tabs between exactly as many cells as the table has columns.
+
+        Only empty cells past the end may be dropped, and only a row that is a whole series may be short.
+        """
+        number, text = line
+        width = self.layout.width
+        cells = text.split() if self.separator == WHITESPACE and '"' not in text else split(text, self.separator)
+        if self.source.layout == "rows":
+            cells += [""] * (width - len(cells))
+        if len(cells) < width or any(cell.strip(";") for cell in cells[width:]):
+            cure = "--separator or --decimal" if any(map(numbers.is_number, cells)) else "--skip-rows"
+            raise InputError(
+                f"{self.name}, line {number}, has {len(cells)} field(s) where the other rows have {width}: "
+                f"'{text[:60]}'. Mend or remove that line; if the table was misread, pass {cure}."
+            )
+        return "\t".join(cell.replace("\t", " ") for cell in cells[:width])
 
 
-def _content_lines(texts: Iterable[str], source: Source, findings: Findings, name: object) -> Iterator[Line]:
-    """Yield the numbered lines, without empty rows, comments and a last row of totals."""
+def content_lines(lines: Iterator[Line], findings: Findings, name: object) -> Iterator[Line]:
+    """Yield the lines without empty rows, comments and a last row of totals."""
     # Each line is held back until the next has been seen, since only then is it known not to be the last.
     held: Line | None = None
     after_empty_row = False
-    lines = itertools.islice(enumerate(texts, 1), source.skip_rows, None)
     for number, text in lines:
         if not text.strip(_FILLER):
             after_empty_row = held is not None
             continue
-        if text[0] == "#" and _COMMENT.match(text) and (held or source.header is not True):
-            findings.note("Skipped lines that start with #. Pass --header if the first one names the columns.")
+        if text[0] == "#" and _COMMENT.match(text):
+            findings.note(_SKIPPED_COMMENTS)
             continue
         if '"' in text and text.count('"') % 2 and _OPEN_QUOTE.search(text):
             text = _join_quoted_lines(text, lines, f"{name}, line {number}")
@@ -82,8 +145,6 @@ def _content_lines(texts: Iterable[str], source: Source, findings: Findings, nam
             after_empty_row = False
         if held:
             yield held
-        elif _EXCEL_SEPARATOR_HINT.match(text):
-            continue
         held = (number, text)
     if held and _TOTALS.match(held[1]):
         findings.note("Skipped the last row, which holds totals.")
@@ -109,31 +170,6 @@ def _take(lines: Iterator[Line], characters: int, most: int | None = None) -> li
         if characters < 0 and len(taken) > 2:
             break
     return taken
-
-
-def _parse(block: list[Line], separator: str, header: list[str], name: object) -> Chunk:
-    """Return the lines' cells. Arrow splits regular lines at once; other lines are made regular first."""
-    line_numbers = [number for number, _ in block]
-    if separator != WHITESPACE:
-        try:
-            return Chunk(header, _split_with_arrow([text for _, text in block], separator, len(header)), line_numbers)
-        except pa.ArrowInvalid:
-            pass
-    tidy = [_tab_separated(line, separator, len(header), name) for line in block]
-    return Chunk(header, _split_with_arrow(tidy, "\t", len(header), quoted=False), line_numbers)
-
-
-def _tab_separated(line: Line, separator: str, width: int, name: object) -> str:
-    """Return the line with tabs between exactly `width` cells. Only empty cells past the end may be dropped."""
-    number, text = line
-    cells = text.split() if separator == WHITESPACE and '"' not in text else split(text, separator)
-    if len(cells) < width or any(cells[width:]):
-        cure = "--separator or --decimal" if any(map(numbers.is_number, cells)) else "--skip-rows"
-        raise InputError(
-            f"{name}, line {number}, has {len(cells)} field(s) where the other rows have {width}: '{text[:60]}'. "
-            f"Mend or remove that line; if the table was misread, pass {cure}."
-        )
-    return "\t".join(cell.replace("\t", " ") for cell in cells[:width])
 
 
 def _split_with_arrow(texts: list[str], separator: str, width: int, quoted: bool = True) -> list[pa.Array]:

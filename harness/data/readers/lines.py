@@ -23,9 +23,7 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
     Only CR and LF end a line, since Unicode's other line breaks, such as U+0085, occur inside real sentences.
     """
     with _open_unpacked(path) as binary:
-        encoding = _checked_encoding(encoding) if encoding else _detect_encoding(binary.read(_SAMPLE_BYTES), path)
-        binary.seek(0)
-        text = io.TextIOWrapper(binary, encoding, errors="replace")
+        text = io.TextIOWrapper(binary, encoding_of(path, encoding), errors="replace")
         while line := text.readline(limits.MAX_LINE_CHARACTERS + 1):
             if len(line) > limits.MAX_LINE_CHARACTERS:
                 raise InputError(
@@ -35,10 +33,22 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
             yield line.lstrip("\ufeff").rstrip("\n\x1a")
 
 
+def encoding_of(path: Path, given: str | None) -> str:
+    """Return the encoding that the user gave, or else the one that the start of the file has."""
+    if given:
+        return _checked_encoding(given)
+    with (gzip.open if _is_gzipped(path) else open)(path, "rb") as binary:
+        return _detect_encoding(binary.read(_SAMPLE_BYTES), path)
+
+
+def _is_gzipped(path: Path) -> bool:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(2) == _GZIP_MAGIC
+
+
 def _open_unpacked(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        if file.read(2) != _GZIP_MAGIC:
-            return path.open("rb")
+    if not _is_gzipped(path):
+        return open(path, "rb")
     # Unpacking alone is fast, so a bomb is refused before any of its lines is parsed.
     with gzip.open(path) as unpacked:
         while unpacked.read(2**24):

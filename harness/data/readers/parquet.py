@@ -8,14 +8,15 @@ import pyarrow.parquet
 
 from harness.data import limits
 from harness.data.file_source import Source
+from harness.data.readers.cells import Chunk
 from harness.data.readers.rows import Findings, Rows
-from harness.data.readers.table import Chunk, table_rows
+from harness.data.readers.table import Table
 from harness.data.store import BLOCK_BYTES
 
 
 def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
     """Return the rows of each series in a Parquet file."""
-    return table_rows(parquet_chunks(path), source, findings, path)
+    return Table(lambda: parquet_chunks(path), source, findings, path).rows()
 
 
 def parquet_chunks(path: Path) -> Iterator[Chunk]:

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from harness.data.file_source import Source
-from harness.errors import InputError
+from harness.errors import InputError, listed
+
+_MOST_NOTES = 20
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,32 @@ class Findings:
 
     skipped_columns: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    sample_rates: set[float] = field(default_factory=set)
 
     def note(self, text: str) -> None:
         """Add a note, unless it is there already."""
         if text not in self.notes:
             self.notes.append(text)
+
+    def all_notes(self) -> list[str]:
+        """Return the notes, with one on the recordings' sample rates. If there are many, the last are only counted."""
+        notes = self.notes[:_MOST_NOTES]
+        if len(self.notes) > _MOST_NOTES:
+            notes.append(f"There are {len(self.notes) - _MOST_NOTES:,} more such notes.")
+        rates = listed(f"{rate:,g}" for rate in sorted(self.sample_rates))
+        if len(self.sample_rates) > 1:
+            notes.append(f"The files differ in their sample rates ({rates} Hz), and are not resampled.")
+        elif rates:
+            notes.append(f"Sampled at {rates} Hz.")
+        return notes
+
+
+def refuse_table_options(source: Source, path: object) -> None:
+    """Raise if the user has asked for an arrangement that this file, which has its own, cannot take."""
+    if source.series_by:
+        raise InputError(f"{path} says itself which rows make a series. Leave out --series-by.")
+    if source.layout not in (None, "columns"):
+        raise InputError(f"{path} says itself which values make a channel. Leave out --layout.")
 
 
 def as_float32(values: np.ndarray, source: Source, name: object) -> np.ndarray:

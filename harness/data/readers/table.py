@@ -3,94 +3,127 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from harness.data import landmarks, limits
+from harness.data.file_search import names_labels
 from harness.data.file_source import Source
-from harness.data.readers import columns, long_landmarks, numbers
+from harness.data.readers import columns, long_landmarks, numbers, series_in_rows
+from harness.data.readers.cells import (
+    Chunk,
+    OpenChunks,
+    contains,
+    is_blank,
+    is_numeric,
+    is_text,
+    kind_of_text,
+    telling_cells,
+)
 from harness.data.readers.rows import Findings, Rows, as_float32
 from harness.errors import InputError
 
 _SAMPLED_CELLS = 100_000
-_TIMESTAMP_NAME = re.compile(
-    r"(unix[ _]?)?(t|time|date|date[ _]?time|time[ _]?stamp|frame|index)([ _]?\(?[mnu]?s(ec)?\)?)?"
-)
-_TIMESTAMP_TEXT = re.compile(r"[0-9]{1,4}([-/.:])[0-9A-Za-z]{1,3}(\1[0-9]{1,4}|$)")
 
 
-@dataclass(frozen=True)
-class Chunk:
-    """Consecutive rows of a table, by column. A blank name in the header is an unnamed column."""
-
-    header: list[str]
-    cells: list[pa.Array]
-    lines: Sequence[int]
-    """Each row's line number, for messages."""
-
-
-def table_rows(chunks: Iterator[Chunk], source: Source, findings: Findings, name: object) -> Iterator[Rows]:
-    """Yield the rows of each series in the table. `name` names the series, and the table in messages."""
-    first = next(chunks, None)
-    if first is None:
-        raise InputError(f"{name} has no rows. Remove it, or name the other files.")
-    limits.check_channels(len(first.header), name)
-    table = _Table(first, source, findings, name)
-    chunks = itertools.chain([first], chunks)
-    if long_landmarks.is_long_form(table.names):
-        yield from table.landmark_rows(list(chunks))
-        return
-    channels = table.channels()
-    names = [table.names[position] for position in channels]
-    for chunk in chunks:
-        values = as_float32(np.stack([table.numbers(chunk, position) for position in channels], 1), source, name)
-        for series, rows in table.groups(chunk):
-            yield Rows(series, names, values[rows])
-
-
-class _Table:
-    """How to read a table's columns. It is decided on the first chunk, and holds for the rest.
+class Table:
+    """A table, with the decisions on how to read its columns. `name` names its series, and it in messages.
 
     A column's position, here as in --columns, does not count the columns that have neither a name nor a value.
     """
 
-    def __init__(self, first: Chunk, source: Source, findings: Findings, name: object) -> None:
-        self.first = first
+    def __init__(self, open_chunks: OpenChunks, source: Source, findings: Findings, name: object) -> None:
         self.source = source
         self.findings = findings
         self.name = name
-        self.places = [at for at, title in enumerate(first.header) if title.strip() or not _is_blank(first.cells[at])]
+        _check_layout(source, name)
+        chunks = open_chunks()
+        opening = list(itertools.islice(chunks, 2))
+        if not opening:
+            raise InputError(f"{name} has no rows. Remove it, or name the other files.")
+        self.first = opening[0]
+        self.chunks = itertools.chain(opening, chunks)
+        header = self.first.header
+        limits.check_channels(len(header), name)
+        self.samples = telling_cells(self.first, open_chunks) if len(opening) > 1 else self.first.cells
+        self.places = [at for at, title in enumerate(header) if title.strip() or not is_blank(self.samples[at])]
         """For each position, the column's place in a chunk."""
-        self.names = columns.distinct_names([first.header[place] for place in self.places])
-        self.decimal = source.decimal or numbers.decimal_mark(self._sampled_columns(), name)
-        if self.decimal == ",":
-            findings.note("Decimal mark: comma.")
+        self.names = columns.distinct_names([header[place] for place in self.places])
+        self.decimal = source.decimal
+        """None for as long as no number has had a mark."""
+        self._find_decimal_mark(self.samples)
         self.keys = columns.select(self.names, source.series_by, name, "--series-by") if source.series_by else []
         """The positions of the columns that say to which series a row belongs."""
+        self.holds_landmarks = long_landmarks.is_long_form(self.names)
+        self.skipped: dict[int, str] = {}
+        self.channels = [] if self.holds_landmarks else self._choose_channels()
 
-    def _sampled_columns(self) -> Iterator[list[str]]:
-        """Yield a sample of each text column: its first cells with a `.` or `,`, and its first without."""
-        most = _SAMPLED_CELLS // len(self.first.cells) + 1
-        for cells in filter(_is_text, self.first.cells):
-            marked = pc.match_substring_regex(cells, "[.,]")
-            sample = cells.filter(marked)[:most].to_pylist() + cells.filter(pc.invert(marked))[:most].to_pylist()
-            yield [cell.strip() for cell in sample]
+    def rows(self) -> Iterator[Rows]:
+        """Yield the rows of each series in the table."""
+        if self.holds_landmarks:
+            yield from self._landmark_rows(list(self.chunks))
+            return
+        rows_before = 0
+        for chunk in self.chunks:
+            values = self.values(chunk)
+            if self.source.layout == "rows":
+                yield from series_in_rows.row_series(values, rows_before, self.findings, self.name)
+            else:
+                if not rows_before:
+                    self._hint_at_layout(values)
+                yield from self.series_of(chunk, values, self.name)
+            rows_before += len(values)
 
-    def cells(self, chunk: Chunk, position: int) -> pa.Array:
+    def values(self, chunk: Chunk) -> np.ndarray:
+        """Return the chunk's channels, as float32."""
+        values = np.stack([self._numbers(chunk, position) for position in self.channels], 1)
+        return as_float32(values, self.source, self.name)
+
+    def series_of(self, chunk: Chunk, values: np.ndarray, name: object) -> Iterator[Rows]:
+        """Yield a chunk's values, split by --series-by."""
+        names = [self.names[position] for position in self.channels]
+        for series, rows in self._groups(chunk, name):
+            yield Rows(series, names, values[rows])
+
+    def suits(self, chunk: Chunk) -> bool:
+        """Return whether what was decided for this table also holds for these rows of another, with the same header."""
+        if not all(is_blank(cells) for place, cells in enumerate(chunk.cells) if place not in self.places):
+            return False
+        other_mark = "." if self.decimal == "," else ","
+        if any(contains(self._cells(chunk, position), other_mark) for position in self.channels):
+            return False
+        for position, reason in self.skipped.items():
+            sample = self.samples[self.places[position]]
+            was_words = reason in ("text", "timestamp") and self._parsed(sample)[1].any()
+            if was_words and np.isfinite(self._parsed(self._cells(chunk, position))[0]).any():
+                return False
+        return True
+
+    def _find_decimal_mark(self, cells_by_column: Sequence[pa.Array]) -> None:
+        if self.decimal is None:
+            self.decimal = numbers.decimal_mark(_sampled_columns(cells_by_column), self.name)
+        if self.decimal == ",":
+            self.findings.note("Decimal mark: comma.")
+
+    def _cells(self, chunk: Chunk, position: int) -> pa.Array:
         return chunk.cells[self.places[position]]
 
-    def channels(self) -> list[int]:
+    def _choose_channels(self) -> list[int]:
         """Return the positions of the columns to read, and record why the others are skipped."""
         chosen = columns.select(self.names, self.source.columns, self.name)
         if self.source.columns is None:
-            skipped = {position: reason for position in chosen if (reason := self._reason_to_skip(position))}
-            self.findings.skipped_columns.update({self.names[at]: reason for at, reason in skipped.items()})
-            chosen = [position for position in chosen if position not in skipped]
+            self.skipped = {position: reason for position in chosen if (reason := self._reason_to_skip(position))}
+            if self.source.layout == "rows":
+                self.skipped |= dict.fromkeys(self._label_columns(), "label")
+            self.findings.skipped_columns.update({self.names[at]: reason for at, reason in self.skipped.items()})
+            chosen = [position for position in chosen if position not in self.skipped]
             order = landmarks.wide_form_order([self.names[position] for position in chosen])
             chosen = [chosen[index] for index in order]
+            for name in (self.names[position] for position in chosen):
+                if names_labels(name) and columns.key(name) != "y":
+                    self.findings.note(f"The column '{name}' is read as a channel. For labels, narrow --columns.")
         if not chosen:
             raise InputError(
                 f"{self.name} has no column of numbers, so it holds no series. "
@@ -100,22 +133,23 @@ class _Table:
 
     def _reason_to_skip(self, position: int) -> str | None:
         """Return why the column is no channel, or None if it is one."""
-        cells = self.cells(self.first, position)
+        cells = self.samples[self.places[position]]
         if position in self.keys:
             return "names the series"
         if pa.types.is_temporal(cells.type):
             return "timestamp"
-        if not (_is_text(cells) or _is_numeric(cells)):
+        if pa.types.is_dictionary(cells.type):
+            return "categories"
+        if not (is_text(cells) or is_numeric(cells)):
             return f"not numbers ({cells.type})"
         values, unreadable = self._parsed(cells)
-        if (word := _first_word_if_text(cells, values, unreadable)) is not None:
-            return "timestamp" if _TIMESTAMP_TEXT.match(word.strip()) else "text"
+        if kind := kind_of_text(cells, values, unreadable):
+            return kind
         steps = np.diff(values)
         title = self.first.header[self.places[position]]
         if position == 0 and not title and any(self.first.header) and (steps > 0).all():
             return "row numbers"
-        # A capital T is more often a temperature.
-        if title != "T" and _TIMESTAMP_NAME.fullmatch(columns.key(title)) and self._is_rising(steps):
+        if columns.names_a_time(title) and self._is_rising(steps):
             return "timestamp"
         return None
 
@@ -124,10 +158,30 @@ class _Table:
         least_share = 0.75 if self.keys else 1  # the time may start again with each series
         return bool((steps > 0).any() and (steps >= 0).mean() >= least_share)
 
+    def _label_columns(self) -> list[int]:
+        """Return the columns of numbers that are no time steps, in a table whose rows are series."""
+        numeric = [position for position in range(len(self.names)) if position not in self.skipped]
+        if any(self.first.header):
+            return [at for at in numeric if names_labels(self.names[at]) or re.fullmatch("(?i)id", self.names[at])]
+        if self.skipped:  # the labels are words
+            return []
+        label = series_in_rows.label_column(np.stack([self._numbers(self.first, at) for at in numeric], 1))
+        return [] if label is None else [label]
+
+    def _hint_at_layout(self, values: np.ndarray) -> None:
+        names = [self.names[position] for position in self.channels]
+        is_numbered = len({re.sub(r"[0-9]+", "", name) for name in names[1:-1]}) == 1
+        is_as_found = self.source.layout is None and self.source.columns is None and not self.keys
+        if is_as_found and is_numbered and series_in_rows.seems_so(values, any(map(names_labels, self.names))):
+            self.findings.note(
+                "Each row is read as one time step. If each is a whole series, as in the UCR archive, "
+                "pass --layout rows."
+            )
+
     def _parsed(self, cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Return the cells' values, and a mask of the cells that are neither numbers nor missing."""
-        if not _is_numeric(cells):
-            return numbers.parse(pc.cast(cells, pa.string()), self.decimal, self.source.na)
+        if not is_numeric(cells):
+            return numbers.parse(pc.cast(cells, pa.string()), self.decimal or ".", self.source.na)
         if pa.types.is_float32(cells.type):
             # The markers of --na must be found now: once widened to float64, the values no longer equal them.
             values = as_float32(cells.to_numpy(zero_copy_only=False), self.source, self.name)
@@ -135,11 +189,13 @@ class _Table:
             values = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return values, np.zeros(len(cells), bool)
 
-    def numbers(self, chunk: Chunk, position: int) -> np.ndarray:
+    def _numbers(self, chunk: Chunk, position: int) -> np.ndarray:
         """Return a column's values. Raise at the first cell that is neither a number nor missing."""
-        cells = self.cells(chunk, position)
+        cells = self._cells(chunk, position)
         if pa.types.is_nested(cells.type):
             raise InputError(f"{self.name}: column '{self.names[position]}' holds lists. Leave it out of --columns.")
+        if self.decimal is None and chunk is not self.first and (contains(cells, ",") or contains(cells, ".")):
+            self._find_decimal_mark(chunk.cells)
         values, unreadable = self._parsed(cells)
         if unreadable.any():
             row = int(unreadable.argmax())
@@ -154,26 +210,26 @@ class _Table:
             )
         return values
 
-    def groups(self, chunk: Chunk) -> Iterator[tuple[str, np.ndarray | slice]]:
+    def _groups(self, chunk: Chunk, name: object) -> Iterator[tuple[str, np.ndarray | slice]]:
         """Yield the name of each series in the chunk and the index of its rows, in order of first appearance."""
         if not self.keys:
-            yield str(self.name), slice(None)
+            yield str(name), slice(None)
             return
-        parts = [pc.utf8_trim_whitespace(pc.cast(self.cells(chunk, at), pa.string())) for at in self.keys]
+        parts = [pc.utf8_trim_whitespace(pc.cast(self._cells(chunk, at), pa.string())) for at in self.keys]
         labels = pc.fill_null(pc.binary_join_element_wise(*parts, "/"), "")
         blank = pc.index(labels, "").as_py()
         if blank >= 0:
             raise InputError(
-                f"{self.name}, line {chunk.lines[blank]}, has nothing under '{self.source.series_by}', "
+                f"{name}, line {chunk.lines[blank]}, has nothing under '{self.source.series_by}', "
                 "so its series is unknown. Fill it in or remove the row."
             )
         encoded = labels.dictionary_encode()
         codes = encoded.indices.to_numpy()
         grouped = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         for label, rows in zip(encoded.dictionary.to_pylist(), grouped, strict=True):
-            yield f"{self.name}#{label}", rows
+            yield f"{name}#{label}", rows
 
-    def landmark_rows(self, chunks: list[Chunk]) -> Iterator[Rows]:
+    def _landmark_rows(self, chunks: list[Chunk]) -> Iterator[Rows]:
         """Yield the frames of each clip in a table of landmarks in long form.
 
         The chunks are joined first, since any row may belong to any frame.
@@ -182,41 +238,28 @@ class _Table:
         cells = [pa.concat_arrays(list(parts)) for parts in by_column]
         whole = Chunk(self.first.header, cells, [line for chunk in chunks for line in chunk.lines])
         position = {columns.key(name): at for at, name in enumerate(self.names)}
-        kinds = pc.utf8_lower(pc.utf8_trim_whitespace(pc.cast(self.cells(whole, position["type"]), pa.string())))
+        kinds = pc.utf8_lower(pc.utf8_trim_whitespace(pc.cast(self._cells(whole, position["type"]), pa.string())))
         parts = kinds.to_numpy(zero_copy_only=False)
         fields = {
-            name: self.numbers(whole, position[name]) for name in long_landmarks.NUMERIC_COLUMNS if name in position
+            name: self._numbers(whole, position[name]) for name in long_landmarks.NUMERIC_COLUMNS if name in position
         }
         self.findings.note("MediaPipe landmarks in long form, placed by frame, type and index.")
-        for series, rows in self.groups(whole):
+        for series, rows in self._groups(whole, self.name):
             clip_fields = {name: column[rows] for name, column in fields.items()}
             names, values = long_landmarks.to_frames(parts[rows], clip_fields, series)
             chosen = columns.select(names, self.source.columns, self.name)
             yield Rows(series, [names[at] for at in chosen], as_float32(values[:, chosen], self.source, series))
 
 
-def _first_word_if_text(cells: pa.Array, values: np.ndarray, unreadable: np.ndarray) -> str | None:
-    """Return a text column's first word, or None if this is a column of numbers with some words in it."""
-    is_number = np.isfinite(values)
-    if unreadable.sum() <= is_number.sum():
-        return None
-    words = pc.unique(cells.filter(pa.array(unreadable)))
-    if all(map(numbers.resembles_number, words[:100].to_pylist())):
-        return None
-    # A word repeated in most rows may be a marker of missing values, so a column's distinct cells count too.
-    if len(words) * 10 <= len(np.unique(values[is_number])):
-        return None
-    return str(words[0].as_py())
+def _check_layout(source: Source, name: object) -> None:
+    if source.layout == "channels-first":
+        raise InputError(f"--layout channels-first is for arrays, and {name} is a table. Leave it out.")
 
 
-def _is_text(cells: pa.Array) -> bool:
-    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
-
-
-def _is_numeric(cells: pa.Array) -> bool:
-    kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
-    return any(is_kind(cells.type) for is_kind in kinds)
-
-
-def _is_blank(cells: pa.Array) -> bool:
-    return _is_text(cells) and not pc.any(pc.not_equal(pc.utf8_trim_whitespace(cells), "")).as_py()
+def _sampled_columns(cells_by_column: Sequence[pa.Array]) -> Iterator[list[str]]:
+    """Yield a sample of each text column: its first cells with a `.` or `,`, and its first without."""
+    most = _SAMPLED_CELLS // len(cells_by_column) + 1
+    for cells in filter(is_text, cells_by_column):
+        marked = pc.match_substring_regex(cells, "[.,]")
+        sample = pa.concat_arrays([cells.filter(marked)[:most], cells.filter(pc.invert(marked))[:most]])
+        yield numbers.trimmed(sample).to_pylist()

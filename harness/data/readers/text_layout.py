@@ -34,8 +34,9 @@ class Layout:
     header: Row | None
     first_line: int
     """The number of the line on which the data begins."""
-    titles: int
-    """How many rows above the data are not the header."""
+    header_line: int | None
+    notes: list[str]
+    """What the user should know of these decisions."""
 
 
 class _Kind(Enum):
@@ -57,12 +58,13 @@ def split(line: str, separator: str) -> list[str]:
 def find_separator(head: Sequence[Line], source: Source) -> str:
     """Return the separator that the user gave, or else the one under which most of the text turns into numbers."""
     if source.separator is not None:
-        return _given_separator(source.separator)
+        return given_separator(source.separator)
     lines = [text[:5000] for _, text in head[-_SAMPLED_LINES:]]
     return max(SEPARATOR_NAMES, key=lambda separator: _separator_score(separator, lines, source.decimal))
 
 
-def _given_separator(given: str) -> str:
+def given_separator(given: str) -> str:
+    """Return the character that the value of --separator stands for."""
     by_name = {name: mark for mark, name in SEPARATOR_NAMES.items()} | {"space": WHITESPACE, "\\t": "\t"}
     separator = by_name.get(given.lower(), given)
     if len(separator) != 1 or not separator.isascii() or separator in '"\r\n':
@@ -81,12 +83,15 @@ def _separator_score(separator: str, lines: list[str], decimal: str | None) -> i
     return sum(len(cell) for row in divided for cell in row if numbers.is_number(cell))
 
 
-def find_layout(head: Sequence[Line], separator: str, source: Source, name: object) -> Layout:
-    """Return the layout of the table that begins with these lines. Raise if it is ambiguous."""
+def find_layout(head: Sequence[Line], comments: Sequence[Line], separator: str, source: Source, name: object) -> Layout:
+    """Return the layout of the table that begins with these lines, below these comments. Raise if it is ambiguous."""
     line_numbers = [number for number, _ in head]
     texts = [text for _, text in head]
     limits.check_channels(len(split(texts[-1], separator)), name)
     rows = [split(text, separator) for text in texts]
+    if source.layout == "rows":  # series may differ in length
+        longest = max(map(len, rows))
+        rows = [row + [""] * (longest - len(row)) if len(row) > 1 else row for row in rows]
     pattern = _RowPattern(rows, source.na)
     width = pattern.width
 
@@ -94,6 +99,9 @@ def find_layout(head: Sequence[Line], separator: str, source: Source, name: obje
         header, start = _find_header_and_start(rows, pattern)
     elif source.header:
         header, start = rows[0], 1
+        header[0] = columns.without_comment_sign(header[0])
+        if header[0] == "#" and len(header) > width:  # between spaces, the sign is a cell of its own
+            del header[0]
     else:
         header, start = None, 0
 
@@ -110,10 +118,37 @@ def find_layout(head: Sequence[Line], separator: str, source: Source, name: obje
     if start >= len(rows):
         raise InputError(f"{name} has no rows of numbers. Check the file, or pass --separator.")
 
+    titles = start if header is None else start - 1
+    notes = [f"Skipped {titles} title row(s) above the data."] if titles else []
+    header_line = next((number for number, row in zip(line_numbers, rows, strict=True) if row is header), None)
+    if header is None and source.header is None:
+        header_line, header = _header_in_comments(comments, separator, pattern)
     if header is None:
-        return Layout(width, None, line_numbers[start], titles=start)
-    padded = (header + [""] * width)[:width]
-    return Layout(width, padded, line_numbers[start], titles=start - 1)
+        notes.insert(0, "No header: columns are named by position.")
+        if source.header is None and width > 1 and rows[start] == columns.positional_names(width):
+            notes.append("The first row, which counts from 0, is read as data. If pandas wrote it, pass --header.")
+    else:
+        header = [cell.rstrip(";") for cell in header + [""] * width][:width]
+    return Layout(width, header, line_numbers[start], header_line, notes)
+
+
+def _header_in_comments(
+    comments: Sequence[Line], separator: str, pattern: "_RowPattern"
+) -> tuple[int, Row] | tuple[None, None]:
+    """Return the comment that names the columns, as `numpy.savetxt` writes it, and the number of its line.
+
+    It is the last one with a name for each column, unless the line above has too. Then it holds the units.
+    """
+    found: tuple[int, Row] | tuple[None, None] = (None, None)
+    for number, text in reversed(comments):
+        # savetxt does not apply its delimiter to the header.
+        readings = (split(text.lstrip("#").strip(" "), each) for each in (separator, ",", WHITESPACE))
+        names = next((row for row in readings if len(row) > 1 and pattern.fits(row)), None)
+        if names and not pattern.count(names, _Kind.NUMBER) and not any(name.endswith((":", ",")) for name in names):
+            found = (number, names)
+        elif found[1]:
+            break
+    return found
 
 
 class _RowPattern:
@@ -202,11 +237,23 @@ def _may_be_header(row: Row, separator: str, width: int) -> bool:
 
 
 def _is_numbered_header(row: Row, below: list[Row]) -> bool:
-    """Return whether `row` is the `0,1,2` that pandas writes above unnamed columns of fractions."""
-    cells = row[1:] if row[:1] == [""] else row
-    if len(cells) < 2 or cells != columns.positional_names(len(cells)) or not below:
+    """Return whether `row` is the `0,1,2` that pandas writes above columns that have no names."""
+    if not below:
         return False
-    return all(re.search("[.,]", cell) for cell in below[0][-len(cells) :])
+    index, *names = row
+    if names and names == columns.positional_names(len(names)):
+        # Above an index, there is a name or nothing. In the index, there are numbers or dates.
+        if not index:
+            return all(other[0] for other in below)
+        if not _has_digit(index):
+            return all(_has_digit(other[0]) for other in below)
+    # Without an index, only fractions below tell it from a row of data.
+    is_counting = len(row) > 1 and row == columns.positional_names(len(row))
+    return is_counting and all(re.search("[.,]", cell) for cell in below[0])
+
+
+def _has_digit(cell: str) -> bool:
+    return any(map(str.isdigit, cell))
 
 
 def _width_error(name: object, line: int, header_width: int, width: int, separator: str) -> InputError:

@@ -13,7 +13,7 @@ from harness.data import limits
 from harness.data.file_source import Source
 from harness.data.readers import columns
 from harness.data.readers.lines import read_lines
-from harness.data.readers.rows import Findings, Rows, as_float32
+from harness.data.readers.rows import Findings, Rows, as_float32, refuse_table_options
 from harness.errors import InputError
 
 # Matches `(timestamp,value)`, and captures the value.
@@ -22,8 +22,7 @@ _STAMPED = re.compile(r"\([^()]*,([^(),]*)\)")
 
 def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
     """Yield the series on each line."""
-    if source.series_by:
-        raise InputError(f"{path} already holds one series on each line. Leave out --series-by.")
+    refuse_table_options(source, path)
     lines = ((number, text.strip()) for number, text in enumerate(read_lines(path, source.encoding), 1))
     lines = ((number, text) for number, text in lines if text and text[0] not in "#%")
     flags = _header_flags(lines, path)

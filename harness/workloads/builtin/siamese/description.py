@@ -14,6 +14,7 @@ import numpy as np
 from harness.data import synthetic
 from harness.data.examples import Examples, Preprocessing
 from harness.data.file_source import Source
+from harness.data.readers.rows import Findings
 from harness.data.store import SeriesStore, equal_series
 from harness.data.windows import Batch, Windows
 from harness.errors import InputError
@@ -98,7 +99,12 @@ class Siamese(ModelWorkload):
 
         if known and not known.vocabulary:
             raise InputError("The model's vocabulary is unknown. Put the port.json of its port beside it.")
-        read = sentences.read_sentences(source) if source else synthetic.reviews(settings.sequences, settings.seed)
+        normalised = known.normalised_text if known else True
+        findings = Findings()
+        if source:
+            read = sentences.read_sentences(source, normalised, findings)
+        else:
+            read = synthetic.reviews(settings.sequences, settings.seed)
         by_words = {tuple(sentences.words(text)): (text, label) for text, label in zip(*read, strict=True)}
         texts = [text for text, _ in by_words.values()]
         labels = np.array([label for _, label in by_words.values()])
@@ -127,11 +133,12 @@ class Siamese(ModelWorkload):
             "train_examples": len(train),
             "validation_examples": len(validation),
             "notes": [
+                *findings.notes,
                 f"Pairs of {len(texts):,} distinct sentences with {len(classes):,} labels; {len(vocabulary):,} words "
-                f"are known; {cut:,} sentences were cut to {settings.window} tokens."
+                f"are known; {cut:,} sentences were cut to {settings.window} tokens.",
             ],
         }
-        preprocessing = Preprocessing(store.columns, vocabulary=vocabulary, classes=classes)
+        preprocessing = Preprocessing(store.columns, vocabulary=vocabulary, classes=classes, normalised_text=normalised)
         return Examples(train, validation, preprocessing, description)
 
     def step_values(self, settings: SiameseSettings) -> int:
@@ -199,7 +206,7 @@ def _checked_classes(labels: np.ndarray) -> list[str]:
     if not 2 <= len(classes) < len(labels):
         raise InputError(
             f"The {len(labels):,} sentences have {len(classes):,} label(s). Pairs need at least two labels, "
-            "and sentences that share one. The label must be the last field of each line."
+            "and sentences that share one. Name the texts and the labels with --columns."
         )
     return classes
 
