@@ -71,7 +71,7 @@ def run_part(request: Request, folder: Path) -> Result:
     signal.signal(signal.SIGALRM, signal.default_int_handler)  # as Ctrl-C does, which saves the finished rounds
     signal.alarm(ALARM_S)
     try:
-        result = run_request(request, folder, silent)
+        result = run_request(request, folder, silent, overwrite=True)
     finally:
         seconds_left = signal.alarm(0)
     if result.interrupted and seconds_left:

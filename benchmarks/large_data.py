@@ -18,7 +18,7 @@ import numpy as np
 import psutil
 
 from harness.data.store import blocks
-from harness.files import cache_folder
+from harness.scratch import cache_folder
 
 CHANNELS = 8
 

@@ -1,6 +1,7 @@
 """The code of twinbench that needs no framework. `import twinbench` offers the same public names."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from harness.version import __version__ as __version__
@@ -70,4 +71,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'harness' has no attribute '{name}'")
+    if sys.platform == "win32" and _HOMES[name] != "errors":
+        raise ImportError(importlib.import_module("harness.errors").NEEDS_LINUX)
     return getattr(importlib.import_module(f"harness.{_HOMES[name]}"), name)

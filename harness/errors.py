@@ -1,7 +1,11 @@
 """The errors that reach the user as a message and an exit status, never as a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+NEEDS_LINUX = "twinbench needs Linux. On Windows, install it inside WSL: run 'wsl --install' first."
+FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class TwinbenchError(Exception):
@@ -33,6 +37,16 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
     suggestion = f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
     return InputError(f"Unknown {kind} '{name}'.{suggestion} Choose from: {listed(by_lower_case.values(), 40)}.")
+
+
+def os_error_message(error: OSError) -> str:
+    """Return what the user is told of an error of the operating system."""
+    if error.errno in FULL_DISK and error.filename:
+        return (
+            f"Cannot write {error.filename}: {error.strerror}. Free some space there, or use another disk: "
+            "--out moves results, TWINBENCH_CACHE scratch files, and TMPDIR the compilers' files."
+        )
+    return f"{error.strerror or error}: {error.filename or 'check the free disk space and permissions'}."
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:

@@ -9,8 +9,10 @@ This package only offers the public names. They are defined in `harness`, which 
 
 from typing import TYPE_CHECKING
 
-import harness
-from harness import __version__ as __version__
+from twinbench.own_harness import import_harness
+
+harness = import_harness()
+__version__: str = harness.__version__
 
 if TYPE_CHECKING:
     from harness import *  # noqa: F403

@@ -1,115 +1,36 @@
 """The `twinbench` command line. Each command has a module here, which parses its options and prints its result.
 
-A command imports what it needs only when it runs, which keeps `--help` quick.
+This module imports next to nothing, so that Ctrl-C is handled from the start. A command imports what it needs only when
+it runs, which keeps `--help` quick.
 """
 
-import inspect
 import signal
 import sys
-from typing import Annotated
 
-import typer
-
-from harness.cli import compare, data, decode, diff, doctor, encode, help_text, info, port, report, sweep, train
-from harness.cli.options import INTERRUPTED
-from harness.errors import TwinbenchError
-from harness.version import __version__
-
-# The commands in the order in which the help lists them, each with the text that ends its own help.
-_COMMANDS = (
-    (compare.compare, compare.EPILOG),
-    (train.train, train.EPILOG),
-    (encode.encode, encode.EPILOG),
-    (decode.decode, decode.EPILOG),
-    (port.port, port.EPILOG),
-    (doctor.doctor, doctor.EPILOG),
-    (sweep.sweep, sweep.EPILOG),
-    (report.report, report.EPILOG),
-    (diff.diff, diff.EPILOG),
-    (data.data, data.EPILOG),
-    (info.info, info.EPILOG),
-)
-# The options whose value may be left out, and the value that they then have.
-_IMPLIED_VALUES = {"--augment": "all", "--dynamic": "batch,time"}
-
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    epilog=help_text.epilog([help_text.ARM, help_text.WORKLOAD], [compare.EXAMPLE]),
-)
-for command, epilog in _COMMANDS:
-    # Typer would cut off a summary that it takes from the docstring itself, where the terminal is narrow.
-    summary = inspect.cleandoc(str(command.__doc__)).partition("\n")[0]
-    app.command(short_help=summary, epilog=epilog)(command)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"twinbench {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def twinbench(
-    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_print_version)] = False,
-) -> None:
-    """Compare TensorFlow with PyTorch on work that is proved to be the same, and port models between them.
-
-    'twinbench COMMAND --help' describes a command. Each exits with 0 if all is well, 1 if a check failed or the work
-    could not be done, 2 for bad usage or input, and 130 when it is interrupted.
-    """
+from harness import interrupts, streams
+from harness.errors import NEEDS_LINUX
 
 
 def main() -> None:
     """Run the command line of this process, and exit with its status."""
-    # A request to terminate is treated like Ctrl-C: workers end, and what was measured is kept.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
+    if sys.platform == "win32":
+        sys.exit(f"Error: {NEEDS_LINUX}")
+    try:
+        interrupts.interrupt_on_signals()
+        streams.make_forgiving()
+        status = run(sys.argv[1:])
+        interrupts.ignore_signals()
+    except BaseException as error:
+        # An import that is interrupted may raise anything.
+        if not (interrupts.was_interrupted() or isinstance(error, KeyboardInterrupt)):
+            raise
+        interrupts.ignore_signals()
+        status = 128 + signal.SIGINT
+    sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:
-    """Run one command line and return its exit status. An error that the user can mend is printed as a message."""
-    try:
-        app(_with_implied_values(arguments), prog_name="twinbench")
-    except SystemExit as ending:
-        return int(ending.code or 0)
-    except KeyboardInterrupt:
-        return INTERRUPTED
-    except TwinbenchError as error:
-        return _fail(str(error), error.exit_status)
-    except ModuleNotFoundError as error:
-        return _fail(f"This needs the Python package '{error.name}'. Install twinbench with its dependencies.", 1)
-    except MemoryError:
-        return _fail("Out of memory. Lower --batch-size, --window or the model's sizes.", 1)
-    except OSError as error:
-        return _fail(f"{error.strerror or error}: {error.filename or 'check the free disk space and permissions'}.", 1)
-    return 0
+    """Run one command line and return its exit status."""
+    from harness.cli import commands
 
-
-def _with_implied_values(arguments: list[str]) -> list[str]:
-    """Give a bare `--augment` or `--dynamic` its value, since Typer has no option whose value may be left out."""
-    completed = []
-    for position, argument in enumerate(arguments):
-        if argument in _IMPLIED_VALUES and not _starts_with_a_value(arguments[position + 1 :]):
-            completed.append(f"{argument}={_IMPLIED_VALUES[argument]}")
-        else:
-            completed.append(argument)
-    return completed
-
-
-def _starts_with_a_value(arguments: list[str]) -> bool:
-    """Return whether there is a first argument, and it is neither an option nor a factory."""
-    return bool(arguments) and not arguments[0].startswith("-") and ".py:" not in arguments[0]
-
-
-def _fail(message: str, status: int) -> int:
-    """Print an error message, and return `status`."""
-    from harness.results.views.terminal import say
-
-    for line in f"Error: {message}".split("\n"):
-        say(line, "red", error=True)
-    return status
+    return commands.run(arguments)

@@ -2,19 +2,19 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from harness.comparing import stages
 from harness.comparing.request import Request
 from harness.data.file_source import Source, as_source
 from harness.errors import InputError
-from harness.files import PathLike, check_output_folder, make_output_folder
+from harness.files import PathLike
 from harness.model.sources import FactoryLike
+from harness.output import OutputFolder
 from harness.progress import Progress, silent
 from harness.results.records import Result
 from harness.results.statistics import MIN_SAMPLES
-from harness.results.storage import HTML_FILE, RESULT_FILE, is_our_report, save_result
+from harness.results.storage import HTML_FILE, RESULT_FILE, is_our_report
 
 
 def compare(
@@ -77,23 +77,24 @@ def compare(
         inference=inference,
     )
     request = dataclasses.replace(request, tune=request.is_plain if tune is None else tune)
-    if out is not None:
-        _check_output(Path(out), profile, overwrite)
-    return run_request(request, out, progress, steps)
+    return run_request(request, out, progress, steps, overwrite)
 
 
-def run_request(request: Request, out: PathLike | None, progress: Progress, steps: int | None = None) -> Result:
+def run_request(
+    request: Request, out: PathLike | None, progress: Progress, steps: int | None = None, overwrite: bool = False
+) -> Result:
     """Prepare the comparison, run it, and store its result and report."""
-    with stages.prepare(request, progress) as comparison:
-        result = stages.run(comparison, make_output_folder(out, comparison.job.workload.name))
-    save_result(result, steps)
-    return result
+    with OutputFolder(out, overwrite) as output:
+        _check_output(output, request.profile)
+        with stages.prepare(request, progress) as comparison:
+            return stages.run(comparison, output.make(comparison.job.workload.name), steps)
 
 
-def _check_output(out: Path, profile: bool, overwrite: bool) -> None:
-    names = [RESULT_FILE]
-    if not is_our_report(out / HTML_FILE):  # the report of a result that has been removed is no reason to refuse
-        names.append(HTML_FILE)
-    check_output_folder(out, names, overwrite)
-    if profile and (out / stages.PROFILES_FOLDER).exists() and not overwrite:
-        raise InputError(f"{out / stages.PROFILES_FOLDER} already exists. Choose another --out, or pass --overwrite.")
+def _check_output(output: OutputFolder, profile: bool) -> None:
+    if output.path is None:
+        return
+    # The report of a result that has been removed is no reason to refuse.
+    output.check([RESULT_FILE] if is_our_report(output.path / HTML_FILE) else [RESULT_FILE, HTML_FILE])
+    profiles = output.path / stages.PROFILES_FOLDER
+    if profile and profiles.exists() and not output.overwrite:
+        raise InputError(f"{profiles} already exists. Choose another --out, or pass --overwrite.")

@@ -20,7 +20,7 @@ from harness.model.source import Interface, ModelSource, UserData
 from harness.model.source_outputs import RunSource
 from harness.model.user_data import cut_pieces
 from harness.model.workspace import Workspace
-from harness.porting.delivery import OutputFolder
+from harness.output import OutputFolder
 from harness.porting.export import Export
 from harness.porting.port import port_source
 from harness.porting.runtimes import RUNTIMES
@@ -108,10 +108,9 @@ class ServedSource:
         dynamic = ["batch"] if "batch" in self.interface.free else []
         workspace = Workspace(outer.launcher, folder, outer.progress)
         try:
-            output = OutputFolder(folder / "ported", overwrite=False)
-            report = port_source(
-                self.source, Export([file_format], quantisation, None), data, dynamic, output, workspace
-            )
+            with OutputFolder(folder / "ported") as output:
+                destination = Export([file_format], quantisation, None)
+                report = port_source(self.source, destination, data, dynamic, output, workspace)
         finally:
             workspace.end_workers()
         if not report["passed"]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from harness.comparing.subject import Subject
 from harness.comparing.subjects import subject_of
 from harness.comparing.tuning import tune
 from harness.errors import InputError, listed
+from harness.interrupts import uninterrupted
 from harness.measure.arm_run import ArmRun, import_frameworks
 from harness.measure.environment import describe_environment
 from harness.measure.explain import check_explainable, explain
@@ -25,6 +25,8 @@ from harness.progress import Progress, silent
 from harness.results.descriptions import ComparisonSettings
 from harness.results.records import ArmResult, Result
 from harness.results.statuses import ArmStatus, Role
+from harness.results.storage import save_result
+from harness.scratch import scratch_folder
 from harness.workers import awake
 from harness.workloads.arms import SAME_WORK_SETTINGS, Arm
 from harness.workloads.job import Job
@@ -79,8 +81,8 @@ def _check_arm(arm: Arm, subject: Subject) -> None:
     own.check()
 
 
-def run(comparison: Comparison, folder: Path) -> Result:
-    """Prove parity, search for better switches, time the rounds, and give the verdicts.
+def run(comparison: Comparison, folder: Path, steps: int | None = None) -> Result:
+    """Prove parity, search for better switches, time the rounds, and store the verdicts with a report for `steps`.
 
     An arm that fails becomes a row. Ctrl-C returns what was measured, with `interrupted` set.
     """
@@ -97,7 +99,9 @@ def run(comparison: Comparison, folder: Path) -> Result:
             _measure_extras(comparison, runs, folder)
         except KeyboardInterrupt:
             result.interrupted = True
-    _conclude(comparison, runs, result)
+        with uninterrupted():
+            _conclude(comparison, runs, result)
+            save_result(result, steps)
     return result
 
 
@@ -109,10 +113,10 @@ def arm_runs(comparison: Comparison, folder: Path) -> Iterator[list[ArmRun]]:
     for job in {job.folder: job for job in (subject.job, *subject.own_jobs.values())}.values():
         save_file(job.initial_weights(), job.folder / _WEIGHTS_FILE)
     # The caches have a short path, because it also holds the sockets of DataLoader workers.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
+    with scratch_folder(short=True) as caches:
         runs = []
         for number, arm in enumerate(subject.arms):
-            job, cache = subject.job_of(arm), Path(caches, str(number))
+            job, cache = subject.job_of(arm), caches / str(number)
             runs.append(
                 ArmRun(arm, job, launcher, job.folder / _WEIGHTS_FILE, cache, _empty_row(arm, job, subject.job))
             )

@@ -12,7 +12,7 @@ import numpy as np
 
 from harness.data.file_source import Source
 from harness.data.store import SeriesStore, map_rows
-from harness.files import cache_folder
+from harness.scratch import cache_folder
 
 LARGE_BYTES = 32 * 2**20
 

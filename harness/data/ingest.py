@@ -16,7 +16,8 @@ from harness.data.readers import columns, read_files
 from harness.data.readers.rows import Findings, Rows
 from harness.data.store import SeriesStore, blocks, map_rows, write_rows
 from harness.errors import InputError, listed
-from harness.files import PathLike, scratch_folder
+from harness.files import PathLike
+from harness.scratch import scratch_folder
 
 
 def read_data(source: Source | PathLike) -> SeriesStore:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from harness.files import naming_a_full_disk
+
 BLOCK_BYTES = 16 * 2**20
 
 
@@ -89,7 +91,7 @@ def blocks(array: np.ndarray) -> Iterator[np.ndarray]:
 
 def write_rows(path: Path, parts: Iterable[np.ndarray]) -> None:
     """Write the parts one after another as raw float32, for `map_rows` to open."""
-    with path.open("wb") as file:
+    with naming_a_full_disk(path), path.open("wb") as file:
         for part in parts:
             file.write(np.ascontiguousarray(part, np.float32).data)
 

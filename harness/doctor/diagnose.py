@@ -13,11 +13,12 @@ from harness.doctor.supervision import Supervisor
 from harness.doctor.tasks import Examine
 from harness.doctor.two_factories import diagnose_pair
 from harness.errors import InputError
-from harness.files import PathLike, check_output_folder, make_output_folder, to_json, write_atomically
+from harness.files import PathLike, to_json, write_atomically
 from harness.model.factory_source import FactorySource
 from harness.model.own_job import job_options
 from harness.model.sources import FactoryLike, refuse_options, source_to_examine
 from harness.model.workspace import Workspace, open_workspace
+from harness.output import OutputFolder
 from harness.progress import Progress, silent
 from harness.results.documents import DoctorDocument, DoctorSubject
 from harness.results.records import FORMAT
@@ -60,8 +61,8 @@ def diagnose(
     request = Request(cast(FactoryLike, factory), data, settings, threads=threads, loss=loss, framework=framework)
     request = dataclasses.replace(request, against=other, timeout=timeout, python=python or {})
     launcher = dataclasses.replace(request.launcher(), timeout=None)  # the limit is for each experiment
-    check_output_folder(out, [REPORT_FILE], overwrite)
-    with open_workspace(launcher, progress) as workspace:
+    with OutputFolder(out, overwrite) as output, open_workspace(launcher, progress) as workspace:
+        output.check([REPORT_FILE])
         if other is None and is_live_dataset(factory):
             refuse_options({"data": data, "loss": loss, "batch-size": batch_size}, "is for a model")
             examination = examine_dataset(factory, progress)
@@ -70,17 +71,17 @@ def diagnose(
             values = [factory] if other is None else [factory, other]
             sources = [source_to_examine(value, framework, len(values) == 2, workspace) for value in values]
             if out is not None:
-                workspace.launcher = launcher.logging_to(make_output_folder(out, "doctor"))
+                workspace.launcher = workspace.launcher.logging_to(output.make("doctor"))
             pairs = zip(sources, _examine(sources, request, workspace), strict=True)
             examined = [(str(source), source.framework, diagnosis) for source, diagnosis in pairs]
-    document = DoctorDocument(
-        format=FORMAT,
-        kind="doctor",
-        subjects=[_subject(*each) for each in examined],
-        findings=ranked([finding for _, _, diagnosis in examined for finding in diagnosis.findings]),
-    )
-    if out is not None:
-        write_atomically(make_output_folder(out, "doctor") / REPORT_FILE, to_json(document))
+        document = DoctorDocument(
+            format=FORMAT,
+            kind="doctor",
+            subjects=[_subject(*each) for each in examined],
+            findings=ranked([finding for _, _, diagnosis in examined for finding in diagnosis.findings]),
+        )
+        if out is not None:
+            write_atomically(output.make("doctor") / REPORT_FILE, to_json(document))
     for subject in document["subjects"]:
         if subject["unfinished"] and not document["findings"]:
             raise Unfinished(f"{subject['factory']}: {subject['skipped'][subject['unfinished'][0]]}", document)

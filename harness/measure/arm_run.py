@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.files import replace_folder
+from harness.files import replacing_folder
 from harness.measure.observation import AnswerInputs, Observation, Observe, StartArm, StartUp, TraceArm
 from harness.measure.parity import Gate
 from harness.measure.timing import ProfileArm, TimeArm, Timing
@@ -194,7 +194,8 @@ class ArmRun:
         try:
             task = ProfileArm(self.job, self.arm.mode, self.weights, traced)
             self.launcher.call(self.arm.framework, task, cache=self.cache)
-            replace_folder(traced, folder / name)
+            with replacing_folder(folder / name) as partial:
+                shutil.copytree(traced, partial, dirs_exist_ok=True)
             self.row.profile = f"{folder.name}/{name}"
         except WorkerFailure as failure:
             self.row.notes.append(f"It could not be profiled. {failure}")

@@ -3,6 +3,7 @@
 Besides calling it, a factory knows which source lines are the user's, so that every message can point at one.
 """
 
+import bdb
 import functools
 import inspect
 import linecache
@@ -98,6 +99,11 @@ class Factory(UserCode, ABC):
                 message += f" (at {place})"
             if isinstance(error, ImportError) and error.name in PACKAGES.values():
                 message += ". One process cannot hold both frameworks: import the other inside a function."
+            if _asks_for_input(error):
+                message = (
+                    f"{self} asks for input{f' (at {place})' if place else ''}, but a factory cannot: it runs in a "
+                    "worker without a keyboard. Put the answer into the code, or read it from an environment variable."
+                )
             raise InputError(message) from error
 
     def place(self, frames: Iterable[Any]) -> str | None:
@@ -117,6 +123,13 @@ class Factory(UserCode, ABC):
         return self.line(code.co_filename, code.co_firstlineno)
 
 
+def _asks_for_input(error: BaseException) -> bool:
+    """Return whether the error is that of `input`, `getpass` or a debugger that finds the standard input empty."""
+    modules = {Path(frame.filename).stem for frame in traceback.extract_tb(error.__traceback__)}
+    is_from_input = isinstance(error, EOFError) and ("when reading a line" in str(error) or "getpass" in modules)
+    return is_from_input or isinstance(error, bdb.BdbQuit)
+
+
 @functools.cache
 def is_library_path(filename: str) -> bool:
     """Return whether a file or folder belongs to Python, to an installed package or to twinbench."""
@@ -124,6 +137,13 @@ def is_library_path(filename: str) -> bool:
     folders = [Path(sys.base_prefix, "lib"), *(import_root("harness") / name for name in OWN_PACKAGES)]
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     return is_installed or any(path.is_relative_to(folder.resolve()) for folder in folders)
+
+
+@functools.cache
+def is_users_file(filename: str) -> bool:
+    """Return whether the file exists, and is neither a library's nor code that a framework has generated."""
+    is_generated = "__autograph_generated_file" in filename or "torchinductor_" in filename
+    return Path(filename).is_file() and not is_generated and not is_library_path(filename)
 
 
 def place_of_call() -> str:

@@ -4,7 +4,8 @@ import ast
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from harness.errors import InputError
+from harness.model.factory import is_library_path
+from harness.model.local_modules import import_place, imported_files, parse_file
 
 _PACKAGES = {
     "tf": {"tensorflow", "keras", "tf_keras", "models_tf"},
@@ -18,22 +19,15 @@ def frameworks_among(packages: Collection[str]) -> list[str]:
 
 
 def imported_frameworks(file: Path, function: str) -> list[str]:
-    """Return the frameworks that the function and what it calls import; else its file; else the file's neighbours."""
+    """Return the frameworks that the function and what it calls import; else its file; else its own modules."""
     tree = parse_file(file)
     in_file = _imported_packages([tree])
+    file = file.resolve()
     found = frameworks_among(_imported_packages(_reached(tree, function))) or frameworks_among(in_file)
     if found:
         return found
-    neighbours = [file.with_name(f"{name}.py") for name in in_file]
-    return frameworks_among(_imported_packages(parse_file(path) for path in neighbours if path.is_file()))
-
-
-def parse_file(path: Path) -> ast.Module:
-    try:
-        return ast.parse(path.read_bytes(), str(path))
-    except (SyntaxError, ValueError) as error:
-        place = f":{error.lineno}: {(error.text or '').strip()}" if isinstance(error, SyntaxError) else ""
-        raise InputError(f"{path}{place} is not valid Python: {getattr(error, 'msg', error)}.") from None
+    own_files = [path for path in imported_files([file], import_place(file).folders) if not is_library_path(str(path))]
+    return frameworks_among(_imported_packages(map(parse_file, own_files)))
 
 
 def _reached(tree: ast.Module, function: str) -> list[ast.AST]:
@@ -52,6 +46,6 @@ def _imported_packages(scopes: Iterable[ast.AST]) -> set[str]:
         for node in ast.walk(scope):
             if isinstance(node, ast.Import):
                 modules += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
+            elif isinstance(node, ast.ImportFrom) and not node.level:
                 modules.append(node.module or "")
     return {module.partition(".")[0] for module in modules}

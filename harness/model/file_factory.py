@@ -3,7 +3,6 @@
 import ast
 import difflib
 import functools
-import importlib.util
 import os
 import sys
 from dataclasses import dataclass
@@ -13,7 +12,10 @@ from typing import Any
 
 from harness.errors import InputError, listed
 from harness.model.factory import Factory, is_library_path
-from harness.model.factory_imports import imported_frameworks, parse_file
+from harness.model.factory_imports import imported_frameworks
+from harness.model.local_modules import parse_file
+from harness.model.user_imports import import_file
+from harness.workers import start_folder
 from harness.workers.task_loop import allow_optional_libraries
 
 
@@ -51,6 +53,19 @@ class FileFactory(Factory):
     def files(self) -> list[Path]:
         return [self.file]
 
+    @property
+    def path(self) -> Path:
+        """The file's real path, wherever the user's code has gone with `os.chdir`."""
+        return (start_folder.path() / self.file).resolve()
+
+    @functools.cached_property
+    def _top_folder(self) -> Path:
+        """Its own folder, or that of the outermost package around it."""
+        folder = self.path.parent
+        while (folder.parent / "__init__.py").is_file() and folder != folder.parent:
+            folder = folder.parent
+        return folder
+
     def frameworks(self) -> list[str]:
         return imported_frameworks(self.file, self.function)
 
@@ -62,19 +77,13 @@ class FileFactory(Factory):
             return getattr(module, self.function)()
 
     def run_file(self) -> ModuleType:
-        """Run the file. Its folder is importable, as when it is run as a script."""
+        """Run the file as its author would, from the folder in which the command was started."""
         allow_optional_libraries()
-        path = self.file.resolve()
-        sys.path.insert(0, str(path.parent))
-        sys.argv = [str(path)]
+        os.chdir(start_folder.path())
+        sys.argv = [str(self.path)]
         sys.dont_write_bytecode = True
-        name = path.stem if path.stem not in sys.modules and path.stem.isidentifier() else "twinbench_user_file"
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
         with self.blamed("Importing it"):
-            spec.loader.exec_module(module)
-        return module
+            return import_file(self.path)
 
     def _nearest(self, module: ModuleType) -> str:
         """List the module's own public functions, those named most like the wanted one first."""
@@ -90,19 +99,20 @@ class FileFactory(Factory):
     def definition(self) -> str:
         """Return the place of the function's last `return`, or of its start."""
         number = 1
-        for node in parse_file(self.file).body:
+        for node in parse_file(self.path).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == self.function:
                 returns = [statement.lineno for statement in node.body if isinstance(statement, ast.Return)]
                 number = returns[-1] if returns else node.lineno
-        return self.line(str(self.file), number)
+        return self.line(str(self.path), number)
 
     @functools.cache  # noqa: B019
     def owns(self, filename: str) -> bool:
-        path, own = Path(filename).resolve(), self.file.resolve()
-        return path == own or (path.is_relative_to(own.parent) and path.is_file() and not is_library_path(filename))
+        path = Path(filename).resolve()
+        is_near = path.is_relative_to(self._top_folder)
+        return path == self.path or (is_near and path.is_file() and not is_library_path(filename))
 
     @functools.cache  # noqa: B019
     def shown_path(self, filename: str) -> str:
         """Spell the file's folder as the user spelled the factory's."""
-        path, folder = Path(filename).resolve(), self.file.resolve().parent
+        path, folder = Path(filename).resolve(), self.path.parent
         return str(self.file.parent / path.relative_to(folder) if path.is_relative_to(folder) else path)

@@ -20,9 +20,10 @@ import cloudpickle
 
 from harness.errors import InputError
 from harness.frameworks import PACKAGES
-from harness.model.factory import Factory, is_library_path, place_of_call
+from harness.model.factory import Factory, is_library_path, is_users_file, place_of_call
 from harness.model.factory_imports import frameworks_among
 from harness.model.live_pickler import LivePickler
+from harness.workers import start_folder
 from harness.workers.task_loop import allow_optional_libraries
 from harness.workers.tracebacks import first_line
 
@@ -89,6 +90,7 @@ class LiveFactory(Factory):
                 "version, which cannot read it. Name it as FILE.py:FUNCTION, or leave out python=."
             )
         allow_optional_libraries()
+        os.chdir(start_folder.path())
         sys.path[:0] = self.search_path
         sys.dont_write_bytecode = True
         for filename, source in self.cells:  # tracebacks, and TensorFlow's autograph, look for it there
@@ -107,14 +109,7 @@ class LiveFactory(Factory):
         return self.place_of_call
 
     def owns(self, filename: str) -> bool:
-        return _is_users_file(filename) or any(filename == cell for cell, _ in self.cells)
-
-
-@functools.cache
-def _is_users_file(filename: str) -> bool:
-    # Autograph runs its rewriting of the user's code from a temporary file.
-    is_generated = "__autograph_generated_file" in filename
-    return os.path.isfile(filename) and not is_generated and not is_library_path(filename)
+        return is_users_file(filename) or any(filename == cell for cell, _ in self.cells)
 
 
 def _is_function(value: object) -> bool:
@@ -139,7 +134,7 @@ def _own_module_by_value(function: Any) -> Iterator[None]:
     while isinstance(function, functools.partial):
         function = function.func
     module = inspect.getmodule(function) if function else None
-    is_users = module is not None and _is_users_file(getattr(module, "__file__", None) or "")
+    is_users = module is not None and is_users_file(getattr(module, "__file__", None) or "")
     if module is None or not is_users or module.__name__ in cloudpickle.list_registry_pickle_by_value():
         yield
         return

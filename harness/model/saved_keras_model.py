@@ -1,6 +1,7 @@
 """A saved Keras model as a factory. Its example follows from its inputs' signature, or from the user's data."""
 
 import json
+import os
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from harness.model.architecture import names_a_workload
 from harness.model.factory import Factory
 from harness.model.source import UserData
 from harness.naming import identifier
+from harness.workers import start_folder
 
 SUFFIXES = (".keras", ".h5", ".hdf5")
 _MOST_ROWS = 32
@@ -70,6 +72,7 @@ class SavedKerasModel(Factory):
         return ["tf"]
 
     def call(self) -> Any:
+        os.chdir(start_folder.path())
         data = dict(np.load(self.data)) if self.data else {}
         return framework_module("tf", "convert.saved_model").load_with_example(
             self.path, self.allow_pickle, data, self.is_compiled

@@ -1,12 +1,13 @@
 """What one command works with: its launcher, a scratch folder, a way to show progress, and workers that last."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.files import scratch_folder
 from harness.progress import Progress
+from harness.scratch import scratch_folder
 from harness.workers.fork_server import fork_servers
 from harness.workers.launcher import Launcher
 from harness.workers.messages import Cause, WorkerFailure
@@ -65,7 +66,7 @@ class Workspace:
 def open_workspace(launcher: Launcher, progress: Progress) -> Iterator[Workspace]:
     """Yield a workspace. When the block ends, so do its workers and its scratch folder."""
     with fork_servers(), scratch_folder() as folder:
-        workspace = Workspace(launcher, folder, progress)
+        workspace = Workspace(dataclasses.replace(launcher, scratch=folder), folder, progress)
         try:
             yield workspace
         finally:

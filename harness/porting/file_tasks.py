@@ -13,6 +13,7 @@ from harness.model.workspace import Workspace
 from harness.numerics import QUANTISED_LIMIT
 from harness.porting.destination import Reader, WrittenFile
 from harness.results.port_report import OtherLengths
+from harness.workers import start_folder
 from harness.workers.messages import WorkerFailure
 from harness.workers.task import Context, Reply, Task
 from harness.workers.tracebacks import first_line
@@ -32,7 +33,7 @@ class _FileTask:
     """The file's fixed batch size, if inputs may have another."""
 
     def _open(self, context: Context) -> Run:
-        file = context.keep(self.path, lambda: self.reader.open(context, self.path))
+        file = context.keep(self.path, lambda: self.reader.open(context, start_folder.path() / self.path))
         return with_any_rows(file, self.rows) if self.rows else file
 
 

@@ -12,6 +12,7 @@ from harness.model.workspace import Workspace
 from harness.porting.destination import Original, Written, WrittenFile
 from harness.porting.export import Export
 from harness.porting.targets import Format, Target
+from harness.workers import start_folder
 from harness.workers.task import Context, Task
 from harness.workloads.signatures import Run, Tensors
 
@@ -89,7 +90,8 @@ class ReadTrained(Task[Tensors]):
 
     def run(self, context: Context) -> Tensors:
         twin = self.source.load(context, self.folder)
-        tensors: Tensors = framework_module("tf", "convert.trained_weights").torch_weights(twin, self.trained)
+        with start_folder.visit():
+            tensors: Tensors = framework_module("tf", "convert.trained_weights").torch_weights(twin, self.trained)
         return tensors
 
 

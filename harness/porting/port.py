@@ -13,7 +13,8 @@ from harness.model.source import ModelSource, UserData
 from harness.model.source_outputs import make_cases
 from harness.model.sources import FactoryLike, PortOptions, as_factory, refuse_options, source_to_port
 from harness.model.workspace import Workspace, open_workspace
-from harness.porting.delivery import OutputFolder, deliver
+from harness.output import OutputFolder
+from harness.porting.delivery import deliver
 from harness.porting.destination import Destination, Original, Written
 from harness.porting.export import Export
 from harness.porting.foreign_file import ForeignFile
@@ -65,10 +66,10 @@ def port(
         refuse_options(others, "does not go with --into")
     if check is not None:
         refuse_options({"to": to, "quantize": quantize, "onnx-exporter": onnx_exporter}, "does not go with --check")
-    output = OutputFolder(out, overwrite)
-    output.check([REPORT_FILE])
     options = PortOptions(framework, weights, weights_key, allow_pickle, ops, as_source(data))
-    with open_workspace(Launcher(threads=1, timeout=timeout, python=python or {}), progress) as workspace:
+    launcher = Launcher(threads=1, timeout=timeout, python=python or {})
+    with OutputFolder(out, overwrite) as output, open_workspace(launcher, progress) as workspace:
+        output.check([REPORT_FILE])
         model: ModelSource
         destination: Destination
         if into is not None and is_keras_file(source):  # the model that is run is the one that takes the weights
@@ -109,7 +110,7 @@ def port_source(
     workspace: Workspace,
 ) -> PortReport:
     """Port any source: describe it, run it on test inputs, write, verify, quantise, deliver, and report."""
-    folder = output.make()
+    folder = output.make("port")
     workspace.launcher = workspace.launcher.logging_to(folder)
     workspace.progress("Running the source", None)
     interface = source.describe(workspace, dynamic)

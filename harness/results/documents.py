@@ -285,6 +285,7 @@ class CaseRow(TypedDict):
     reason: str | None
     summary: str | None
     """Its tuned verdict in words, or None if it has no result."""
+    note: str | None
 
 
 class SweepDocument(TypedDict):

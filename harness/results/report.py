@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 
 from harness.errors import InputError
-from harness.files import PathLike, check_output_folder, make_output_folder, write_atomically
+from harness.files import PathLike, write_atomically
+from harness.output import OutputFolder
 from harness.results.documents import ReportDocument, ReportedComparison
 from harness.results.html_report import html_report
 from harness.results.recommendation import recommendation
@@ -34,11 +35,12 @@ def report(
     if not paths or (steps is not None and steps < 1):
         raise InputError("Name at least one result, and a number of --steps of at least 1.")
     loaded = [result for path in paths for result in load_results(path)]
-    check_output_folder(out, _WRITERS, overwrite)
-    texts = {name: writer(loaded, steps) for name, writer in _WRITERS.items()}
-    folder = make_output_folder(out, "report")
-    for name, text in texts.items():
-        write_atomically(folder / name, text)
+    with OutputFolder(out, overwrite) as output:
+        output.check(_WRITERS)
+        texts = {name: writer(loaded, steps) for name, writer in _WRITERS.items()}
+        folder = output.make("report")
+        for name, text in texts.items():
+            write_atomically(folder / name, text)
     comparisons = [
         ReportedComparison(title=title, recommendation=recommendation(result, steps))
         for result, title in zip(loaded, titles(loaded), strict=True)

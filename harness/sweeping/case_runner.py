@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.comparing.compare import run_request
+from harness.comparing import stages
 from harness.comparing.request import Request
-from harness.errors import TwinbenchError
-from harness.files import scratch_folder
+from harness.errors import TwinbenchError, os_error_message
+from harness.interrupts import was_interrupted
 from harness.progress import Progress, silent
+from harness.results.storage import RESULT_FILE, load_result
+from harness.scratch import scratch_folder
 
 
 class Outcome(NamedTuple):
@@ -21,21 +23,34 @@ class Outcome(NamedTuple):
     files: dict[str, bytes]
     """The content of each file, by its path in the case's folder. A cluster need not share a disk."""
     failure: str | None = None
+    then_interrupted: bool = False
+    """Whether Ctrl-C came when the case was already finished."""
 
 
 def run_case(request: Request, progress: Progress = silent) -> Outcome:
     """Run one comparison and return its files. An error becomes the outcome's `failure`; only Ctrl-C is raised."""
     with _machine_lock(progress), scratch_folder() as folder:
         try:
-            result = run_request(request, folder, progress)
+            with stages.prepare(request, progress) as comparison:
+                if stages.run(comparison, folder).interrupted:
+                    raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            if not (folder / RESULT_FILE).exists() or load_result(folder / RESULT_FILE).interrupted:
+                raise
+            return Outcome(_files_in(folder), then_interrupted=True)
         except TwinbenchError as error:
             return Outcome({}, str(error))
+        except OSError as error:
+            return Outcome({}, os_error_message(error))
         except Exception as error:  # one case must not stop the rest
+            if was_interrupted():  # as an import that is interrupted may raise anything
+                raise KeyboardInterrupt from None
             return Outcome({}, f"{type(error).__name__}: {error}")
-        if result.interrupted:
-            raise KeyboardInterrupt
-        files = [path for path in folder.rglob("*") if path.is_file()]
-        return Outcome({str(path.relative_to(folder)): path.read_bytes() for path in files})
+        return Outcome(_files_in(folder))
+
+
+def _files_in(folder: Path) -> dict[str, bytes]:
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def run_case_on_cluster(request: Request) -> Outcome:

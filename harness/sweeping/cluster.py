@@ -39,7 +39,7 @@ def connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise Unavailable("--scheduler needs Dask. Run: pip install 'twinbench[cluster]'") from None
+        raise Unavailable("--scheduler needs Dask. Run: pip install distributed") from None
     try:
         where = {"scheduler_file": address} if os.path.isfile(address) else {"address": address}
         return Client(**where, timeout=_CONNECT_S, set_as_default=False)

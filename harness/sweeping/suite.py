@@ -1,19 +1,18 @@
 """Reading a suite: the TOML file that lists a sweep's comparisons, which are called its cases."""
 
 import dataclasses
-import hashlib
-import json
 import re
 import tomllib
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.comparing.request import Request
-from harness.comparing.stages import prepare
-from harness.errors import InputError, TooLarge, TwinbenchError
-from harness.model.file_factory import FileFactory, names_a_factory
+from harness.errors import InputError, TwinbenchError
+from harness.results.phrases import setting_text
 from harness.results.records import FORMAT
 from harness.sweeping.grid import CaseTable, grid_of
+from harness.sweeping.identity import identity_of
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,11 @@ class Case:
 
     label: str
     folder: str
-    """The name of its folder: its label and a hash of all that it measures, so that a changed case is a new one."""
+    """The name of its folder: its label, and the start of its identity."""
     request: Request
+    identity: str
+    older_folder: str
+    """The name of the folder that a sweep of format 1 gave it."""
 
 
 def read_suite(path: Path, absolute_paths: bool = False) -> list[Case]:
@@ -42,15 +44,16 @@ def read_suite(path: Path, absolute_paths: bool = False) -> list[Case]:
             continue
         for label, request in grid:
             try:
-                digest = _checked_hash(request)
+                identity = identity_of(request)
             except TwinbenchError as error:
                 mistakes.append(f"[[case]] {number}: {error}")
             else:
-                cases_by_hash.setdefault(digest, Case(label, _folder_name(label, digest), request))
+                folder, older_folder = (_folder_name(label, each) for each in (identity.whole, identity.of_format_1))
+                cases_by_hash.setdefault(identity.whole, Case(label, folder, request, identity.whole, older_folder))
     if mistakes:
         # Many cases of one grid may share a mistake.
         raise InputError(f"Nothing was run, since {path} has mistakes:\n  " + "\n  ".join(dict.fromkeys(mistakes)))
-    return list(cases_by_hash.values())
+    return _with_distinct_labels(list(cases_by_hash.values()))
 
 
 def read_tables(path: Path) -> list[CaseTable]:
@@ -86,23 +89,12 @@ def _folder_name(label: str, digest: str) -> str:
     return f"{safe_label[:80]}-{digest[:8]}"
 
 
-def _checked_hash(request: Request) -> str:
-    """Check a case by preparing it, and return a hash of all that it measures. Files count by their content.
-
-    A stored sweep finds its finished cases by this hash, so it must stay the same from release to release.
-    """
-    described = dataclasses.asdict(dataclasses.replace(request, timeout=None))
-    try:
-        with prepare(request) as comparison:
-            if request.data:
-                described["data"] = comparison.job.data_description["sha256"]
-    except TooLarge:
-        pass  # another machine may hold it; here it will fail by itself
-    for key in ("workload", "against"):
-        if names_a_factory(described[key]):
-            factory = FileFactory.parse(described[key])
-            described[key] = [hashlib.sha256(factory.file.read_bytes()).hexdigest(), factory.function]
-    # Defaults are left out, so that a field added in a later release does not make every stored case a new one.
-    defaults = dataclasses.asdict(Request())
-    chosen = {key: value for key, value in described.items() if value != defaults[key]}
-    return hashlib.sha256(json.dumps(chosen, sort_keys=True, default=str).encode()).hexdigest()
+def _with_distinct_labels(cases: list[Case]) -> list[Case]:
+    """Return the cases, with their reading options added to the labels that several share."""
+    counts = Counter(case.label for case in cases)
+    labelled = []
+    for case in cases:
+        options = case.request.data.options() if case.request.data and counts[case.label] > 1 else {}
+        words = [f"{name}={setting_text(value)}" for name, value in options.items()]
+        labelled.append(dataclasses.replace(case, label=" ".join([case.label, *words])))
+    return labelled

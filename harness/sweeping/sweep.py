@@ -1,23 +1,22 @@
 """`twinbench sweep`: run the cases that a folder lacks, store each as it ends, and write one report of them all."""
 
-import fcntl
-import os
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.files import PathLike, check_output_folder, make_output_folder, replace_folder, to_json, write_atomically
+from harness.files import PathLike, to_json, write_atomically
+from harness.interrupts import uninterrupted
+from harness.output import OutputFolder
 from harness.progress import Progress, silent
 from harness.results.documents import CaseRow, SweepDocument
 from harness.results.phrases import failure_sentence
 from harness.results.records import FORMAT, Result
 from harness.results.statuses import CaseStatus
-from harness.results.storage import HTML_FILE, RESULT_FILE, SWEEP_FILE, NewerFormat, load_result, read_document
+from harness.results.storage import HTML_FILE, RESULT_FILE, SWEEP_FILE, read_document
 from harness.results.views.page import displayed
 from harness.results.views.sweep import sweep_page
+from harness.sweeping import case_folder
 from harness.sweeping.case_runner import Outcome, run_case
 from harness.sweeping.suite import Case, read_suite
 from harness.workers.fork_server import fork_servers
@@ -34,6 +33,7 @@ class _CaseState:
     kept: bool = False
     """Whether an earlier run of the sweep left a good result, so that the case need not run."""
     ran: bool = False
+    note: str | None = None
 
 
 def sweep(
@@ -50,38 +50,30 @@ def sweep(
     Cases that `out` already holds are kept, unless `overwrite` is set. With a Dask `scheduler`, the others run on its
     cluster, and `wait` is how many seconds they wait for a suitable worker. Ctrl-C returns with `interrupted` set.
     """
-    with fork_servers():  # so that all cases together import each framework once, besides their cold starts
+    # With the servers, all cases together import each framework once, besides their cold starts.
+    with OutputFolder(out, overwrite) as output, fork_servers():
+        folder = output.make("sweep")
+        if not _holds_a_sweep(folder):
+            output.check([SWEEP_FILE, HTML_FILE, RESULT_FILE])
         progress("Checking the suite", None)
         cases = read_suite(Path(suite), absolute_paths=scheduler is not None)
-        return displayed(_sweep(suite, cases, out, scheduler, wait, overwrite, progress), sweep_page)
-
-
-def _sweep(
-    suite: PathLike,
-    cases: Sequence[Case],
-    out: PathLike,
-    scheduler: str | None,
-    wait: float,
-    overwrite: bool,
-    progress: Progress,
-) -> SweepDocument:
-    if not _holds_a_sweep(Path(out)):
-        check_output_folder(out, [SWEEP_FILE, HTML_FILE, RESULT_FILE], overwrite)
-    folder = make_output_folder(out, "sweep")
-    with _folder_lock(folder):
-        states = {case.folder: _CaseState(case) if overwrite else _stored_state(folder, case) for case in cases}
-        to_run = [state.case for state in states.values() if not state.kept]
+        found = [_CaseState(case) if overwrite else _stored_state(folder, case) for case in cases]
+        states = {state.case.folder: state for state in found}
         _write_index(suite, folder, states)
         interrupted = False
         try:
+            to_run = [state.case for state in found if not state.kept]
             for case, outcome in _run_cases(to_run, scheduler, wait, progress):
-                states[case.folder] = _store_outcome(folder, case, outcome)
-                _write_index(suite, folder, states)
+                with uninterrupted():
+                    states[case.folder] = _store_outcome(folder, case, outcome)
+                    _write_index(suite, folder, states)
+                if outcome.then_interrupted:
+                    raise KeyboardInterrupt
         except KeyboardInterrupt:
             interrupted = True
         document = _write_index(suite, folder, states, interrupted)
         _write_report(folder, [state.result for state in states.values() if state.result])
-    return document
+    return displayed(document, sweep_page)
 
 
 def _run_cases(
@@ -105,35 +97,22 @@ def _prefixed(progress: Progress, prefix: str, sweep_share: float) -> Progress:
 
 
 def _stored_state(folder: Path, case: Case) -> _CaseState:
-    result = _stored_result(folder, case)
+    older = case_folder.in_older_folder(folder, case)
+    result = case_folder.stored_result(folder / (older or case).folder)
     if result is None:
         return _CaseState(case)
     lost_a_verdict_to_load = any(verdict.other_cores is not None for verdict in result.verdicts.values())
-    return _CaseState(case, result, kept=result.succeeded and not lost_a_verdict_to_load)
-
-
-def _stored_result(folder: Path, case: Case) -> Result | None:
-    """Return the case's result in the sweep's folder, or None if it is missing or damaged."""
-    try:
-        return load_result(folder / case.folder / RESULT_FILE)
-    except NewerFormat:
-        raise  # running the case again would replace a later release's result
-    except InputError:
-        return None
+    if not result.succeeded or lost_a_verdict_to_load:
+        return _CaseState(case, None if older else result)
+    return _CaseState(older or case, result, kept=True, note=case_folder.OLDER_NOTE if older else None)
 
 
 def _store_outcome(folder: Path, case: Case, outcome: Outcome) -> _CaseState:
-    """Put the files of a case that has just ended into its folder, all or none, and return its new state."""
+    """Store a case that has just ended, and return its new state."""
     if not outcome.files:
         return _CaseState(case, failure=outcome.failure, ran=True)
-    with tempfile.TemporaryDirectory() as staging:
-        for name, content in outcome.files.items():
-            path = Path(staging, name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        os.chmod(staging, folder.stat().st_mode)  # a temporary folder is private, and its copy would be too
-        replace_folder(Path(staging), folder / case.folder)
-    return _CaseState(case, _stored_result(folder, case), outcome.failure, ran=True)
+    case_folder.store(folder / case.folder, case, outcome.files)
+    return _CaseState(case, case_folder.stored_result(folder / case.folder), outcome.failure, ran=True)
 
 
 def _write_index(
@@ -172,6 +151,7 @@ def _row(state: _CaseState) -> CaseRow:
         status=status,
         reason=reason,
         summary=summary,
+        note=state.note,
     )
 
 
@@ -187,14 +167,3 @@ def _holds_a_sweep(folder: Path) -> bool:
         return bool(read_document(folder / SWEEP_FILE)["kind"] == "sweep")
     except InputError:
         return False
-
-
-@contextmanager
-def _folder_lock(folder: Path) -> Iterator[None]:
-    """Keep other sweeps out of the folder, or raise an error if one is writing to it."""
-    with (folder / ".lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"Another sweep is writing to {folder}. Wait for it, or choose another --out.") from None
-        yield

@@ -7,14 +7,16 @@ from harness.data.file_source import Source, as_source
 from harness.data.limits import CHUNK_FRAMES
 from harness.data.store import blocks, map_rows, write_rows
 from harness.errors import InputError
-from harness.files import PathLike, check_output_folder, make_output_folder, scratch_folder
+from harness.files import PathLike
 from harness.frameworks import FRAMEWORKS, check_framework
 from harness.model.checkpoint import Checkpoint, load_checkpoint
+from harness.output import OutputFolder
 from harness.progress import Progress, silent
 from harness.results.documents import DecodeDocument, EncodeDocument
 from harness.results.records import FORMAT
 from harness.results.views.codec import decode_page, encode_page
 from harness.results.views.page import displayed
+from harness.scratch import scratch_folder
 from harness.training.codebook import codec_figures
 from harness.training.codec_files import DECODED_FILE, INDICES_FILE, read_indices, write_indices, write_table
 from harness.training.codec_tasks import Decode, Encode
@@ -37,17 +39,17 @@ def encode(
     """Turn each series into one index for each frame, as `twinbench encode` does. Return what its `--json` prints."""
     model, framework = _load_codec(checkpoint, framework, chunk)
     launcher = Launcher(threads=1, python=python or {})
-    check_output_folder(out, [INDICES_FILE], overwrite)
-    scaling = model.preprocessing.scaling
-    source, note = model.later_source(as_source(data))
-    assert scaling is not None and source is not None
-    store = complete_series(source, model.preprocessing)
-    folder = make_output_folder(out, "encode")
-    with scratch_folder() as scratch:
+    with OutputFolder(out, overwrite) as output, scratch_folder() as scratch:
+        output.check([INDICES_FILE])
+        scaling = model.preprocessing.scaling
+        source, note = model.later_source(as_source(data))
+        assert scaling is not None and source is not None
+        store = complete_series(source, model.preprocessing)
+        folder = output.make("encode")
         write_rows(scratch / "values", map(scaling.apply, blocks(store.values)))
         task = Encode(model, scratch / "values", store.offsets, chunk)
         indices, totals = _run(task, launcher.logging_to(folder), framework, progress)
-    write_indices(folder / INDICES_FILE, indices, store, model)
+        write_indices(folder / INDICES_FILE, indices, store, model)
     document: EncodeDocument = {
         "format": FORMAT,
         "kind": "encode",
@@ -75,11 +77,12 @@ def decode(
     """Rebuild series from their indices alone, as `twinbench decode` does. Return what its `--json` prints."""
     model, framework = _load_codec(checkpoint, framework, chunk)
     launcher = Launcher(threads=1, python=python or {})
-    check_output_folder(out, [DECODED_FILE], overwrite)
-    codes, offsets = read_indices(Path(indices, INDICES_FILE) if Path(indices).is_dir() else Path(indices), model)
-    folder = make_output_folder(out, "decode")
-    with scratch_folder() as scratch:
-        _run(Decode(model, scratch / "values", offsets, chunk, codes), launcher.logging_to(folder), framework, progress)
+    with OutputFolder(out, overwrite) as output, scratch_folder() as scratch:
+        output.check([DECODED_FILE])
+        codes, offsets = read_indices(Path(indices, INDICES_FILE) if Path(indices).is_dir() else Path(indices), model)
+        folder = output.make("decode")
+        task = Decode(model, scratch / "values", offsets, chunk, codes)
+        _run(task, launcher.logging_to(folder), framework, progress)
         write_table(folder / DECODED_FILE, map_rows(scratch / "values", model.settings.channels), offsets, model)
     document = DecodeDocument(
         format=FORMAT,

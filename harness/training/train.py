@@ -8,9 +8,10 @@ from typing import Any, cast
 
 from harness.data.file_source import Source, as_source
 from harness.errors import InputError
-from harness.files import PathLike, check_output_folder, make_output_folder, to_json, write_atomically
+from harness.files import PathLike, to_json, write_atomically
 from harness.model.checkpoint import BEST_FILE, LAST_FILE, Checkpoint, load_checkpoint
 from harness.model.workspace import open_workspace
+from harness.output import OutputFolder
 from harness.progress import Progress, silent
 from harness.results.documents import EpochRow, TrainDocument, TrainedCodec
 from harness.results.records import FORMAT
@@ -55,17 +56,20 @@ def train(
     """
     if epochs < 1 or patience < 0:
         raise InputError("--epochs must be at least 1, and --patience at least 0, which turns early stopping off.")
-    earlier = load_checkpoint(resume) if resume is not None else None
-    description = _workload(workload, earlier)
-    named_arm = arm or (earlier.run.arm if earlier else None)
-    chosen = one_arm(description, named_arm or _default_arm(description, device))
-    changes = {name.replace("-", "_"): value for name, value in (settings or {}).items()} | chosen.changes
     launcher = Launcher(device, threads, timeout, python or {})
     in_place = resume is not None and Path(resume).is_dir() and Path(out or resume).resolve() == Path(resume).resolve()
-    if not in_place:
-        check_output_folder(out, [LAST_FILE, BEST_FILE, HISTORY_FILE, PLOT_FILE], overwrite)
+    with (
+        OutputFolder(resume if in_place else out, overwrite) as output,
+        open_workspace(launcher, progress) as workspace,
+    ):
+        earlier = load_checkpoint(resume) if resume is not None else None
+        description = _workload(workload, earlier)
+        named_arm = arm or (earlier.run.arm if earlier else None)
+        chosen = one_arm(description, named_arm or _default_arm(description, device))
+        changes = {name.replace("-", "_"): value for name, value in (settings or {}).items()} | chosen.changes
+        if not in_place:
+            output.check([LAST_FILE, BEST_FILE, HISTORY_FILE, PLOT_FILE])
 
-    with open_workspace(launcher, progress) as workspace:
         launcher.preload(chosen.framework, [chosen.mode])
         progress("Preparing the data", None)
         if earlier:
@@ -73,10 +77,10 @@ def train(
         else:
             job, start = start_new(description, changes, as_source(data), chosen.name, workspace.folder)
         start = schedule_codebook(start, job, epochs)
-        folder = make_output_folder(resume if in_place else out, description.name)
+        folder = output.make(description.name)
         if resume is not None and not in_place:
             start = _carry_over(start, Path(resume), folder)
-        run = TrainingRun(launcher.logging_to(folder), chosen, folder, epochs, patience, progress)
+        run = TrainingRun(workspace.launcher.logging_to(folder), chosen, folder, epochs, patience, progress)
         try:
             status = run.train(job, start) if named_arm else run.train_or_fall_back(job, start)
         except KeyboardInterrupt:

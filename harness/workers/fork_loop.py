@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import NoReturn
 
-from harness.workers import task_loop
+from harness.workers import lifetime, task_loop
 from harness.workers.messages import Answer, decode, send
 
 
@@ -55,6 +55,14 @@ class Poll:
 def serve(connection: Connection, framework: str, after_fork: Callable[[], None]) -> None:
     """Answer requests until the parent closes the socket or dies, and then end every worker."""
     workers: set[int] = set()
+    server, parent = os.getpid(), os.getppid()
+
+    def end_if_orphaned(*_: object) -> None:
+        """End at once, and not only after an import, which may take ten seconds."""
+        if os.getpid() == server and os.getppid() != parent:  # a new fork still has this handler
+            _end(workers)
+
+    signal.signal(signal.SIGCONT, end_if_orphaned)
     gc.disable()  # imports make millions of objects, and next to no garbage
     try:
         backend = task_loop.import_backend(framework)
@@ -80,9 +88,13 @@ def serve(connection: Connection, framework: str, after_fork: Callable[[], None]
     except Exception as error:
         send(connection, task_loop.failure_of(error))
     finally:
-        for process_id in workers:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process_id, signal.SIGKILL)
+        _end(workers)
+
+
+def _end(workers: set[int]) -> NoReturn:
+    for process_id in workers:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process_id, signal.SIGKILL)
     os._exit(0)  # unloading a framework takes a second
 
 
@@ -101,6 +113,8 @@ def _fork(connection: Connection, framework: str, log: str, after_fork: Callable
 
 def _become_worker(connection: Connection, framework: str, log: str, after_fork: Callable[[], None]) -> NoReturn:
     try:
+        signal.signal(signal.SIGCONT, signal.SIG_DFL)
+        lifetime.continue_when_orphaned()
         after_fork()
         gc.enable()
         os.setpgid(0, 0)  # the server does so too, since either may run first

@@ -42,6 +42,8 @@ class Launcher:
     """The switches that its workers have, in the place of the user's variables."""
     hides_gpus: bool = True
     """Whether a worker on the CPU sees no GPU. Keras's `fit` would compile with XLA for one that it does not use."""
+    scratch: Path | None = None
+    """Where TensorFlow puts the temporary files that it would only remove at an orderly exit."""
 
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
@@ -84,6 +86,8 @@ class Launcher:
         is forked from a server that has imported it already.
         """
         caches = _cache_variables(cache, self._environment()) if cache else {}
+        if framework == "tf" and self.scratch and not cache:
+            caches["TMPDIR"] = str(self.scratch)
         server = None if cold else self._server(framework)
         if server:
             process = server.fork(self.timeout, self.log)

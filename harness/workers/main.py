@@ -41,12 +41,16 @@ def main() -> None:
     if not request["forks"]:  # a server binds only its forks, so that two servers can import on two cores
         bind()
     try:
-        from harness.workers import fork_loop, task_loop
+        from harness import streams
+        from harness.workers import fork_loop, lifetime, task_loop
     except (ImportError, SyntaxError) as error:
         # Our records cannot be imported either, so this one message is plain text.
         cure = "It needs Python 3.11 or later, with: pip install numpy safetensors"
         connection.send(f"{sys.executable} cannot run a worker ({error}). {cure}")
         return
+    streams.make_forgiving(only_logs=True)
+    lifetime.leave_terminal()
+    lifetime.continue_when_orphaned()
     if request["forks"]:
         fork_loop.serve(connection, request["framework"], after_fork=bind)
     else:

@@ -57,8 +57,7 @@ class Process:
         }
         request |= {"forks": forks, "socket": theirs.fileno()}
         try:
-            # In a group of its own, Ctrl-C reaches the parent alone, compiler processes end with the worker, and the
-            # kernel hangs up on a paused worker whose parent has died.
+            # In a group of its own, Ctrl-C reaches the parent alone, and compiler processes end with the worker.
             handle = subprocess.Popen(
                 [program.python, str(Path(__file__).with_name("main.py")), json.dumps(request)],
                 stdin=subprocess.DEVNULL,

@@ -12,8 +12,9 @@ from importlib.machinery import PathFinder
 from multiprocessing.connection import Connection
 from typing import Any, cast
 
-from harness.errors import InputError, TwinbenchError, Unavailable
+from harness.errors import FULL_DISK, InputError, TwinbenchError, Unavailable, os_error_message
 from harness.frameworks import PACKAGES, framework_module
+from harness.workers import start_folder
 from harness.workers.messages import Answer, Cause, Failure, Setup, Started, decode, send
 from harness.workers.task import Context
 from harness.workers.tracebacks import first_line
@@ -58,7 +59,7 @@ def _listen(connection: Connection, inbox: "queue.SimpleQueue[bytes]") -> None:
 
 
 def _start(framework: str, setup: Setup) -> Started:
-    os.chdir(setup.folder)
+    start_folder.enter(setup.folder)
     os.environ.update(setup.environment)
     tempfile.tempdir = None  # so that TMPDIR is read again
     started = time.perf_counter()
@@ -112,6 +113,17 @@ def failure_of(error: Exception) -> Failure:
     traceback.print_exception(error)
     if isinstance(error, TwinbenchError):
         return Failure(Cause.FAILED, str(error))
+    if full_disk := _as_full_disk(error):
+        return Failure(Cause.FAILED, os_error_message(full_disk))
     if any(sign in f"{type(error).__name__} {error}".lower() for sign in _OUT_OF_MEMORY):
         return Failure(Cause.FAILED, "It ran out of memory. Lower --batch-size or --window.")
     return Failure(Cause.FAILED, f"{type(error).__name__}: {first_line(error)}")
+
+
+def _as_full_disk(error: Exception) -> OSError | None:
+    """Return the error with a path, if it means that a disk is full. Libraries say so in errors of their own."""
+    for number in FULL_DISK:
+        if os.strerror(number) in str(error):
+            unnamed = f"in {os.environ.get('TWINBENCH_CACHE') or '~/.cache/twinbench'} or {tempfile.gettempdir()}"
+            return OSError(number, os.strerror(number), getattr(error, "filename", None) or unnamed)
+    return None

@@ -78,7 +78,7 @@ def offered_arms(family: str) -> dict[str, Arm]:
     arms = {}
     for framework in FRAMEWORKS:
         table = import_root("harness") / f"models_{framework}/runtime/modes.toml"
-        for mode, fields in tomllib.loads(table.read_text())[family].items():
+        for mode, fields in tomllib.loads(table.read_text("utf-8"))[family].items():
             arm = Arm(f"{framework}:{mode}", framework, mode, **fields)
             arms[arm.name] = arm
     return arms | {arm.name: arm for arm in _FILE_ARMS if family == "inference"}

@@ -117,4 +117,4 @@ def _plain_imports(lines: Sequence[str]) -> list[str]:
 
 @functools.cache
 def _table(framework: str) -> dict[str, Any]:
-    return tomllib.loads((import_root("harness") / f"models_{framework}/runtime/switches.toml").read_text())
+    return tomllib.loads((import_root("harness") / f"models_{framework}/runtime/switches.toml").read_text("utf-8"))

@@ -30,7 +30,7 @@ def write(model: Exportable, target: Target, path: Path) -> None:
     model.model.save(path)
     layer_file = path.with_name(LAYER_FILE)
     if model.layer_source:
-        layer_file.write_text(model.layer_source)
+        layer_file.write_text(model.layer_source, "utf-8")
     else:
         layer_file.unlink(missing_ok=True)  # of an earlier attempt
 

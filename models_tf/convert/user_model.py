@@ -18,6 +18,7 @@ from harness.model.factory_source import WeightsFile
 from harness.model.inputs import Places, jittered
 from harness.model.job_parts import JobParts
 from harness.naming import identifier, unique_names
+from harness.workers import start_folder
 from harness.workers.tracebacks import first_line
 from harness.workloads.contract import LayerCall, Served, Trace
 from harness.workloads.signatures import Run, Tensors
@@ -251,7 +252,7 @@ def load_user_model(factory: Factory, weights: WeightsFile | None = None, return
     build_on_example(program, "Running the model on its example")
     if weights:
         try:
-            program.model.load_weights(weights.path)
+            program.model.load_weights(start_folder.path() / weights.path)
         except Exception as error:  # Keras raises many kinds
             raise InputError(
                 f"{weights.path} does not load into the model of {factory} ({first_line(error)[:160]}). "

@@ -11,7 +11,7 @@ import tensorflow as tf
 from harness.data.plan import Plan
 from harness.data.windows import Windows
 from harness.errors import Unavailable
-from harness.files import scratch_folder
+from harness.scratch import scratch_folder
 from models_tf.twins.augment import Augmenter
 
 _SHARDS = 4

@@ -41,7 +41,7 @@ def write(model: Exportable, target: Target, path: Path) -> None:
     if target.format is Format.TORCH:
         torch.save(dict(model.model.state_dict()), path)
         if isinstance(model, GeneratedModel):
-            path.with_name(TORCH_SOURCE_FILE).write_text(model.source.text)
+            path.with_name(TORCH_SOURCE_FILE).write_text(model.source.text, "utf-8")
     else:
         _write_onnx(model.model, model.function(target.signature), target.signature, model.example, path)
 

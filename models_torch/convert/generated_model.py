@@ -68,13 +68,13 @@ def _module(source: str, filename: str) -> ModuleType:
 
 def write_source_in_float64(folder: Path, name: str, path: Path) -> None:
     """Write source that takes the same state dict, and takes and gives float32, but computes in float64."""
-    path.write_text(model_source(Graph.load(folder, TORCH_GRAPH), name, in_float64=True).text)
+    path.write_text(model_source(Graph.load(folder, TORCH_GRAPH), name, in_float64=True).text, "utf-8")
 
 
 def open_alone(path: Path, output_names: tuple[str, ...]) -> Run:
     """Open a state dict as a user would, with the source beside it."""
     source = path.with_name(TORCH_SOURCE_FILE)
-    model = _module(source.read_text(), str(source)).Model()
+    model = _module(source.read_text("utf-8"), str(source)).Model()
     model.load_state_dict(torch.load(path, weights_only=True))
     model.eval()
 

@@ -19,6 +19,7 @@ from harness.model.factory_source import WeightsFile
 from harness.model.inputs import Places, attempt
 from harness.model.job_parts import JobParts
 from harness.naming import unique_names
+from harness.workers import start_folder
 from harness.workloads.contract import LayerCall, Served, Trace
 from harness.workloads.signatures import Run, Signature, Tensors
 from models_torch import compat, layer_map
@@ -240,7 +241,8 @@ def load_user_model(factory: Factory, weights: WeightsFile | None = None, return
     program = UserModel(factory, call_factory(factory) if returned is None else returned)
     program.run_example("Running the model on its example")
     if weights:
-        program.notes += load_weights(program.model, weights.path, weights.key, weights.allow_pickle)
+        with start_folder.visit():
+            program.notes += load_weights(program.model, weights.path, weights.key, weights.allow_pickle)
     return program
 
 

@@ -84,7 +84,7 @@ class DrawRecorder(TorchFunctionMode):
                     return fetch(*args)
             finally:
                 self.fetching = False
-                with self.path.open("a") as file:
+                with self.path.open("a", encoding="utf-8", errors="replace") as file:
                     file.write(json.dumps(self.pending) + "\n")
 
         return fetch_and_record
@@ -93,5 +93,5 @@ class DrawRecorder(TorchFunctionMode):
         """Return the draws of all processes so far."""
         if not self.path.exists():
             return []
-        *complete_lines, _ = self.path.read_text().split("\n")  # a worker may still be writing the last
+        *complete_lines, _ = self.path.read_text("utf-8").split("\n")  # a worker may still be writing the last
         return [Draw(*fields) for line in complete_lines for fields in json.loads(line)]

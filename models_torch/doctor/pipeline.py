@@ -4,7 +4,6 @@ import functools
 import hashlib
 import itertools
 import multiprocessing
-import tempfile
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +18,7 @@ from harness.doctor.findings import Examination
 from harness.doctor.random_draws import Draws
 from harness.doctor.step_time import Training
 from harness.errors import InputError
+from harness.scratch import scratch_folder
 from models_torch import compat
 from models_torch.doctor.draw_recorder import Draw, DrawRecorder
 from models_torch.doctor.slow_loader import check_loader_speed
@@ -49,7 +49,7 @@ def _read_two_epochs(
     examination: Examination, loader: DataLoader[Any], draws: Draws
 ) -> tuple[list[list[bytes]], list[Draw]]:
     """Return the digests of each epoch's first batches, and the draws that were made for them."""
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         recorder = DrawRecorder(examination.factory.here, Path(folder, "draws"))
         draws.on_draw = recorder.record
         epochs = []

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from harness.files import cache_folder, write_atomically
+from harness.files import write_atomically
+from harness.scratch import cache_folder
 
 
 def load_kernel(source: str, library: Path) -> ModuleType:

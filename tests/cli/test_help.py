@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import typer.main
 
-from harness import cli
+from harness.cli.commands import app
 
-COMMANDS = typer.main.get_command(cli.app).commands
+COMMANDS = typer.main.get_command(app).commands
 EVERY_HELP = pytest.mark.parametrize("command", ["", *COMMANDS], ids=["twinbench", *COMMANDS])
 DEFINITIONS = {
     r"\barms?\b": "An arm is one framework's implementation run in one mode, written framework:mode, such as tf:xla.",

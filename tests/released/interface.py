@@ -5,7 +5,7 @@ import inspect
 
 import typer.main
 
-from harness.cli import app
+from harness.cli.commands import app
 
 # The keys of these tables are the user's names, or labels for people to read. Only their values have fields.
 FREE_KEYS = {"cases", "variables", "missing_by_column", "skip_reasons"}

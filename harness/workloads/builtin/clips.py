@@ -8,7 +8,7 @@ from harness.data import landmarks
 from harness.data.file_source import Source
 from harness.data.store import SeriesStore, equal_series, map_rows, write_rows
 from harness.errors import InputError
-from harness.files import scratch_folder
+from harness.scratch import scratch_folder
 
 
 def fitted_clips(store: SeriesStore, points: list[landmarks.Point], frames: int, source: Source) -> SeriesStore:
