@@ -18,12 +18,20 @@ _WORD = re.compile(r"\w+(?:'\w+)?|[!?]")
 def read_sentences(
     source: Source, normalised: bool = True, findings: Findings | None = None
 ) -> tuple[list[str], list[str]]:
-    """Return the texts and their labels. If they are `normalised` (NFC), an accented letter has one spelling."""
+    """Return the texts and their labels. If they are `normalised`, an accent (NFC) or a number has one spelling."""
     files, _ = source.files()
     rows = [row for file in files for row in sentence_table.read(file, source, findings or Findings())]
     if normalised:
-        rows = [(unicodedata.normalize("NFC", text), unicodedata.normalize("NFC", label)) for text, label in rows]
+        rows = [(unicodedata.normalize("NFC", text), _normal_label(label)) for text, label in rows]
     return [text for text, _ in rows], [label for _, label in rows]
+
+
+def _normal_label(label: str) -> str:
+    label = unicodedata.normalize("NFC", label)
+    try:
+        return repr(float(label)).removesuffix(".0")
+    except ValueError:
+        return label
 
 
 def words(text: str) -> list[str]:

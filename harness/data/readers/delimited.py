@@ -30,11 +30,11 @@ _BLOCK_CHARACTERS = 8_000_000
 # A row of nothing but these is empty.
 _FILLER = ' \t,;|"\u00a0'
 _OPEN_QUOTE = re.compile(r'(^|[,;\t|])"([^"]|"")*+$')
-_EXCEL_SEPARATOR_HINT = re.compile(r"sep=.\W*$")
+_EXCEL_HINT = re.compile(r"sep=.\W*$")
 # A spreadsheet's error cells start with # too.
 _COMMENT = re.compile(r"#(?!N/A|DIV/0|VALUE|REF|NUM|NAME)")
 _SKIPPED_COMMENTS = "Skipped lines that start with #."
-_TOTALS = re.compile(r"\W*(grand total|totals?|sum|mean|average)\W", re.IGNORECASE)
+TOTALS = re.compile(r"\W*(grand total|totals?|sum|mean|average)\W", re.IGNORECASE)
 
 
 def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
@@ -93,19 +93,14 @@ class TextTable:
         return Chunk(header, _split_with_arrow(tidy, "\t", width, quoted=False), line_numbers)
 
     def _open(self) -> tuple[Iterator[Line], list[Line]]:
-        """Return the lines of the table, and the comments above it, among which its header may be."""
+        """Return the lines of the table, and a list that fills with the first comments. One may be the header."""
         lines: Iterator[Line] = itertools.islice(enumerate(self.open_texts(), 1), self.source.skip_rows, None)
+        lines = itertools.dropwhile(lambda line: not line[1].strip(_FILLER) or _EXCEL_HINT.match(line[1]), lines)
+        first = list(itertools.islice(lines, 1))
         comments: list[Line] = []
-        for line in lines:
-            text = line[1]
-            if not text.strip(_FILLER) or _EXCEL_SEPARATOR_HINT.match(text):
-                continue
-            if not _COMMENT.match(text):
-                return content_lines(itertools.chain([line], lines), self.findings, self.name), comments
-            if self.source.header:
-                return itertools.chain([line], content_lines(lines, self.findings, self.name)), comments
-            comments.append(line)
-        return iter([]), comments
+        if self.source.header and first and _COMMENT.match(first[0][1]):
+            return itertools.chain(first, content_lines(lines, self.findings, self.name)), comments
+        return content_lines(itertools.chain(first, lines), self.findings, self.name, comments), comments
 
     def _tab_separated(self, line: Line) -> str:
         """Return the line with tabs between exactly as many cells as the table has columns.
@@ -126,8 +121,13 @@ class TextTable:
         return "\t".join(cell.replace("\t", " ") for cell in cells[:width])
 
 
-def content_lines(lines: Iterator[Line], findings: Findings, name: object) -> Iterator[Line]:
-    """Yield the lines without empty rows, comments and a last row of totals."""
+def content_lines(
+    lines: Iterator[Line], findings: Findings, name: object, comments: list[Line] | None = None
+) -> Iterator[Line]:
+    """Yield the lines without empty rows, comments and a last row of totals.
+
+    Comments near the top are added to `comments`, and it is for the caller to tell of them.
+    """
     # Each line is held back until the next has been seen, since only then is it known not to be the last.
     held: Line | None = None
     after_empty_row = False
@@ -136,7 +136,10 @@ def content_lines(lines: Iterator[Line], findings: Findings, name: object) -> It
             after_empty_row = held is not None
             continue
         if text[0] == "#" and _COMMENT.match(text):
-            findings.note(_SKIPPED_COMMENTS)
+            if comments is not None and (held is None or held[0] < _HEAD_LINES):
+                comments.append((number, text))
+            else:
+                findings.note(_SKIPPED_COMMENTS)
             continue
         if '"' in text and text.count('"') % 2 and _OPEN_QUOTE.search(text):
             text = _join_quoted_lines(text, lines, f"{name}, line {number}")
@@ -146,7 +149,7 @@ def content_lines(lines: Iterator[Line], findings: Findings, name: object) -> It
         if held:
             yield held
         held = (number, text)
-    if held and _TOTALS.match(held[1]):
+    if held and TOTALS.match(held[1]):
         findings.note("Skipped the last row, which holds totals.")
     elif held:
         yield held

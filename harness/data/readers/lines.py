@@ -70,7 +70,9 @@ def _detect_encoding(sample: bytes, path: Path) -> str:
         last_line_end = sample.rfind(b"\n")
         if last_line_end >= 0:
             sample = sample[: last_line_end + 1]  # never cut a character in two
-    match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1.0)
+    # The library ranks by how much the text looks like prose, which says nothing of a table.
+    match = min(matches, key=lambda match: ("\0" in str(match), match.encoding != "utf_8"), default=None)
     if match is None or "\0" in str(match):
         raise InputError(
             f"{path} is not a text table. Give it the suffix of its real format, or name its encoding with --encoding."

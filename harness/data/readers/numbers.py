@@ -9,7 +9,22 @@ import pyarrow.compute as pc
 
 from harness.errors import InputError
 
-MISSING_WORDS = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none", "inf", "-inf", "+inf", "infinity")
+SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+MISSING_WORDS: tuple[str, ...] = (
+    "",
+    "na",
+    "n/a",
+    "<na>",
+    "nan",
+    "-nan",
+    "null",
+    "none",
+    "inf",
+    "-inf",
+    "+inf",
+    "infinity",
+)
+MISSING_WORDS += SPREADSHEET_ERRORS
 # Spaces and apostrophes that may stand between thousands.
 _SPACING = "[ \u00a0\u2009\u202f'\u2019]"
 _MINUS = "\u2212"

@@ -9,6 +9,7 @@ from pathlib import Path
 from harness.data import limits
 from harness.data.file_source import Source
 from harness.data.readers import columns, explaining_read_errors, numbers
+from harness.data.readers.delimited import TOTALS
 from harness.data.readers.lines import read_lines
 from harness.data.readers.rows import Findings
 from harness.data.readers.text_layout import Line, given_separator
@@ -42,9 +43,17 @@ def read(path: Path, source: Source, findings: Findings) -> list[Sentence]:
         sentences = [_by_last_field(line, separator, path) for line in lines]
         if source.header is None:
             _check_last_field(lines, separator, path)
+    if sentences and _is_a_total(sentences[-1], sentences[:-1]):
+        findings.note("Skipped the last row, which holds totals.")
+        sentences.pop()
     if not any(char.isalpha() for text, _ in sentences for char in text):
         raise InputError(f"{path} holds no sentences. Each line needs a text, a tab and a label.")
     return [(text.strip(), label.strip(' "').casefold()) for text, label in sentences]
+
+
+def _is_a_total(last: Sentence, others: Sequence[Sentence]) -> bool:
+    text, label = last
+    return bool(TOTALS.fullmatch(f"{text.strip()} ")) and all(label != other for _, other in others)
 
 
 def _separator(lines: Sequence[str], given: str | None) -> str:
@@ -113,12 +122,16 @@ def _by_columns(
         surplus = max(0, len(row) - len(names))  # separators inside the text
         row = [*row[:text_at], separator.join(row[text_at : text_at + surplus + 1]), *row[text_at + surplus + 1 :]]
         label = row[label_at].strip() if label_at < len(row) else ""
-        if not label or len(label) > _MAX_LABEL_CHARACTERS or (surplus and len(names) > 2 and separator != "\t"):
+        is_missing = label.lower() in ("", "nan", *numbers.SPREADSHEET_ERRORS)
+        if is_missing or len(label) > _MAX_LABEL_CHARACTERS or (surplus and len(names) > 2 and separator != "\t"):
             raise InputError(
                 f"{path}, line {number}, has no label under '{names[label_at]}', or more fields than the "
                 f"{len(names)} columns. Give it a label, and put quotes around a text that holds the separator."
             )
-        sentences.append((row[text_at], label))
+        if row[text_at].strip():
+            sentences.append((row[text_at], label))
+        else:
+            findings.note("Skipped rows that have no text.")
     return sentences
 
 

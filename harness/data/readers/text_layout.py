@@ -111,7 +111,7 @@ def find_layout(head: Sequence[Line], comments: Sequence[Line], separator: str, 
                 f"{name}, line {line_numbers[start]}, mixes text and numbers, so it may be a header or data. "
                 f"{_HEADER_ADVICE} Name markers of missing values with --na."
             )
-        if start and _may_be_header(rows[start - 1], separator, width):
+        if start and not pattern.fits(rows[start - 1]) and _may_be_header(rows[start - 1], separator, width):
             raise _width_error(name, line_numbers[start - 1], len(rows[start - 1]), width, separator)
     if header is not None and not pattern.fits(header):
         raise _width_error(name, line_numbers[0], len(header), width, separator)
@@ -122,7 +122,8 @@ def find_layout(head: Sequence[Line], comments: Sequence[Line], separator: str, 
     notes = [f"Skipped {titles} title row(s) above the data."] if titles else []
     header_line = next((number for number, row in zip(line_numbers, rows, strict=True) if row is header), None)
     if header is None and source.header is None:
-        header_line, header = _header_in_comments(comments, separator, pattern)
+        above = [comment for comment in comments if comment[0] < line_numbers[start]]
+        header_line, header = _header_in_comments(above, separator, pattern)
     if header is None:
         notes.insert(0, "No header: columns are named by position.")
         if source.header is None and width > 1 and rows[start] == columns.positional_names(width):
