@@ -26,11 +26,13 @@ _OPTIONAL_LIBRARIES = {"audio": "soundfile", "edf": "edfio", "matlab": "pymatrea
 def read_files(files: Sequence[Path], source: Source, findings: Findings) -> Iterator[tuple[Path, Iterator[Rows]]]:
     """Yield each file with its rows, which must be taken before the next file is."""
 
-    def is_small_text(path: Path) -> bool:
-        return source.layout != "rows" and reader_of(path) == "delimited" and path.stat().st_size < _SMALL_BYTES
+    def small_table_kind(path: Path) -> str | None:
+        reader = reader_of(path)
+        is_table = reader in ("delimited", "parquet") and source.layout != "rows"
+        return reader if is_table and path.stat().st_size < _SMALL_BYTES else None
 
-    for together, group in itertools.groupby(files, is_small_text):
-        if together:
+    for kind, group in itertools.groupby(files, small_table_kind):
+        if kind:
             from harness.data.readers.small_files import read_together
 
             yield from read_together(list(group), source, findings)
@@ -48,7 +50,7 @@ def read_file(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
 def _import_reader(path: Path) -> ModuleType:
     name = reader_of(path)
     try:
-        return importlib.import_module(f"{__name__}.{name}")
+        return importlib.import_module(f".{name}", __name__)
     except ModuleNotFoundError as error:
         library = _OPTIONAL_LIBRARIES.get(name)
         if library is None or error.name != library:

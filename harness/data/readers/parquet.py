@@ -1,5 +1,6 @@
 """The reader of Parquet tables."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,16 +22,31 @@ def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
 
 def parquet_chunks(path: Path) -> Iterator[Chunk]:
     """Yield the table's cells, a block of rows at a time."""
-    with pyarrow.parquet.ParquetFile(path, pre_buffer=False) as file:
-        width = max(1, len(file.schema_arrow))
-        limits.check_channels(width, path)
-        limits.check_expansion(path.stat().st_size, file.metadata.num_rows * width * 4, path)
-        # pandas stores an unnamed index under this prefix.
-        header = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+    with open_checked(path) as file:
         row = 1
-        for batch in file.iter_batches(max(1024, BLOCK_BYTES // (8 * width)), use_threads=False):
-            kept = [cells for name, cells in zip(batch.schema.names, batch.columns, strict=True) if name in header]
-            cells = [column.dictionary_decode() if pa.types.is_dictionary(column.type) else column for column in kept]
+        for batch in file.iter_batches(max(1024, BLOCK_BYTES // (8 * _width(file))), use_threads=False):
             if batch.num_rows:
-                yield Chunk(header, cells, range(row, row + batch.num_rows))
+                yield chunk_of(batch, row)
             row += batch.num_rows
+
+
+def open_checked(path: Path) -> pyarrow.parquet.ParquetFile:
+    """Return the open file, or raise if it is beyond a limit."""
+    file = pyarrow.parquet.ParquetFile(pa.OSFile(os.fsencode(path)), pre_buffer=False)
+    limits.check_channels(_width(file), path)
+    limits.check_expansion(path.stat().st_size, file.metadata.num_rows * _width(file) * 4, path)
+    return file
+
+
+def _width(file: pyarrow.parquet.ParquetFile) -> int:
+    return max(1, int(file.metadata.num_columns))
+
+
+def chunk_of(batch: pa.RecordBatch, first_row: int) -> Chunk:
+    header = []
+    cells = []
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if not name.startswith("__index_level_"):  # as pandas calls an index that has no name
+            header.append(name)
+            cells.append(column.dictionary_decode() if pa.types.is_dictionary(column.type) else column)
+    return Chunk(header, cells, range(first_row, first_row + batch.num_rows))
