@@ -1,8 +1,9 @@
 """The errors that reach the user as a message and an exit status, never as a traceback."""
 
+import contextlib
 import difflib
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 NEEDS_LINUX = "twinbench needs Linux. On Windows, install it inside WSL: run 'wsl --install' first."
 FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -37,6 +38,17 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
     suggestion = f" Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else ""
     return InputError(f"Unknown {kind} '{name}'.{suggestion} Choose from: {listed(by_lower_case.values(), 40)}.")
+
+
+@contextlib.contextmanager
+def adding_to_input_errors(note: str | None) -> Iterator[None]:
+    """Add a note, which may explain it, to an `InputError` that the block raises."""
+    try:
+        yield
+    except InputError as error:
+        if note:
+            error.args = (f"{error}\n{note}",)
+        raise
 
 
 def os_error_message(error: OSError) -> str:

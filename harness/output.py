@@ -12,7 +12,7 @@ from typing import Self
 from harness.errors import InputError
 from harness.files import PathLike, clear_unfinished
 
-LOCK_FILE = ".lock"
+LOCK_FILE = ".twinbench.lock"
 
 
 class OutputFolder:

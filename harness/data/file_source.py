@@ -104,7 +104,8 @@ class Source:
         defaults = run.options() if self.inherit else {}
         if not self.paths:
             return dataclasses.replace(Source(run.paths, labels=run.labels), **(defaults | self.options())), None
-        defaults.pop("labels", None)  # they belong to the run's own clips
+        if [os.path.abspath(os.path.expanduser(path)) for path in self.given_paths()] != run.given_paths():
+            defaults.pop("labels", None)  # they belong to the run's own clips
         if is_table(self.files()[0][0]) != _holds_tables(run):
             defaults = {name: value for name, value in defaults.items() if name in _VALUE_OPTIONS}
         taken = {name: value for name, value in defaults.items() if name not in self.options()}

@@ -10,7 +10,7 @@ import numpy as np
 
 from harness.data.file_source import Source
 from harness.data.windows import Batch, Windows
-from harness.errors import InputError
+from harness.errors import InputError, adding_to_input_errors
 from harness.frameworks import framework_module, other_framework
 from harness.model.architecture import architecture_name, not_ours
 from harness.model.cases import Difficulty, standardised_pair
@@ -113,7 +113,8 @@ class BuiltinSource(ModelSource):
         if data is None and not (quantising and model.has_training_data()):
             return None
         data, note = model.later_source(data)
-        examples = model.workload.examples(model.settings, data, model.preprocessing)
+        with adding_to_input_errors(note):
+            examples = model.workload.examples(model.settings, data, model.preprocessing)
         generator = np.random.default_rng([model.settings.seed, 6])
         dtype = model.workload.input_spec(model.settings).dtype
         calibration = _some_windows(examples.train, _CALIBRATED_ROWS, generator)["x"].astype(dtype)

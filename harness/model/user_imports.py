@@ -86,13 +86,15 @@ def _module_names(folders: tuple[Path, ...]) -> set[str]:
 def _is_taken(name: str, folders: tuple[Path, ...]) -> bool:
     """Return whether the folders have a module of this name, and an ordinary import would give another."""
     own = PathFinder.find_spec(name, list(map(str, folders)))
-    if own is None or not _has_code(own) or name == "__init__":
+    if own is None or name == "__init__":
         return False
     loaded = sys.modules.get(name)
     other = getattr(loaded, "__spec__", None) if loaded else importlib.util.find_spec(name)
-    if other is None or _place(other) == _place(own):
+    if other is None or _place(other) == _place(own) or not _has_code(own):
         return False
-    if name in OWN_PACKAGES or not is_library_path(str(_place(other))):
+    if name in OWN_PACKAGES:  # in a checkout beside an installed twinbench, it is no module of the user's
+        return not (_place(own).parent.parent / "twinbench" / "__init__.py").is_file()
+    if not is_library_path(str(_place(other))):
         return True
     # As in a script, only a module in the first folder hides an installed one. A file called keras.py means no harm.
     return own.origin is not None and _place(own).is_relative_to(folders[0]) and not frameworks_among([name])

@@ -6,7 +6,7 @@ from pathlib import Path
 from harness.data.file_source import Source, as_source
 from harness.data.limits import CHUNK_FRAMES
 from harness.data.store import blocks, map_rows, write_rows
-from harness.errors import InputError
+from harness.errors import InputError, adding_to_input_errors
 from harness.files import PathLike
 from harness.frameworks import FRAMEWORKS, check_framework
 from harness.model.checkpoint import Checkpoint, load_checkpoint
@@ -44,7 +44,8 @@ def encode(
         scaling = model.preprocessing.scaling
         source, note = model.later_source(as_source(data))
         assert scaling is not None and source is not None
-        store = complete_series(source, model.preprocessing)
+        with adding_to_input_errors(note):
+            store = complete_series(source, model.preprocessing)
         folder = output.make("encode")
         write_rows(scratch / "values", map(scaling.apply, blocks(store.values)))
         task = Encode(model, scratch / "values", store.offsets, chunk)

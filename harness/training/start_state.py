@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.data.file_source import Source, flags_text
-from harness.errors import InputError, listed
+from harness.errors import InputError, adding_to_input_errors, listed
 from harness.model.checkpoint import Checkpoint, CodecPlan, Run
 from harness.training.earlier_reading import possible_options
 from harness.workloads.contract import State
@@ -54,7 +54,8 @@ def start_again(
     if "codebook_size" in changes:
         wanted = wanted.changed({"codebook_size": before.codebook_size})
     source, note = checkpoint.later_source(source)
-    job = _job_on_the_same_data(checkpoint, wanted, source, scratch)
+    with adding_to_input_errors(note):
+        job = _job_on_the_same_data(checkpoint, wanted, source, scratch)
     if note:
         job.data_description["notes"].append(note)
     return job, dataclasses.replace(checkpoint, settings=wanted).with_run(arm=arm, source=_stored(source), codec=codec)

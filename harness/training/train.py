@@ -83,11 +83,12 @@ def train(
         run = TrainingRun(workspace.launcher.logging_to(folder), chosen, folder, epochs, patience, progress)
         try:
             status = run.train(job, start) if named_arm else run.train_or_fall_back(job, start)
+            report = _write_report(run, job, start.epochs, status)
         except KeyboardInterrupt:
             if not run.has_started:
                 raise
-            status = TrainingStatus.INTERRUPTED
-        return displayed(_write_report(run, job, start.epochs, status), training_page)
+            report = _write_report(run, job, start.epochs, TrainingStatus.INTERRUPTED)
+        return displayed(report, training_page)
 
 
 def _default_arm(workload: ModelWorkload, device: str) -> str:

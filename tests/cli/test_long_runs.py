@@ -40,7 +40,7 @@ def command_with(patch, *arguments, **options):
 def test_no_command_writes_where_another_does(twinbench, line):
     with OutputFolder("out"):
         ran = twinbench(f"{line} --out out --overwrite")
-        assert (ran.status, os.listdir("out")) == (2, [".lock"]) and "Another twinbench command" in ran.err
+        assert (ran.status, os.listdir("out")) == (2, [".twinbench.lock"]) and "Another twinbench command" in ran.err
     assert not Path("out").exists()
 
 

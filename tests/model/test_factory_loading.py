@@ -100,3 +100,9 @@ def test_a_factory_cannot_ask_for_input(line):
     write({"f.py": f"def make():\n    {line}\n    return 1"})
     with pytest.raises(harness.InputError, match=r"asks for input \(at f\.py:[23]"):
         call("f.py")
+
+
+def test_a_checkout_of_twinbench_does_not_hide_the_one_that_runs():
+    factory = "import harness\ndef make(): return harness.__version__"
+    write({"twinbench/__init__.py": "", "harness/__init__.py": "", "examples/f.py": factory})
+    assert call("examples/f.py") == [harness.__version__]

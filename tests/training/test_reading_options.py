@@ -23,7 +23,7 @@ def test_later_commands_read_with_the_runs_options(twinbench):
     inherited = twinbench("encode run na.csv --json").json
     assert inherited["distortion"] < 2 and "--missing interpolate --na -200" in inherited["notes"][0]
     assert twinbench("encode run na.csv --no-inherit --json").json["distortion"] > 100
-    assert "missing values" in twinbench("encode run na.csv --missing refuse").err
+    assert re.search(r"missing values.*\n.*run's --na -200", twinbench("encode run na.csv --missing refuse").err)
     Path("na.csv").rename("moved.csv")
     assert twinbench("train --resume run --data moved.csv --epochs 3").status == 0
     assert "--na -200" in harness.port("run", to="torch", data="moved.csv")["verification"]["inputs"]

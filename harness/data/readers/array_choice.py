@@ -41,6 +41,11 @@ class StoredArray:
         return re.sub(r"(/[0-9]+)+$", "", self.key).rpartition("/")[2]
 
     @property
+    def family(self) -> str:
+        """Its name without numbers, which `trial1` and `trial2` share."""
+        return re.sub(r"[0-9]+", "", self.key)
+
+    @property
     def rank(self) -> int:
         """How many axes it has. A table has two, and one column has one."""
         return 2 if self.dtype.names else sum(size > 1 for size in self.shape)
@@ -67,7 +72,7 @@ def choose_arrays(
     if not data:
         found = "; ".join(f"{listed(keys)} ({reason})" for reason, keys in skipped.items()) or "nothing"
         raise InputError(f"{path} holds no array of real numbers. It holds: {found}. Save the series as plain arrays.")
-    is_one_family = len({re.sub(r"[0-9]+", "", array.key) for array in data}) == 1
+    is_one_family = len({array.family for array in data}) == 1
     if not (is_one_family or alike_are_series):
         raise InputError(
             f"{path} holds several arrays: {listed(data, _LISTED_ARRAYS)}. Choose with --array: one name, "
@@ -107,9 +112,12 @@ def _companions(arrays: Sequence[StoredArray]) -> dict[StoredArray, str]:
         labels = {array for array in arrays if found[array] == "labels"}
         return {array: found[array] for array in arrays if array not in labels} if labels else {}
     highest_rank = max(array.rank for array in others)
-    sizes = {size for array in others if array.rank == highest_rank for size in array.shape}
+    main = [array for array in others if array.rank == highest_rank]
+    families = {array.family for array in main}
+    sizes = {size for array in main for size in array.shape}
     for array in others:
-        if array.rank < highest_rank and max(array.shape) in sizes and (array.rank == 1 or array.shape[0] in sizes):
+        is_as_long = max(array.shape) in sizes if array.rank == 1 else array.shape[0] in sizes
+        if array.rank < highest_rank and is_as_long and array.family not in families:
             found[array] = "labels or an axis of the data"
     return found
 

@@ -15,7 +15,7 @@ def sweep_page(document: SweepDocument) -> Page:
     for case in cases:
         if case["reason"]:
             page.line(f"{case['label']}: {case['reason']}", "yellow")
-    for note, count in Counter(case["note"] for case in cases if case["note"]).items():
+    for note, count in Counter(case["note"] for case in cases if case.get("note")).items():
         page.line(f"{count} case(s): {note}", "yellow")
     counts = Counter(case["status"] for case in cases)
     totals = ", ".join(f"{count} {status}" for status, count in counts.items())
