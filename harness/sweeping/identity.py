@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,8 @@ from typing import Any
 from harness.comparing.request import Request
 from harness.comparing.stages import prepare
 from harness.errors import TooLarge
-from harness.model.factory import is_library_path, is_users_file
 from harness.model.file_factory import FileFactory, names_a_factory
-from harness.model.local_modules import imported_files
-from harness.workers.task import Context, Task
+from harness.sweeping.module_task import ListLocalModules
 from harness.workloads.job import WindowJob
 
 # Format 1 hashed these fields of a source whose values it could not read.
@@ -63,26 +60,8 @@ def _module_hashes(factory: FileFactory, request: Request) -> list[str]:
     # With two factories, --framework settles only the one that does not say itself.
     found = factory.frameworks()
     framework = found[0] if request.against and len(found) == 1 else factory.framework(request.framework)
-    files = launcher.call(framework, _ListLocalModules(factory))
+    files = launcher.call(framework, ListLocalModules(factory))
     return sorted(f"{file.name} {_file_hash(file)}" for file in files)
-
-
-@dataclass(frozen=True)
-class _ListLocalModules(Task[list[Path]]):
-    """Call the factory, and reply with the user's modules that it has imported, or may import later."""
-
-    factory: FileFactory
-
-    def run(self, context: Context) -> list[Path]:
-        before = set(sys.modules)
-        self.factory.call()
-        modules = [module for name, module in list(sys.modules.items()) if name not in before]
-        names = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
-        loaded = {Path(name).resolve() for name in names if name and is_users_file(name)}
-        folders = [Path(entry) for entry in sys.path if not is_library_path(entry)]
-        found = imported_files({self.factory.path, *(path for path in loaded if path.suffix == ".py")}, folders)
-        own = {path.resolve() for path in [*found, *loaded] if not is_library_path(str(path))}
-        return sorted(own - {self.factory.path})
 
 
 def _file_hash(path: Path) -> str:
