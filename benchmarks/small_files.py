@@ -17,7 +17,7 @@ from harness.scratch import scratch_folder
 
 FILES = 5000
 CHANNELS = 6
-REPEATS = 3
+REPEATS = 5
 
 
 def write_plain(path: Path, values: np.ndarray) -> None:

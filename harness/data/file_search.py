@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.data.formats import READERS, SPECIALISED_READERS, is_table, reader_of, suffix_of
+from harness.data.formats import READERS, SPECIALISED_READERS, is_table, suffix_of
 from harness.errors import InputError, listed
 from harness.files import PathLike
 
@@ -79,7 +79,7 @@ def _data_files(folder: Path) -> tuple[list[Path], list[str]]:
             reason = "they are no data files"
         elif kind != main_kind:
             reason = "most files are of another format (a glob chooses)"
-        elif counts[kind] > 1 and not is_table(file) and not has_z and names_labels(file.stem):
+        elif counts[kind] > 1 and names_labels(file.stem) and not is_table(file) and not has_z:
             reason = "they seem to hold labels"
         else:
             wanted.append(file)
@@ -90,9 +90,10 @@ def _data_files(folder: Path) -> tuple[list[Path], list[str]]:
 
 def _kind(file: Path) -> str | None:
     """Return a name that the files which may be read together share, or None if this is no data file."""
-    if suffix_of(file) not in READERS or _DOCUMENTS.match(file.name):
+    reader = READERS.get(suffix_of(file))
+    if reader is None or _DOCUMENTS.match(file.name):
         return None
-    return reader_of(file) if reader_of(file) in SPECIALISED_READERS else "common"
+    return reader if reader in SPECIALISED_READERS else "common"
 
 
 def _visible_files(folder: Path) -> list[Path]:

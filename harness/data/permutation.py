@@ -25,6 +25,11 @@ def permuted(positions: np.ndarray, size: int, key: Key) -> np.ndarray:
     return entries.astype(np.int64)
 
 
+def permuted_range(start: int, stop: int, size: int, key: Key) -> np.ndarray:
+    """Return `permuted` at the positions from `start` to `stop`. It may be a view, which must only be read."""
+    return _table(size, key)[start:stop] if size <= TABLE_LIMIT else permuted(np.arange(start, stop), size, key)
+
+
 def drawn(positions: np.ndarray, size: int, key: Key) -> np.ndarray:
     """Return the entries at `positions` of an endless run of independent draws from `range(size)`."""
     salt = np.random.SeedSequence(key).generate_state(1, np.uint64)

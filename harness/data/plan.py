@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from harness.data.permutation import drawn, permuted
+from harness.data.permutation import drawn, permuted, permuted_range
 from harness.errors import InputError, unknown_name
 
 SHUFFLES = ("every-epoch", "never", "after-first-epoch", "across-epochs", "with-replacement")
@@ -121,8 +121,13 @@ class Plan:
     def _block(self, epoch: int, step: int, batches: int, size: int) -> Block:
         """Return this many batches of `size` examples, from the epoch's `step` on."""
         epoch_start = epoch * (self.epoch_examples if self.steps_per_epoch else self.examples)
-        positions = epoch_start + step * self.batch_size + np.arange(batches * size)
-        return Block(epoch, epoch * self.steps + step, self._examples_at(positions).reshape(batches, size))
+        start = epoch_start + step * self.batch_size
+        number, place = divmod(start, self.examples)
+        if self.shuffle == "every-epoch" and place + batches * size <= self.examples:  # the usual case, quickly
+            examples = permuted_range(place, place + batches * size, self.examples, (self.seed, _ORDER, number)).copy()
+        else:
+            examples = self._examples_at(start + np.arange(batches * size))
+        return Block(epoch, epoch * self.steps + step, examples.reshape(batches, size))
 
     def _examples_at(self, positions: np.ndarray) -> np.ndarray:
         """Return the examples at these positions in the endless run of passes."""

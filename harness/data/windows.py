@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from harness.data.limits import MAX_WINDOW
+from harness.data.permutation import TABLE_LIMIT
 from harness.data.store import SeriesStore
 from harness.errors import InputError
 
@@ -74,6 +75,15 @@ class Windows:
 
     def first_rows(self, indices: np.ndarray) -> np.ndarray:
         """Return the row of `values` at which each of the numbered windows starts."""
+        if len(self) <= TABLE_LIMIT:  # a look-up takes a tenth of the time of a search
+            return self._all_first_rows[indices]
+        return self._search_first_rows(indices)
+
+    @cached_property
+    def _all_first_rows(self) -> np.ndarray:
+        return self._search_first_rows(np.arange(len(self)))
+
+    def _search_first_rows(self, indices: np.ndarray) -> np.ndarray:
         origins = self.starts - (self._ends - self.counts) * self.stride
         return origins[np.searchsorted(self._ends, indices, "right")] + indices * self.stride
 

@@ -7,6 +7,7 @@ is needed, and so are its libraries. The readers of tables all go through `table
 import contextlib
 import importlib
 import itertools
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -49,6 +50,8 @@ def read_file(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
 
 def _import_reader(path: Path) -> ModuleType:
     name = reader_of(path)
+    if module := sys.modules.get(f"{__name__}.{name}"):  # for thousands of files, even a repeated import is slow
+        return module
     try:
         return importlib.import_module(f".{name}", __name__)
     except ModuleNotFoundError as error:

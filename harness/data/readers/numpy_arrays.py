@@ -1,6 +1,7 @@
 """The reader of `.npy` and `.npz` files."""
 
 import functools
+import io
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,22 +16,23 @@ from harness.data.readers.arrays import array_rows, rows_of_arrays
 from harness.data.readers.rows import Findings, Rows
 from harness.errors import InputError
 
-_MAPPED_BYTES = 2**20
+_SMALL_BYTES = 2**16  # a larger file is mapped
 
 
 def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
     """Yield the series of the file's array, or of those in its archive that are data."""
-    with path.open("rb") as file:
-        magic = file.read(6)
-    if not magic.startswith((b"\x93NUMPY", b"PK")):
+    with open(path, "rb", buffering=0) as file:
+        start = file.read(_SMALL_BYTES)
+    if not start.startswith((b"\x93NUMPY", b"PK")):
         raise ValueError("it does not start as a NumPy file does")
     try:
-        if magic.startswith(b"PK"):
+        if start.startswith(b"PK"):
             with np.load(path) as archive:
                 yield from rows_of_arrays(path, _members(archive, path), source, findings, alike_are_series=True)
+        elif len(start) < _SMALL_BYTES:
+            yield from array_rows(np.lib.format.read_array(io.BytesIO(start)), source, findings, str(path))
         else:
-            array = np.load(path, mmap_mode="r" if path.stat().st_size > _MAPPED_BYTES else None)
-            yield from array_rows(np.asarray(array), source, findings, str(path))
+            yield from array_rows(np.asarray(np.load(path, mmap_mode="r")), source, findings, str(path))
     except ValueError as error:
         if "object" not in str(error).lower():  # NumPy has no error class for refusing a pickle
             raise

@@ -56,6 +56,8 @@ def refuse_table_options(source: Source, path: object) -> None:
 
 def as_float32(values: np.ndarray, source: Source, name: object) -> np.ndarray:
     """Return the values as float32, with NaN for infinities and for the numbers that --na names."""
+    if values.dtype == np.float32 and not source.na and not np.isinf(values).any():
+        return values
     with np.errstate(over="ignore"):
         narrow = values.astype(np.float32)
         narrow[np.isinf(values)] = np.nan
