@@ -154,7 +154,7 @@ def test_matlabs_cells_and_structs():
 
 
 def test_hdf5_groups_tables_and_packed_values():
-    table = np.array([(1.5, [2, 3]), (4.5, [5, 6])], [("a", ">f4"), ("b", "i2", 2)])
+    table = np.array([((1.5,), [2, 3], 1j), ((4.5,), [5, 6], 1j)], [("a", [("x", ">f4")]), ("b", "i2", 2), ("c", "c8")])
     path = save_hdf5({"day/table": table, "day/packed": np.array([10, -99, 30], "i2")})
     with h5py.File(path, "a") as file:
         file["day/packed"].attrs.update(scale_factor=0.5, add_offset=1, _FillValue=-99)

@@ -118,12 +118,14 @@ def _as_table(array: Any, source: Source, findings: Findings, name: str) -> Iter
 
 
 def _fields(records: np.ndarray) -> list[tuple[str, np.ndarray]]:
-    """Return each column with its name. A field that holds several values gives several columns."""
+    """Return each column with its name. A field that holds several values, or fields, gives several columns."""
     named = []
     for field in records.dtype.names or ():
-        values = records[field]
-        if values.ndim == 1:
-            named.append((field, values))
-        else:
-            named += [(f"{field} {at}", column) for at, column in enumerate(values.reshape(len(values), -1).T)]
+        values = records[field].reshape(len(records), -1)
+        for at, column in enumerate(values.T):
+            title = field if records[field].ndim == 1 else f"{field} {at}"
+            if column.dtype.names:
+                named += [(f"{title} {inner}", cells) for inner, cells in _fields(column)]
+            else:  # what Arrow has no type for is skipped as text is
+                named.append((title, column if column.dtype.kind in "fiubUSM" else np.full(len(column), b"")))
     return named

@@ -14,6 +14,7 @@ from harness.data.file_source import Source
 from harness.data.readers.array_choice import StoredArray
 from harness.data.readers.arrays import rows_of_arrays
 from harness.data.readers.rows import Findings, Rows
+from harness.errors import InputError
 
 _PACKING = ("scale_factor", "add_offset", "_FillValue")
 
@@ -23,23 +24,29 @@ def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
     with h5py.File(path, "r") as file:
         keys: list[str] = []
         file.visit(keys.append)
-        datasets = {key: file[key] for key in sorted(keys, key=natural_order) if isinstance(file[key], h5py.Dataset)}
-        arrays = [
-            StoredArray(
-                key,
-                (0,) if dataset.shape is None else dataset.shape,
-                dataset.dtype,
-                functools.partial(_values, dataset, path, findings),
-                unusable="not plain numbers" if dataset.dtype.kind in "Oc" else None,
-            )
-            for key, dataset in datasets.items()
-        ]
+        items = ((key, file[key]) for key in sorted(keys, key=natural_order))
+        arrays = [_stored(key, item, path, findings) for key, item in items if isinstance(item, h5py.Dataset)]
         yield from rows_of_arrays(path, arrays, source, findings)
+
+
+def _stored(key: str, dataset: Any, path: Path, findings: Findings) -> StoredArray:
+    try:
+        dtype = dataset.dtype
+    except (TypeError, ValueError):  # NumPy has no such type
+        dtype = np.dtype(object)
+    unusable = "not plain numbers" if dtype.kind in "Oc" else None
+    shape = (0,) if dataset.shape is None else dataset.shape
+    return StoredArray(key, shape, dtype, functools.partial(_values, dataset, path, findings), unusable)
 
 
 def _values(dataset: Any, path: Path, findings: Findings) -> Any:
     """Return the dataset itself or, if it is packed by the conventions of netCDF, the values that it stands for."""
     limits.check_expansion(path.stat().st_size, dataset.nbytes, path)
+    properties = dataset.id.get_create_plist()
+    for number, _, _, name in map(properties.get_filter, range(properties.get_nfilters())):
+        if not h5py.h5z.filter_avail(number):
+            compression = name.decode(errors="replace") or number
+            raise InputError(f"{path} is compressed with {compression}, which h5py lacks. Save it with gzip or none.")
     packing = [name for name in _PACKING if name in dataset.attrs]
     if not packing or dataset.dtype.kind not in "fiu":
         return dataset
