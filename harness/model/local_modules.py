@@ -16,6 +16,7 @@ class ImportPlace(NamedTuple):
 
     name: str
     """Its module's full name."""
+    in_package: bool
     folders: tuple[Path, ...]
     """Where its imports are looked for, in this order."""
 
@@ -30,11 +31,11 @@ def import_place(file: Path) -> ImportPlace:
     root = file.parents[min(reach, len(file.parents) - 1)]  # a package needs no __init__.py
     while (root / "__init__.py").is_file() and root != root.parent:
         root = root.parent
-    if not reach:
-        return ImportPlace(file.stem, _distinct(file.parent, root, start_folder.path()))
     parts = file.relative_to(root).with_suffix("").parts
+    if not reach or any("." in part for part in parts):
+        return ImportPlace(file.stem, False, _distinct(file.parent, root, start_folder.path()))
     name = ".".join(parts[:-1] if parts[-1] == "__init__" else parts)
-    return ImportPlace(name, _distinct(root, file.parent, start_folder.path()))
+    return ImportPlace(name, True, _distinct(root, file.parent, start_folder.path()))
 
 
 def _distinct(*folders: Path) -> tuple[Path, ...]:

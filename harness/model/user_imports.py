@@ -44,8 +44,12 @@ def import_file(path: Path) -> ModuleType:
     """Run the file anew, and return its module."""
     place = import_place(path)
     project = _project_of(place.folders)
-    in_package = "." in place.name or path.name == "__init__.py"
-    if in_package and place.name != path.stem:
+    top = place.name.partition(".")[0]
+    if place.in_package and _rivals(top, place.folders):  # its own package wins even over Python's, such as `code`
+        project.taken.add(top)
+    if any(each.taken for each in _projects):  # only then, since every import statement pays for it
+        builtins.__import__ = _import
+    if place.in_package:
         name = project.full_name(place.name)
         if package := name.rpartition(".")[0]:
             importlib.import_module(package)
@@ -73,25 +77,30 @@ def _project_of(folders: tuple[Path, ...]) -> _Project:
         _projects.append(project)
     for each in _projects:  # the new folders may also hide the modules of an earlier project
         each.taken |= {name for name in _module_names(each.folders) if _is_taken(name, each.folders)}
-    if any(each.taken for each in _projects):  # only then, since every import statement pays for it
-        builtins.__import__ = _import
     return project
 
 
 def _module_names(folders: tuple[Path, ...]) -> set[str]:
     names = {entry.removesuffix(".py") for folder in folders for entry in os.listdir(folder)}
-    return {name for name in names if name.isidentifier() and name not in sys.stdlib_module_names}
+    return set(filter(str.isidentifier, names)) - sys.stdlib_module_names - {"__init__"}
+
+
+def _rivals(name: str, folders: tuple[Path, ...]) -> tuple[ModuleSpec, ModuleSpec] | None:
+    """Return the folders' module of this name and the one that an ordinary import gives, if those are two."""
+    own = PathFinder.find_spec(name, list(map(str, folders)))
+    if own is None:
+        return None
+    loaded = sys.modules.get(name)
+    other = getattr(loaded, "__spec__", None) if loaded else importlib.util.find_spec(name)
+    return (own, other) if other and _place(other) != _place(own) and _has_code(own) else None
 
 
 def _is_taken(name: str, folders: tuple[Path, ...]) -> bool:
-    """Return whether the folders have a module of this name, and an ordinary import would give another."""
-    own = PathFinder.find_spec(name, list(map(str, folders)))
-    if own is None or name == "__init__":
+    """Return whether the folders have a module of this name that should win, though an ordinary import misses it."""
+    rivals = _rivals(name, folders)
+    if rivals is None:
         return False
-    loaded = sys.modules.get(name)
-    other = getattr(loaded, "__spec__", None) if loaded else importlib.util.find_spec(name)
-    if other is None or _place(other) == _place(own) or not _has_code(own):
-        return False
+    own, other = rivals
     if name in OWN_PACKAGES:  # in a checkout beside an installed twinbench, it is no module of the user's
         return not (_place(own).parent.parent / "twinbench" / "__init__.py").is_file()
     if not is_library_path(str(_place(other))):

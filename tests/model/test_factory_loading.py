@@ -106,3 +106,8 @@ def test_a_checkout_of_twinbench_does_not_hide_the_one_that_runs():
     factory = "import harness\ndef make(): return harness.__version__"
     write({"twinbench/__init__.py": "", "harness/__init__.py": "", "examples/f.py": factory})
     assert call("examples/f.py") == [harness.__version__]
+
+
+def test_a_package_may_be_called_as_one_of_pythons_is():
+    write({"code/layers.py": "N = 3", "code/f.py": "from .layers import N\ndef make(): return N"})
+    assert call("code/f.py") == [3]

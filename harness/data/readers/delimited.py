@@ -32,7 +32,7 @@ _FILLER = ' \t,;|"\u00a0'
 _OPEN_QUOTE = re.compile(r'(^|[,;\t|])"([^"]|"")*+$')
 _EXCEL_HINT = re.compile(r"sep=.\W*$")
 # A spreadsheet's error cells start with # too.
-_COMMENT = re.compile(r"#(?!N/A|DIV/0|VALUE|REF|NUM|NAME)")
+_COMMENT = re.compile(r"#(?!N/A|DIV/0|VALUE|REF|NUM|NAME|NULL)")
 _SKIPPED_COMMENTS = "Skipped lines that start with #."
 TOTALS = re.compile(r"\W*(grand total|totals?|sum|mean|average)\W", re.IGNORECASE)
 
@@ -85,10 +85,9 @@ class TextTable:
         header = self.layout.header or [""] * width
         line_numbers = [number for number, _ in block]
         if self.separator != WHITESPACE:
+            texts = [text for _, text in block]
             with contextlib.suppress(pa.ArrowInvalid):
-                return Chunk(
-                    header, _split_with_arrow([text for _, text in block], self.separator, width), line_numbers
-                )
+                return Chunk(header, _split_with_arrow(texts, self.separator, width), line_numbers)
         tidy = [self._tab_separated(line) for line in block]
         return Chunk(header, _split_with_arrow(tidy, "\t", width, quoted=False), line_numbers)
 
