@@ -6,7 +6,7 @@ this module, so the converter's internals, which are slow to import, are importe
 
 import contextlib
 import importlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 from unittest import mock
@@ -442,40 +442,6 @@ def dynamic_update_slice(x: tf.Tensor, update: tf.Tensor, start: tf.Tensor) -> t
     from tensorflow.compiler.tf2xla.python import xla
 
     return xla.dynamic_update_slice(x, update, start)
-
-
-def convert_with_int8_ops(converter: tf.lite.TFLiteConverter, int8_ops: Collection[str]) -> bytes:
-    """Run a converter that has a representative dataset, and quantise only the builtin ops with these names.
-
-    The public way to leave ops in float, QuantizationDebugger, refuses a model whose layers are all in a loop.
-    """
-    from tensorflow.lite.python.convert import mlir_quantize
-    from tensorflow.lite.python.schema_py_generated import BuiltinOperator
-
-    converter._experimental_calibrate_only = True
-    float_ops = [name for name in vars(BuiltinOperator) if name.isupper() and name not in int8_ops]
-    return bytes(mlir_quantize(converter.convert(), denylisted_ops=float_ops))
-
-
-def tflite_schema() -> Any:
-    """Return the module with the classes of the objects that `parse_tflite` gives. TensorFlow does not export it."""
-    from tensorflow.lite.python import schema_py_generated
-
-    return schema_py_generated
-
-
-def parse_tflite(model: bytes) -> Any:
-    """Return a TFLite file as objects that can be changed. The public API can only run a file."""
-    from tensorflow.lite.tools import flatbuffer_utils
-
-    return flatbuffer_utils.convert_bytearray_to_object(model)
-
-
-def serialise_tflite(parsed: Any) -> bytes:
-    """Return the file for what `parse_tflite` gave. The public API writes files only by converting."""
-    from tensorflow.lite.tools import flatbuffer_utils
-
-    return bytes(flatbuffer_utils.convert_object_to_bytearray(parsed))
 
 
 def call_with_captures(function: Any, arguments: Sequence[tf.Tensor], captured: Sequence[tf.Tensor]) -> list[tf.Tensor]:

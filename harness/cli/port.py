@@ -74,11 +74,32 @@ def port(
     quantize: Annotated[
         str | None,
         typer.Option(
-            metavar="float16|dynamic|int8",
-            help="Store the TFLite model's weights in 16 bits (float16) or 8 bits (dynamic), "
-            "or also compute in 8 bits (int8).",
+            metavar="MODE",
+            help="Store the TFLite model's weights in 16 bits (float16) or 8 bits (dynamic), compute its layers in 8 "
+            "bits (int8), or use integers throughout (int8-full, or int16x8 for a sensitive model).",
         ),
     ] = None,
+    keep_float: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Spare these layers from --quantize, such as head or 'blocks.*.norm'."),
+    ] = None,
+    max_error: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHARE", help="Spare the fewest layers with which no channel's error exceeds this, such as 5%."
+        ),
+    ] = None,
+    stream: Annotated[
+        bool,
+        typer.Option("--stream", help="Also write a file that takes one frame and a state, if the model is causal."),
+    ] = False,
+    chunk: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The frames in one call of the stream.  [default: as few as its strides allow]"),
+    ] = None,
+    channels_last: Annotated[
+        bool, typer.Option("--channels-last", help="Take a torch model's images as (batch, height, width, channels).")
+    ] = False,
     onnx_exporter: Annotated[
         str | None,
         typer.Option(
@@ -107,6 +128,11 @@ def port(
             to=to,
             data=options.source_of(data, context.params),
             quantize=quantize,
+            keep_float=keep_float or (),
+            max_error=max_error,
+            stream=stream,
+            chunk=chunk,
+            channels_last=channels_last,
             onnx_exporter=onnx_exporter,
             weights=weights,
             weights_key=weights_key,

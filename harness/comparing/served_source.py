@@ -23,9 +23,11 @@ from harness.model.workspace import Workspace
 from harness.output import OutputFolder
 from harness.porting.export import Export
 from harness.porting.port import port_source
+from harness.porting.quantising.request import Quantising
 from harness.porting.runtimes import RUNTIMES
 from harness.porting.targets import Format
 from harness.results.statuses import ArmStatus
+from harness.tflite.modes import Mode
 from harness.workloads.arms import Arm
 from harness.workloads.batch_layout import BatchLayout, Key
 from harness.workloads.recorded_job import Recording
@@ -103,13 +105,13 @@ class ServedSource:
         folder = outer.folder / f"{file_format}-{quantisation or 'float32'}"
         folder.mkdir()
         data = self.data
-        if quantisation == "int8" and data is None:
+        if quantisation and Mode(quantisation).activations and data is None:
             data = self.source.read_data(None, quantising=True) or UserData("the example", self.interface.example)
         dynamic = ["batch"] if "batch" in self.interface.free else []
         workspace = Workspace(outer.launcher, folder, outer.progress)
         try:
             with OutputFolder(folder / "ported") as output:
-                destination = Export([file_format], quantisation, None)
+                destination = Export([file_format], Quantising.checked(quantisation, (), None), None)
                 report = port_source(self.source, destination, data, dynamic, output, workspace)
         finally:
             workspace.end_workers()

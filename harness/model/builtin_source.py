@@ -18,7 +18,7 @@ from harness.model.checkpoint import Checkpoint, load_checkpoint
 from harness.model.checkpoint import Run as TrainingRun
 from harness.model.layer_trace import OUTPUT
 from harness.model.ported_file import is_ported_file, read_ported_file
-from harness.model.source import Conversion, Interface, JobRequest, Model, ModelSource, UserData
+from harness.model.source import Answered, Conversion, Interface, JobRequest, Model, ModelSource, UserData
 from harness.model.workspace import Workspace
 from harness.numerics import PORT_TOLERANCE
 from harness.results.port_report import PortReport
@@ -30,7 +30,7 @@ from harness.workloads.job import Job
 from harness.workloads.preparation import prepare_job
 from harness.workloads.reference import Pass, Reference, in_precision
 from harness.workloads.settings import Settings, settings_of_a_given_model
-from harness.workloads.signatures import NEXT_STATE, Run, Tensors
+from harness.workloads.signatures import NEXT_STATE, STREAM, Run, Tensors
 
 _FRESH_EXAMPLES = 16
 _CALIBRATED_ROWS, _HELD_OUT_ROWS, _MOST_WINDOWS = 20_000, 30_000, 256
@@ -124,7 +124,7 @@ class BuiltinSource(ModelSource):
         origin = ", ".join(data.given_paths()) if data else "the synthetic training data"
         if note:
             origin += f" ({note})"
-        return UserData(origin, {"x": calibration}, len(calibration), held_out)
+        return UserData(origin, {"x": calibration}, len(calibration), held_out, examples.validation is not None)
 
     def describe(self, workspace: Workspace, dynamic: Sequence[str]) -> Interface:
         model = self.checkpoint
@@ -161,6 +161,13 @@ class BuiltinSource(ModelSource):
 
     def convert(self, workspace: Workspace, interface: Interface, cautious: bool) -> Conversion:
         return Conversion(interface.free)  # both twins exist already
+
+    def make_stream(self, workspace: Workspace, chunk: int | None, folder: Path) -> None:
+        workload = self.checkpoint.workload
+        if not any(each.name == STREAM for each in workload.extra_signatures(self.checkpoint.settings)):
+            raise InputError(f"{workload.name} cannot stream: {workload.why_no_stream}. Leave out --stream.")
+        if chunk not in (None, 1):
+            raise InputError(f"The stream of {workload.name} takes one frame in each call. Leave out --chunk.")
 
     def original(self, context: Context) -> Run:
         """Return the twin with its scaling done in NumPy, so that a file's own scaling is checked too.
@@ -201,7 +208,8 @@ class BuiltinSource(ModelSource):
             decided_by_rounding |= exact.undecided
         return np.logical_or.accumulate(decided_by_rounding.any(-1), 1)
 
-    def quality(self, outputs: Tensors, held_out: Batch) -> tuple[str, float]:
+    def quality(self, workspace: Workspace, answers: Sequence[Answered]) -> tuple[str, float]:
+        ((_, outputs, held_out),) = answers
         batch = {**held_out, "x": self._scaled(held_out["x"].astype(np.float64))}
         output = self._scaled(outputs["output"].astype(np.float64))
         return self.checkpoint.workload.quality(self.checkpoint.settings, output, batch)

@@ -54,6 +54,8 @@ class Capture:
     """Free nothing unasked, and roll nothing."""
     optional: Sequence[str] = ("batch",)
     """The axes that are freed unasked, if the model can be captured so. It is hard to train at one size only."""
+    inputs: Tensors | None = None
+    """Those whose shapes the graph gets, if not the example's."""
     free: Axes = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     """What the user should be told."""
@@ -66,6 +68,10 @@ class Capture:
         graph = self._capture_with_optional_axes() or self._capture(self.free)
         PassManager(self.tracer.evaluator).run(graph, Stage.FOLD)
         return graph
+
+    @property
+    def _example(self) -> Tensors:
+        return self.inputs or self.tracer.example
 
     def conversion(self, graph: Graph) -> Conversion:
         return Conversion(
@@ -111,7 +117,7 @@ class Capture:
                 f"The model's Python loop over time cannot be rolled: {problem}. Unrolled, it has one length, so "
                 "leave time out of --dynamic."
             )
-        graph, self.assumptions = self.tracer.trace(self.tracer.example, free)
+        graph, self.assumptions = self.tracer.trace(self._example, free)
         if not problem and not self.cautious:  # there may be a loop whose count is written in the model
             self.rolled_loops, problem = _roll(graph, recurrences_only=True)
         if problem:
@@ -122,7 +128,7 @@ class Capture:
         """Return the example at two short lengths if the model loops over time, as more steps at the longer show."""
         if "time" not in self.found:
             return None
-        shortened = [resized(self.tracer.example, self.found, {"time": length}) for length in LENGTHS]
+        shortened = [resized(self._example, self.found, {"time": length}) for length in LENGTHS]
         if any(attempt(self.tracer.run, inputs) is None for inputs in shortened):
             return None
         short_steps, long_steps = map(self.tracer.step_count, shortened)
@@ -138,7 +144,7 @@ class Capture:
         if not rolled_short.loops:
             raise NotRollable(rolled_long.problem or "no step repeats often enough")
         time = self.found["time"]
-        length = size_of(self.tracer.example, time)
+        length = size_of(self._example, time)
         try:
             graph = extrapolate(short, long, time[0] if "time" in free else length)
         except NotRollable as error:

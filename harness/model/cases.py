@@ -107,6 +107,8 @@ class CaseSet:
         chosen: list[Guard] = []
         passed = [case for title, case in self.cases.items() if title not in failed]
         for title in failed:
+            if title not in self.cases:  # a stream has one of its own
+                return []
             inputs = self.cases[title].inputs
             if any(guard.refuses(inputs) for guard in chosen):
                 continue

@@ -14,18 +14,21 @@ from harness.files import PathLike
 from harness.frameworks import FRAMEWORKS, framework_module, other_framework
 from harness.graph.guards import Guard
 from harness.graph.ir import KERAS_GRAPH, TORCH_GRAPH, Graph
+from harness.graph.streaming.signature import ChunkSignature
 from harness.model.alignment import Alignment
 from harness.model.axes import chosen_axes, find_axes, find_thrift, shrunk
 from harness.model.factory import Factory
 from harness.model.generated_job import job_of_a_bare_model, job_without_a_twin, whole_job
 from harness.model.generated_workload import CAVEATS, GeneratedWorkload
 from harness.model.inputs import Axes
+from harness.model.job_data import ReadJobData
 from harness.model.job_reading import ReadJob, returned_by
 from harness.model.layer_matching import Inspected
 from harness.model.objective import Objective
 from harness.model.own_job import job_options
-from harness.model.source import Conversion, Interface, JobRequest, Model, ModelSource, UserData, UserModel
+from harness.model.source import Answered, Conversion, Interface, JobRequest, Model, ModelSource, UserData, UserModel
 from harness.model.source_outputs import check_repeatable
+from harness.model.stream_capture import save_stream
 from harness.model.thrift import SHORT_LENGTH
 from harness.model.user_data import read_arrays
 from harness.model.workspace import Workspace
@@ -72,6 +75,8 @@ class FactorySource(ModelSource):
     """With this, its model is the user's together with their loss."""
     alignment: Alignment | None = None
     """With this, its model has another's weights and settings."""
+    channels_last: bool = False
+    """With this, its model takes images with their channels last."""
 
     def __str__(self) -> str:
         return str(self.factory)
@@ -127,14 +132,27 @@ class FactorySource(ModelSource):
     def read_data(self, data: Source | None, quantising: bool) -> UserData | None:
         return read_arrays(data) if data else None
 
+    def own_data(self, workspace: Workspace, interface: Interface) -> UserData | None:
+        task = ReadJobData(self.factory, interface, self.channels_last, workspace.folder)
+        return workspace.call(self.framework, task)
+
+    def quality(self, workspace: Workspace, answers: Sequence[Answered]) -> tuple[str, float] | None:
+        return workspace.call(self.framework, MeasureLoss(self, answers))
+
     def describe(self, workspace: Workspace, dynamic: Sequence[str]) -> Interface:
         return workspace.call(self.framework, DescribeModel(self, tuple(dynamic)))
 
     def convert(self, workspace: Workspace, interface: Interface, cautious: bool) -> Conversion:
         workspace.progress(f"Capturing the {'torch' if self.framework == 'torch' else 'Keras'} model", None)
-        self._forget_twins(workspace)
+        self._forget_twins(workspace, workspace.folder)
         supported = workspace.call("tf", ListOps(self.forms))
         return workspace.call(self.framework, CaptureGraph(self, supported, interface.free, cautious, workspace.folder))
+
+    def make_stream(self, workspace: Workspace, chunk: int | None, folder: Path) -> ChunkSignature:
+        workspace.progress("Capturing the stream", None)
+        self._forget_twins(workspace, folder)
+        supported = workspace.call("tf", ListOps(self.forms))
+        return workspace.call(self.framework, CaptureStream(self, supported, chunk, folder))
 
     @property
     def takes_guards(self) -> bool:
@@ -144,14 +162,14 @@ class FactorySource(ModelSource):
     def has_generated_torch_twin(self) -> bool:
         return self.framework == "tf"
 
-    def set_guards(self, workspace: Workspace, framework: str, guards: Sequence[Guard]) -> None:
+    def set_guards(self, workspace: Workspace, framework: str, guards: Sequence[Guard], folder: Path) -> None:
         name = TORCH_GRAPH if framework == "torch" else KERAS_GRAPH
-        dataclasses.replace(Graph.load(workspace.folder, name), guards=list(guards)).save(workspace.folder, name)
-        self._forget_twins(workspace)
+        dataclasses.replace(Graph.load(folder, name), guards=list(guards)).save(folder, name)
+        self._forget_twins(workspace, folder)
 
-    def _forget_twins(self, workspace: Workspace) -> None:
+    def _forget_twins(self, workspace: Workspace, folder: Path) -> None:
         for framework in workspace.started:
-            workspace.call(framework, ForgetTwin(self))
+            workspace.call(framework, ForgetTwin(self, folder))
 
     def user_model(self, context: Context) -> UserModel:
         """Return what the factory makes, with its weights loaded. A worker calls the factory only once."""
@@ -165,6 +183,8 @@ class FactorySource(ModelSource):
             return load(self.factory, self.objective, returned)
         load = framework_module(context.framework, "convert.user_model").load_user_model
         model = load(self.factory, self.weights, returned)
+        if self.channels_last:
+            model.take_channels_last()
         if self.alignment:
             self.alignment.apply(framework_module(context.framework, "convert.inspection").Inspection(model))
         return model
@@ -191,7 +211,7 @@ class FactorySource(ModelSource):
             return cast(Model, self.user_model(context))
         # A Keras model is converted through its twin too, which has guards, and only ops that TFLite has built in.
         load = framework_module(context.framework, "convert.generated_model").GeneratedModel.load
-        model: Model = context.keep((self, "twin"), lambda: load(folder, self.factory, self.forms))
+        model: Model = context.keep((self, "twin", folder), lambda: load(folder, self.factory, self.forms))
         return model
 
     def trace(self, workspace: Workspace, interface: Interface) -> Trace:
@@ -254,13 +274,30 @@ class TraceOriginal(Task[Trace]):
 
 
 @dataclass(frozen=True)
-class ForgetTwin(Task[None]):
-    """Drop the twin that a worker holds, because its graph has changed."""
+class MeasureLoss(Task[tuple[str, float] | None]):
+    """Take the job's own loss of a file's answers, if it has a loss and they have targets."""
 
     source: FactorySource
+    answers: Sequence[Answered]
+
+    def run(self, context: Context) -> tuple[str, float] | None:
+        model, jobs = self.source.user_model(context), framework_module(context.framework, "convert.user_job")
+        if self.answers[0].targets is None or (name := jobs.loss_name(model.parts)) is None:
+            return None
+        with self.source.factory.blamed("Taking its loss"):
+            losses = jobs.losses_of(model, self.answers)
+        return f"loss ({name})", sum(losses) / len(losses)
+
+
+@dataclass(frozen=True)
+class ForgetTwin(Task[None]):
+    """Drop the twin that a worker holds, because its graph in this folder has changed."""
+
+    source: FactorySource
+    folder: Path
 
     def run(self, context: Context) -> None:
-        context.forget((self.source, "twin"))
+        context.forget((self.source, "twin", self.folder))
 
 
 @dataclass(frozen=True)
@@ -291,3 +328,16 @@ class CaptureGraph(Task[Conversion]):
             model, self.supported, found, self.free, self.cautious, self.folder
         )
         return conversion
+
+
+@dataclass(frozen=True)
+class CaptureStream(Task[ChunkSignature]):
+    source: FactorySource
+    supported: list[str]
+    chunk: int | None
+    folder: Path
+
+    def run(self, context: Context) -> ChunkSignature:
+        converter = framework_module(context.framework, "convert.to_graph")
+        tracer = converter.tracer_of(self.source.user_model(context), self.supported)
+        return save_stream(tracer, self.source.found_axes(context), self.chunk, self.folder)

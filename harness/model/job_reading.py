@@ -126,6 +126,12 @@ class JobReader:
         recording = self._record(data.training, Limits(batches=1), "data")
         return self._load(Objective.on(recording, self._stock_loss(recording)))
 
+    def own_batches(self) -> tuple[Recording, Recording | None]:
+        """Record the job's own data, and its validation data if it has any."""
+        data = self._real_data()
+        validation = self._record(data.validation, Limits(), "validation") if data.validation else None
+        return self._record(data.training, Limits(), "data"), validation
+
     def read(self) -> JobReading:
         epochs = self.options.epochs
         data = self._real_data() if self.has_data else self._made_up()

@@ -117,8 +117,8 @@ def _cure(case: Case) -> str:
     return f" If the model branches on the size of {listed(case.changed)}, remove the branch, or do not free that axis."
 
 
-def judge_quantised(cases: CaseSet, answers: Answers) -> Judgement:
-    """Return the worst output's root mean square error, on the user's data if there is any.
+def judge_quantised(cases: CaseSet, answers: Answers, measured_error: float | None) -> Judgement:
+    """Return the worst output's root mean square error: that which was measured on data, or else that of the cases.
 
     Hard cases are there only to find crashes and new NaNs, since int8 rightly saturates outside its calibration.
     """
@@ -136,8 +136,9 @@ def judge_quantised(cases: CaseSet, answers: Answers) -> Judgement:
             ours = _joined(cases, name, [found[title] for title in measured])
             theirs = _joined(cases, name, [cases.cases[title].outputs for title in measured])
             worst = max(worst, rms_error(ours, theirs))
+    worst = worst if measured_error is None else measured_error
     if worst > QUANTISED_LIMIT:
-        problem = f"Quantising changes its output by {worst:.0%}. Choose a gentler --quantize, or none."
+        problem = f"Quantising changes its output by {worst:.0%}. Pass --max-error, or choose a gentler --quantize."
         return Judgement(worst, {EXAMPLE: problem})
     return Judgement(worst)
 

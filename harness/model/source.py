@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from harness.data.file_source import Source
 from harness.data.scaling import Scaling
 from harness.data.windows import Batch
 from harness.graph.guards import Assumption, Guard
+from harness.graph.streaming.signature import ChunkSignature
 from harness.model.cases import Difficulty
 from harness.model.inputs import Axes, Places, changed_axes
 from harness.model.job_parts import JobParts
@@ -24,6 +25,7 @@ from harness.model.thrift import Thrift, rows_of
 from harness.model.workspace import Workspace
 from harness.results.port_report import PortReport
 from harness.workers.task import Context
+from harness.workloads.batch_layout import Tree
 from harness.workloads.contract import Served, Trace
 from harness.workloads.job import Job
 from harness.workloads.reference import Reference
@@ -156,6 +158,20 @@ class UserData:
     """How many inputs of the example's shape are cut from them."""
     held_out: Batch | None = None
     """Examples that the model was not trained on, with their labels."""
+    is_held_out_apart: bool = True
+    """False if there were none such, so that `held_out` has examples from among the others."""
+    targets: Tree = None
+    """A job's targets, as a tree of keys of `arrays`. Without it, any array that is no input is one."""
+    validation: Tensors | None = None
+    """A job's validation examples, under the names in `arrays`."""
+
+
+class Answered(NamedTuple):
+    """One batch, with what a file gives for it."""
+
+    inputs: Tensors
+    outputs: Tensors
+    targets: Tree
 
 
 class ModelSource(ABC):
@@ -213,6 +229,10 @@ class ModelSource(ABC):
     def read_data(self, data: Source | None, quantising: bool) -> UserData | None:
         """Read `--data`. For quantising, a source may fall back on the data that it was trained on."""
 
+    def own_data(self, workspace: Workspace, interface: Interface) -> UserData | None:
+        """Return the examples that the source brings itself, for quantising without `--data`."""
+        return None
+
     @abstractmethod
     def describe(self, workspace: Workspace, dynamic: Sequence[str]) -> Interface:
         """Find out what the model takes. `dynamic` names the axes that the user wants free."""
@@ -220,6 +240,10 @@ class ModelSource(ABC):
     @abstractmethod
     def convert(self, workspace: Workspace, interface: Interface, cautious: bool) -> Conversion:
         """Make `load` work in both frameworks. If `cautious`, guess nothing."""
+
+    @abstractmethod
+    def make_stream(self, workspace: Workspace, chunk: int | None, folder: Path) -> ChunkSignature | None:
+        """Make `load` give the stream from this folder. Return None if the source has a stream among its signatures."""
 
     @property
     def takes_guards(self) -> bool:
@@ -230,8 +254,8 @@ class ModelSource(ABC):
         """Whether its torch model is source code of ours, which can hold guards too."""
         return False
 
-    def set_guards(self, workspace: Workspace, framework: str, guards: Sequence[Guard]) -> None:
-        """Put these guards into the twin that `convert` has made for a framework, if the source `takes_guards`."""
+    def set_guards(self, workspace: Workspace, framework: str, guards: Sequence[Guard], folder: Path) -> None:
+        """Put these guards into a framework's twin, whose graph is in the folder, if the source `takes_guards`."""
         raise NotImplementedError
 
     @abstractmethod
@@ -258,9 +282,9 @@ class ModelSource(ABC):
         """Return a mask over the outputs' leading axes of what rounding decides, and no file is therefore held to."""
         return None
 
-    def quality(self, outputs: Tensors, held_out: Batch) -> tuple[str, float]:
-        """Return the name and value of the task's own measure. A source that gives `held_out` data has one."""
-        raise NotImplementedError
+    def quality(self, workspace: Workspace, answers: Sequence[Answered]) -> tuple[str, float] | None:
+        """Return the name and value of the task's own measure of these answers, if it has one."""
+        return None
 
     @abstractmethod
     def add_to_report(self, report: PortReport) -> None:

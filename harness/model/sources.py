@@ -93,6 +93,7 @@ class PortOptions:
     allow_pickle: bool
     forms: PathLike | None
     data: Source | None
+    channels_last: bool = False
 
 
 def source_to_port(
@@ -103,7 +104,7 @@ def source_to_port(
     weights = WeightsFile.checked(options.weights, options.weights_key, options.allow_pickle and not is_saved)
     if not (is_saved or is_factory(value)):
         given = {"weights": weights, "framework": options.framework, "ops": options.forms, **factory_options}
-        refuse_options(given, "is for a FILE.py:FACTORY")
+        refuse_options(given | {"channels-last": options.channels_last}, "is for a FILE.py:FACTORY")
         workspace.progress("Reading the source", None)
         return BuiltinSource.read(Path(str(value)), workspace.launcher)
     factory: Factory
@@ -115,9 +116,12 @@ def source_to_port(
     framework, forms = factory.framework(None if is_saved else options.framework), options.forms
     if framework == "tf":
         refuse_options({"ops": forms}, "gives Keras forms to the ops of a torch model")
+        refuse_options({"channels-last": options.channels_last}, "is for torch: a Keras model keeps its own order")
     if forms is not None and not (Path(forms).is_file() and Path(forms).suffix == ".py"):
         raise InputError(f"No such Python file: {forms}. Pass --ops the file that has your Keras forms.")
-    return FactorySource(factory, framework, weights, Path(forms) if forms else None)
+    return FactorySource(
+        factory, framework, weights, Path(forms) if forms else None, channels_last=options.channels_last
+    )
 
 
 def refuse_options(options: Mapping[str, object], why: str) -> None:

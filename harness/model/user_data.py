@@ -41,11 +41,8 @@ def verified_inputs(data: UserData, interface: Interface) -> dict[str, Tensors]:
 
 def cut_pieces(data: UserData, interface: Interface) -> list[Tensors]:
     """Return inputs of the example's shape, spread evenly over the data."""
-    example, arrays = interface.example, data.arrays
-    if len(arrays) == len(example) == 1:
-        (name,), (array,) = example, arrays.values()
-        arrays = {name: as_windows(array, example, interface.axes)}
-    batch_axes = dict(interface.axes.get("batch", [(name, 0) for name in example]))
+    example, arrays = interface.example, named_as_inputs(data.arrays, interface)
+    batch_axes = batch_axes_of(interface)
     pieces = {}
     for name, x in example.items():
         pieces[name] = _cut(arrays[name], x, batch_axes.get(name), data.pieces) if name in arrays else []
@@ -58,6 +55,18 @@ def cut_pieces(data: UserData, interface: Interface) -> list[Tensors]:
             )
     count = min(len(parts) for parts in pieces.values())
     return [{name: pieces[name][at].astype(x.dtype) for name, x in example.items()} for at in range(count)]
+
+
+def named_as_inputs(arrays: Tensors, interface: Interface) -> Tensors:
+    """Return the arrays by the names of the model's inputs. A single one, such as a table, needs no name."""
+    if len(arrays) == len(interface.example) == 1:
+        (name,), (array,) = interface.example, arrays.values()
+        return {name: as_windows(array, interface.example, interface.axes)}
+    return arrays
+
+
+def batch_axes_of(interface: Interface) -> dict[str, int]:
+    return dict(interface.axes.get("batch", [(name, 0) for name in interface.example]))
 
 
 def as_windows(array: np.ndarray, example: Tensors, axes: Axes) -> np.ndarray:

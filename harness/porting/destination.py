@@ -10,6 +10,7 @@ from typing import Protocol
 
 from harness.errors import TwinbenchError
 from harness.graph.guards import Guard
+from harness.graph.layer_names import SourceLayer
 from harness.model.cases import CaseSet
 from harness.model.hard_cases import with_hard_cases
 from harness.model.inputs import Axes
@@ -17,6 +18,7 @@ from harness.model.rounding import Rounding
 from harness.model.source import Conversion, Interface, ModelSource, UserData
 from harness.model.weight_transfer import LayerMatch
 from harness.model.workspace import Workspace
+from harness.porting.quantising.request import Quantising
 from harness.porting.targets import Target
 from harness.results.port_report import GuardRow
 from harness.workers.task import Context
@@ -57,8 +59,10 @@ class WrittenFile:
     convert_s: float | None = None
     find_wrong_layer: Callable[[str], str | None] | None = None
     """Takes the title of a case that has failed."""
-    quantise: Callable[[], Path] | None = None
-    """Writes its quantised form, and returns where."""
+    layers: Sequence[SourceLayer] = ()
+    """Those that the ops of a TFLite file are named after."""
+    original: Original | None = None
+    """What it is held to, if it takes other cases than the whole model does."""
     add_shape_checks: Callable[[], None] | None = None
     """Changes the file so that it refuses other sizes of its fixed axes."""
     compute_in_float64: Callable[[], None] | None = None
@@ -75,7 +79,7 @@ class WrittenFile:
 
     def own(self, cases: CaseSet) -> CaseSet:
         """Return the cases that this file is held to."""
-        cases = cases.within([*self.free, *self.tried_axes])
+        cases = self.original.cases if self.original else cases.within([*self.free, *self.tried_axes])
         return cases if self.holds_guards else cases.for_a_file_without_guards(self.tried_axes)
 
 
@@ -110,7 +114,7 @@ class Destination(Protocol):
         """The hand-written model that is filled, if one is."""
 
     @property
-    def quantisation(self) -> str | None: ...
+    def quantising(self) -> Quantising | None: ...
 
     def file_names(self) -> list[str]:
         """Return the names that it is known to write before the model has been looked at."""

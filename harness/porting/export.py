@@ -9,31 +9,33 @@ from pathlib import Path
 
 from harness.errors import InputError, TwinbenchError, listed
 from harness.graph.guards import Guard
+from harness.graph.layer_names import SourceLayer
 from harness.model.cases import CaseSet, Difficulty
 from harness.model.hard_cases import fixed_size_guard, with_first_guards, with_hard_cases
 from harness.model.inputs import Axes
 from harness.model.layer_trace import comparable_calls, first_wrong_layer
 from harness.model.source import Conversion, ModelSource
 from harness.model.source_outputs import TraceModel
-from harness.model.user_data import cut_pieces
 from harness.model.workspace import Workspace
 from harness.porting.destination import Original, Written, WrittenFile
 from harness.porting.export_tasks import (
-    AddShapeChecks,
     FormatReader,
     ListGuards,
+    ListLayers,
     RunTraced,
     WriteFile,
-    WriteQuantised,
     WriteSourceInFloat64,
     WriteTraced,
 )
 from harness.porting.formatting import format_python
+from harness.porting.quantising.request import Quantising
+from harness.porting.streams import GeneratedStream
 from harness.porting.targets import LAYER_FILE, TORCH_SOURCE_FILE, Format, Target, whole_model
+from harness.porting.tflite_tasks import AddShapeChecks, MakeLean
 from harness.workers.messages import WorkerFailure
 from harness.workers.task import Reply, Task
 from harness.workloads.contract import CONVERTING, Trace
-from harness.workloads.signatures import WHOLE_MODEL, Tensors
+from harness.workloads.signatures import STREAM, WHOLE_MODEL, Tensors
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,10 @@ class Export:
     """The destination of a port that writes these formats."""
 
     formats: Sequence[Format]
-    quantisation: str | None
+    quantising: Quantising | None
     onnx_exporter: str | None
+    stream: bool = False
+    chunk: int | None = None
     into: None = None
 
     def file_names(self) -> list[str]:
@@ -57,12 +61,16 @@ class Export:
 
     def write(self, original: Original, workspace: Workspace, cautious: bool) -> Written:
         source, interface = original.source, original.interface
+        stream_folder = workspace.folder / STREAM
+        stream_folder.mkdir(exist_ok=True)
+        chunks = source.make_stream(workspace, self.chunk, stream_folder) if self.stream else None
         conversion = source.convert(workspace, interface, cautious)
         cases = with_hard_cases(original.cases, source, interface, conversion, workspace)
         if source.takes_guards:
             cases = with_first_guards(cases, interface, conversion)
+        stream = GeneratedStream.of(original, chunks, cases, stream_folder, workspace) if chunks else None
         try:
-            return self._write(original, conversion, cases, cases.guards, workspace)
+            return self._write(original, conversion, stream, cases, cases.guards, workspace)
         except TwinbenchError:
             if conversion.is_guess:  # an op may have a form for fixed sizes alone
                 with contextlib.suppress(TwinbenchError):
@@ -73,6 +81,7 @@ class Export:
         self,
         original: Original,
         conversion: Conversion,
+        stream: GeneratedStream | None,
         cases: CaseSet,
         torch_guards: Sequence[Guard],
         workspace: Workspace,
@@ -80,12 +89,12 @@ class Export:
         """Write all files. Generated torch source gets only the guards that it needs itself, as each slows training."""
         source, interface = original.source, original.interface
         if cases.guards:
-            source.set_guards(workspace, "tf", cases.guards)
+            source.set_guards(workspace, "tf", cases.guards, workspace.folder)
         if torch_guards and source.has_generated_torch_twin:
-            source.set_guards(workspace, "torch", torch_guards)
+            source.set_guards(workspace, "torch", torch_guards, workspace.folder)
         onnx_exporter = self.onnx_exporter or interface.onnx_exporter
         notes = list(conversion.notes)
-        exporter = _Exporter(original, cases, torch_guards, workspace, onnx_exporter, self.quantisation, notes)
+        exporter = _Exporter(original, cases, torch_guards, workspace, onnx_exporter, notes)
         files = []
         for each in self.formats:
             # Only a framework's own file gets the axes that were freed unasked: a converted one is faster without.
@@ -99,6 +108,8 @@ class Export:
             cases = dataclasses.replace(cases, guards=(), possible_guards=())
         if inner_guards:
             cases = dataclasses.replace(cases, refusable=set(Difficulty) - {Difficulty.ORDINARY})
+        if stream:
+            files += exporter.write_stream(stream, cases, [each for each in self.formats if each.framework is None])
         layer_file = workspace.folder / LAYER_FILE
         companions = [layer_file] if Format.KERAS in self.formats and layer_file.exists() else []
         if conversion.loops:
@@ -114,7 +125,7 @@ class Export:
 
         def with_guards(more: Sequence[Guard], for_torch: Sequence[Guard]) -> Written:
             in_torch = list(dict.fromkeys([*torch_guards, *for_torch]))
-            return self._write(original, conversion, cases.with_guards(more), in_torch, workspace)
+            return self._write(original, conversion, stream, cases.with_guards(more), in_torch, workspace)
 
         return Written(
             files=files,
@@ -137,7 +148,6 @@ class _Exporter:
     torch_guards: Sequence[Guard]
     workspace: Workspace
     onnx_exporter: str
-    quantisation: str | None
     notes: list[str]
     """Those of the port, to which a later change of a file adds."""
 
@@ -154,10 +164,9 @@ class _Exporter:
         for target in (Target(signature, file_format) for signature in signatures):
             path = self.workspace.folder / target.name
             seconds = self._write_file(target, path)
-            quantise = functools.partial(self._quantise, target) if self.quantisation and target.quantisable else None
             check_shapes: Callable[[], None] | None = None
             if file_format is Format.TFLITE:
-                check_shapes = functools.partial(self.workspace.call, "tf", AddShapeChecks(path))
+                check_shapes = self._shape_checks(path)
             elif self._is_source(target):
                 check_shapes = functools.partial(self._write_source_with_shape_checks, target, path, free)
             can_widen = self._is_source(target) and self.cases.has_loop
@@ -168,7 +177,7 @@ class _Exporter:
                 free=free,
                 convert_s=seconds,
                 find_wrong_layer=find_wrong_layer,
-                quantise=quantise,
+                layers=self._make_lean(target, path, self.workspace.folder),
                 add_shape_checks=check_shapes,
                 compute_in_float64=functools.partial(self._write_source_in_float64, path) if can_widen else None,
                 holds_guards=holds_guards,
@@ -177,11 +186,44 @@ class _Exporter:
             files.append(file)
         return files
 
+    def write_stream(self, stream: GeneratedStream, cases: CaseSet, formats: Sequence[Format]) -> list[WrittenFile]:
+        """Only TensorFlow has the stream's model, so it writes ONNX too."""
+        original = stream.with_guards(cases, self.workspace)
+        files = []
+        for target in (Target(stream.signature, each) for each in formats):
+            path = self.workspace.folder / target.name
+            seconds = self._write(target, "tf", WriteFile(original.source, stream.folder, target, path))
+            file = WrittenFile(
+                path=path,
+                target=target,
+                reader=FormatReader(*self._model, target),
+                free={},
+                convert_s=seconds,
+                layers=self._make_lean(target, path, stream.folder),
+                original=original,
+                add_shape_checks=self._shape_checks(path) if target.format is Format.TFLITE else None,
+                holds_guards=True,
+                advice="If the model depends on the number of its frames, it has no stream. Leave out --stream.",
+            )
+            files.append(file)
+        return files
+
+    def _make_lean(self, target: Target, path: Path, folder: Path) -> list[SourceLayer]:
+        """Run our passes on a TFLite file, and return the layers that its ops are now named after."""
+        if target.format is not Format.TFLITE:
+            return []
+        layers = self.workspace.call("tf", ListLayers(self.original.source, folder))
+        self._write(target, None, MakeLean(path, layers))
+        return layers
+
+    def _shape_checks(self, path: Path) -> Callable[[], None]:
+        return functools.partial(self.workspace.launcher.call, None, AddShapeChecks(path))
+
     def _is_source(self, target: Target) -> bool:
         return target.format is Format.TORCH and self.original.source.has_generated_torch_twin
 
     def _write_file(self, target: Target, path: Path) -> float:
-        seconds = self._write(f"Writing {target.name}", target, WriteFile(*self._model, target, path))
+        seconds = self._write(target, target.format.writer(self.onnx_exporter), WriteFile(*self._model, target, path))
         if self._is_source(target):
             format_python(path.with_name(TORCH_SOURCE_FILE))
         return seconds
@@ -191,7 +233,8 @@ class _Exporter:
         checks = [
             fixed_size_guard(interface.example, places) for axis, places in interface.axes.items() if axis not in free
         ]
-        self.original.source.set_guards(self.workspace, "torch", list(dict.fromkeys([*self.torch_guards, *checks])))
+        guards = list(dict.fromkeys([*self.torch_guards, *checks]))
+        self.original.source.set_guards(self.workspace, "torch", guards, self.workspace.folder)
         self._write_file(target, path)
 
     def _write_source_in_float64(self, path: Path) -> None:
@@ -212,22 +255,14 @@ class _Exporter:
         extra = self.original.interface.extra_outputs
         return [name for name in self.original.cases.example.outputs if name not in extra]
 
-    def _quantise(self, target: Target) -> Path:
-        assert self.quantisation is not None
-        data, path = self.original.data, self.workspace.folder / f"quantised-{target.name}"
-        calibration = cut_pieces(data, self.original.interface) if data else []
-        task = WriteQuantised(*self._model, target, path, self.quantisation, calibration)
-        self._write(f"Quantising {target.name}", target, task)
-        return path
-
-    def _write(self, activity: str, target: Target, task: Task[Reply]) -> Reply:
-        self.workspace.progress(activity, None)
+    def _write(self, target: Target, framework: str | None, task: Task[Reply]) -> Reply:
+        self.workspace.progress(f"Writing {target.name}", None)
         try:
-            return self.workspace.call(target.format.writer(self.onnx_exporter), task)
+            return self.workspace.call(framework, task) if framework else self.workspace.launcher.call(None, task)
         except InputError:
             raise
         except WorkerFailure as failure:
-            raise TwinbenchError(f"{activity} failed, so no file was written. {failure}") from None
+            raise TwinbenchError(f"Writing {target.name} failed, so no file was written. {failure}") from None
 
     def _first_wrong_layer(self, file_format: Format, title: str) -> str | None:
         interface = self.original.interface

@@ -1,12 +1,12 @@
 """Inside workers: writing a source's model in each format, and opening such a file again."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from harness.frameworks import framework_module
+from harness.graph.layer_names import SourceLayer
 from harness.model.source import ModelSource
 from harness.porting.runtimes import RUNTIMES
 from harness.porting.targets import TORCH_SOURCE_FILE, Format, Target
@@ -20,14 +20,6 @@ class Exporter(Protocol):
     """The module `convert.export` of each framework. `model` is what a source has loaded in that framework."""
 
     def write(self, model: Any, target: Target, path: Path) -> None: ...
-
-    def write_quantised(
-        self, model: Any, target: Target, path: Path, quantisation: str, calibration: Sequence[Tensors]
-    ) -> None:
-        """Write a quantised TFLite file. Only TensorFlow has this."""
-
-    def add_shape_checks(self, path: Path) -> None:
-        """Make a TFLite file refuse other sizes of its fixed axes. Only TensorFlow has this."""
 
     def write_traced(self, model: Any, file_format: Format, inputs: Tensors, path: Path) -> Trace:
         """Write a file for these inputs with an output for each layer, and return `tap_outputs`' trace of names."""
@@ -80,15 +72,12 @@ class ListGuards(_ExportTask, Task[list[GuardRow]]):
 
 
 @dataclass(frozen=True)
-class WriteQuantised(_ExportTask, Task[None]):
-    target: Target
-    path: Path
-    quantisation: str
-    calibration: list[Tensors]
+class ListLayers(_ExportTask, Task[list[SourceLayer]]):
+    """List the layers of the Keras model by the numbers that a converted TFLite file has in its names."""
 
-    def run(self, context: Context) -> None:
-        exporter, model = self._exporter_and_model(context)
-        exporter.write_quantised(model, self.target, self.path, self.quantisation, self.calibration)
+    def run(self, context: Context) -> list[SourceLayer]:
+        _, model = self._exporter_and_model(context)
+        return [layer for _, layer in model.named_operations()]
 
 
 @dataclass(frozen=True)
@@ -99,14 +88,6 @@ class WriteSourceInFloat64(_ExportTask, Task[None]):
         _, model = self._exporter_and_model(context)
         write = framework_module(context.framework, "convert.generated_model").write_source_in_float64
         write(self.folder, model.factory.name, self.path)
-
-
-@dataclass(frozen=True)
-class AddShapeChecks(Task[None]):
-    path: Path
-
-    def run(self, context: Context) -> None:
-        framework_module(context.framework, "convert.export").add_shape_checks(self.path)
 
 
 @dataclass(frozen=True)

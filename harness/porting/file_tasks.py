@@ -12,6 +12,7 @@ from harness.model.thrift import run_each, with_any_rows
 from harness.model.workspace import Workspace
 from harness.numerics import QUANTISED_LIMIT
 from harness.porting.destination import Reader, WrittenFile
+from harness.porting.runtimes import Opened
 from harness.results.port_report import OtherLengths
 from harness.workers import start_folder
 from harness.workers.messages import WorkerFailure
@@ -69,12 +70,14 @@ class TimeFile(_FileTask, Task[float]):
     inputs: Tensors
 
     def run(self, context: Context) -> float:
-        file = self._open(context)
+        file, inputs = self._open(context), self.inputs
+        if isinstance(file, Opened):  # on a device, the inputs of an integer file are integers already
+            file, inputs = file.run, file.quantised(inputs)
         times: list[float] = []
         until = time.perf_counter() + _LATENCY_S
         while time.perf_counter() < until or (len(times) < _LATENCY_CALLS and sum(times) < _LONGEST_LATENCY_S):
             started = time.perf_counter()
-            file(self.inputs)
+            file(inputs)
             times.append(time.perf_counter() - started)
         return statistics.median(times)
 

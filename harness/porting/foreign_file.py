@@ -36,7 +36,7 @@ class ForeignFile:
     dynamic: Sequence[str]
     """The axes that the user wants to be free, besides those that the file says are."""
     into: None = None
-    quantisation: None = None
+    quantising: None = None
 
     @classmethod
     def named(cls, path: PathLike, dynamic: Sequence[str]) -> "ForeignFile":

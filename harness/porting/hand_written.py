@@ -33,7 +33,7 @@ class HandWritten:
     """The destination of a port that fills this model."""
 
     target: FactorySource
-    quantisation: None = None
+    quantising: None = None
 
     @classmethod
     def facing(cls, source: ModelSource, factory: Factory) -> "HandWritten":

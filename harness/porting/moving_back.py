@@ -29,7 +29,7 @@ class MovedBack:
 
     trained: Path
     into: str
-    quantisation: None = None
+    quantising: None = None
 
     def file_names(self) -> list[str]:
         return _TORCH_FILE.file_names()

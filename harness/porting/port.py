@@ -5,24 +5,27 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from harness.data.file_source import Source, as_source
-from harness.errors import InputError, TwinbenchError, listed, unknown_name
+from harness.errors import InputError, TwinbenchError, listed
 from harness.files import PathLike
 from harness.frameworks import check_framework
 from harness.model.ported_file import REPORT_FILE
-from harness.model.source import ModelSource, UserData
+from harness.model.source import Interface, ModelSource, UserData
 from harness.model.source_outputs import make_cases
 from harness.model.sources import FactoryLike, PortOptions, as_factory, refuse_options, source_to_port
 from harness.model.workspace import Workspace, open_workspace
 from harness.output import OutputFolder
 from harness.porting.delivery import deliver
 from harness.porting.destination import Destination, Original, Written
+from harness.porting.device_fit import add_device_fit
 from harness.porting.export import Export
 from harness.porting.foreign_file import ForeignFile
 from harness.porting.hand_written import HandWritten
 from harness.porting.moving_back import MovedBack, is_keras_file, with_trained_weights
+from harness.porting.quantising.request import Quantising
+from harness.porting.quantising.stage import quantise
 from harness.porting.report import port_report
-from harness.porting.targets import QUANTISATIONS, Format, choose_formats
-from harness.porting.verification import Verdict, quantise, verify
+from harness.porting.targets import Format, choose_formats
+from harness.porting.verification import Verdict, verify
 from harness.progress import Progress, silent
 from harness.results.port_report import FileRow, PortReport
 from harness.results.views.page import displayed
@@ -36,6 +39,11 @@ def port(
     to: str | Sequence[str] | None = None,
     data: Source | PathLike | None = None,
     quantize: str | None = None,
+    keep_float: str | Sequence[str] = (),
+    max_error: float | str | None = None,
+    stream: bool = False,
+    chunk: int | None = None,
+    channels_last: bool = False,
     onnx_exporter: str | None = None,
     weights: PathLike | None = None,
     weights_key: str | None = None,
@@ -58,15 +66,17 @@ def port(
     Unless `passed` is true, no model file and no `port.json` has been written.
     """
     formats = None if to is None else choose_formats(to)
-    _check_options(formats, quantize, onnx_exporter)
-    texts = [dynamic] if isinstance(dynamic, str) else dynamic
-    axes = [axis.strip() for text in texts for axis in text.split(",")]
+    quantising = Quantising.checked(quantize, _items(keep_float), max_error)
+    stream = stream or chunk is not None
+    _check_options(formats, quantize, stream, chunk, onnx_exporter)
+    axes = _items(dynamic)
     if into is not None:
         others = {"to": to, "data": data, "quantize": quantize, "dynamic": axes, "check": check}
-        refuse_options(others, "does not go with --into")
+        refuse_options(others | {"stream": stream, "channels-last": channels_last}, "does not go with --into")
     if check is not None:
-        refuse_options({"to": to, "quantize": quantize, "onnx-exporter": onnx_exporter}, "does not go with --check")
-    options = PortOptions(framework, weights, weights_key, allow_pickle, ops, as_source(data))
+        converting = {"to": to, "quantize": quantize, "stream": stream, "onnx-exporter": onnx_exporter}
+        refuse_options(converting, "does not go with --check")
+    options = PortOptions(framework, weights, weights_key, allow_pickle, ops, as_source(data), channels_last)
     launcher = Launcher(threads=1, timeout=timeout, python=python or {})
     with OutputFolder(out, overwrite) as output, open_workspace(launcher, progress) as workspace:
         output.check([REPORT_FILE])
@@ -78,12 +88,17 @@ def port(
             destination = MovedBack(trained, str(model))
         else:
             model = source_to_port(source, options, {"dynamic": axes, "into": into}, workspace)
-            export = Export(formats or choose_formats(model.default_formats), quantize, onnx_exporter)
+            export = Export(formats or choose_formats(model.default_formats), quantising, onnx_exporter, stream, chunk)
             destination = _destination(model, into, check, axes, export, workspace)
         output.check(destination.file_names(), model.files)
         destination.preload(model, workspace)
-        user_data = _read_data(model, options.data, quantize)
+        user_data = model.read_data(options.data, quantising=quantising is not None)
         return displayed(port_source(model, destination, user_data, axes, output, workspace), notebook_port_page)
+
+
+def _items(given: str | Sequence[str]) -> list[str]:
+    texts = [given] if isinstance(given, str) else given
+    return [item.strip() for text in texts for item in text.split(",")]
 
 
 def _destination(
@@ -119,6 +134,8 @@ def port_source(
             f"The model of {source} returns {listed(interface.lost_outputs)}, which no file can give. "
             "Return a tensor, or leave it out."
         )
+    if destination.quantising and data is None:
+        data = _own_data(source, interface, destination.quantising, workspace)
     original = Original(source, interface, make_cases(source, interface, data, workspace), data)
 
     written, rows = _write_and_verify(original, destination, workspace, cautious=False)
@@ -129,6 +146,8 @@ def port_source(
         with contextlib.suppress(TwinbenchError):  # then the first attempt is the better explanation
             written, rows = _write_and_verify(original, destination, workspace, cautious=True)
 
+    if all(row["passed"] for row in rows):
+        add_device_fit(written, rows, workspace)
     report = port_report(original, written, rows, destination.into, folder)
     if report["passed"]:
         files = [*(file.path for file in written.files if file.is_delivered), *written.companions]
@@ -143,7 +162,7 @@ def _write_and_verify(
     """Write and verify the files, and do so again for as long as guards can keep out the inputs that they fail on."""
     written = destination.write(original, workspace, cautious)
     while True:
-        verdicts = _verify_and_quantise(written, destination.quantisation, original, workspace)
+        verdicts = _verify_and_quantise(written, destination.quantising, original, workspace)
         failing = [(file, each.failed) for file, each in zip(written.files, verdicts, strict=True) if each.failed]
         guards = written.cases.guards_against(dict.fromkeys(title for _, failed in failing for title in failed))
         own = [title for file, failed in failing if file.takes_own_guards for title in failed]
@@ -158,28 +177,33 @@ def _write_and_verify(
     return written, [verdict.row for verdict in verdicts]
 
 
-def _verify_and_quantise(written: Written, mode: str | None, original: Original, workspace: Workspace) -> list[Verdict]:
+def _verify_and_quantise(
+    written: Written, request: Quantising | None, original: Original, workspace: Workspace
+) -> list[Verdict]:
     verdicts = [verify(file, written.cases, original, workspace) for file in written.files]
-    if mode is None or any(verdict.failed for verdict in verdicts):
+    if request is None or any(verdict.failed for verdict in verdicts):
         return verdicts
     return [
-        quantise(file, verdict, mode, written.cases, original, workspace) if file.quantise else verdict
+        quantise(file, verdict, request, written.cases, original, workspace) if file.target.quantisable else verdict
         for file, verdict in zip(written.files, verdicts, strict=True)
     ]
 
 
-def _check_options(formats: Sequence[Format] | None, quantize: str | None, onnx_exporter: str | None) -> None:
-    if quantize not in (None, *QUANTISATIONS):
-        raise unknown_name("--quantize", str(quantize), QUANTISATIONS)
+def _check_options(
+    formats: Sequence[Format] | None, quantize: str | None, stream: bool, chunk: int | None, onnx_exporter: str | None
+) -> None:
     if quantize and formats and Format.TFLITE not in formats:
         raise InputError("--quantize applies to TFLite files. Add tflite to --to.")
+    if stream and formats and all(each.framework for each in formats):
+        raise InputError("--stream applies to TFLite and ONNX files. Add one of them to --to.")
+    if chunk is not None and chunk < 1:
+        raise InputError(f"--chunk is the number of frames in one call, so it must be 1 or more, not {chunk}.")
     check_framework(onnx_exporter, "--onnx-exporter")
 
 
-def _read_data(source: ModelSource, files: Source | None, quantize: str | None) -> UserData | None:
-    data = source.read_data(files, quantising=quantize is not None)
-    if quantize == "int8" and data is None:
-        raise InputError(
-            "--quantize int8 calibrates on real inputs, so pass --data: an .npz of them, or the model's recordings."
-        )
+def _own_data(source: ModelSource, interface: Interface, request: Quantising, workspace: Workspace) -> UserData | None:
+    data = source.own_data(workspace, interface)
+    if data is None and (request.mode.activations or request.max_error):
+        need = f"--quantize {request.mode} calibrates" if request.mode.activations else "--max-error is measured"
+        raise InputError(f"{need} on real inputs, so pass --data: an .npz of them, or the model's recordings.")
     return data

@@ -1,33 +1,15 @@
-"""Putting a port's findings into its report, with the few lines of Python that run its TFLite file."""
+"""Putting a port's findings into its report."""
 
-import keyword
 from pathlib import Path
 
 from harness.graph.guards import Guard
 from harness.porting.delivery import other_models
 from harness.porting.destination import Original, Written
-from harness.porting.targets import Format, Target
+from harness.porting.snippets import snippet
+from harness.porting.targets import Format
 from harness.results.port_report import FileRow, GuardRow, LayerRow, PortReport, TensorRow, Verification
 from harness.results.records import FORMAT
-from harness.workloads.signatures import STATE, Tensors
-
-_OPENING = """\
-import numpy as np
-from ai_edge_litert.interpreter import Interpreter
-
-run = Interpreter({path!r}).get_signature_runner()
-"""
-_WHOLE = """\
-outputs = run({inputs})  # your data
-output = outputs[{output!r}]
-"""
-_STREAM = """\
-recording = np.zeros((100, {channels}), np.float32)  # your data, in its own units
-state = np.zeros((1, {state}), np.float32)
-for frame in recording:
-    result = run(frame=frame[None], state=state)
-    output, state = result["output"][0], result["next_state"]
-"""
+from harness.workloads.signatures import STREAM, Tensors
 
 
 def port_report(
@@ -58,7 +40,7 @@ def port_report(
         problem=written.problem,
         first_wrong_layer=written.first_wrong_layer,
         left_from_before=other_models(folder, [file.path.name for file in delivered]),
-        python=_snippet([file.target for file in delivered], example.inputs, folder) if passed else None,
+        python=_snippet(written, rows, folder) if passed else None,
     )
     original.source.add_to_report(report)
     return report
@@ -82,20 +64,12 @@ def _verification(original: Original, written: Written) -> Verification:
     )
 
 
-def _snippet(targets: list[Target], example: Tensors, folder: Path) -> str | None:
+def _snippet(written: Written, rows: list[FileRow], folder: Path) -> str | None:
     """Return code for the TFLite file that streams, if there is one, and else for the whole model."""
-    targets = [target for target in targets if target.format is Format.TFLITE]
-    if not targets:
+    pairs = zip(written.files, rows, strict=True)
+    files = {row["part"]: (file, row) for file, row in pairs if file.is_delivered and row["format"] == Format.TFLITE}
+    if not files:
         return None
-    target = next((target for target in targets if target.signature.streams), targets[0])
-    signature = target.signature
-    if signature.streams:
-        body = _STREAM.format(channels=example[signature.streams].shape[-1], state=signature.inputs[STATE].shape[1])
-    else:
-        inputs = ", ".join(_keyword_argument(name, f"np.zeros({x.shape}, np.{x.dtype})") for name, x in example.items())
-        body = _WHOLE.format(inputs=inputs, output=signature.outputs[0])
-    return _OPENING.format(path=str(folder / target.name)) + body
-
-
-def _keyword_argument(name: str, value: str) -> str:
-    return f"{name}={value}" if name.isidentifier() and not keyword.iskeyword(name) else f"**{{{name!r}: {value}}}"
+    file, row = files.get(STREAM) or next(iter(files.values()))
+    scales = row["quantised"]["scales"] if row["quantised"] else {}
+    return snippet(folder / row["name"], file.target.signature, written.cases.example.inputs, scales)

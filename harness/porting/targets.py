@@ -8,7 +8,6 @@ from harness.errors import InputError, unknown_name
 from harness.model.inputs import Axes
 from harness.workloads.signatures import WHOLE_MODEL, Signature, Tensors, TensorSpec
 
-QUANTISATIONS = ("float16", "dynamic", "int8")
 LAYER_FILE = "model.py"
 """Defines the custom layers of a `model.keras` that has any."""
 TORCH_SOURCE_FILE = "torch_model.py"

@@ -3,15 +3,15 @@
 import contextlib
 from typing import NamedTuple
 
+from harness.graph.streaming.signature import ChunkSignature
 from harness.model.cases import EXAMPLE, REPEATED, CaseSet
-from harness.model.judging import Answers, Judgement, Refusal, judge, judge_quantised
+from harness.model.judging import Answers, Judgement, Refusal, judge
 from harness.model.rounding import ROUNDING_TRIALS
 from harness.model.thrift import repeated_rows, rows_of
-from harness.model.user_data import HELD_OUT
 from harness.model.workspace import Workspace
 from harness.porting.destination import Original, WrittenFile
 from harness.porting.file_tasks import RunFile, RunSideBySide, Runtime, TimeFile, TryOtherShapes
-from harness.results.port_report import FileRow, OtherLengths, QuantisationCost
+from harness.results.port_report import FileRow, OtherLengths
 from harness.workers.messages import WorkerFailure
 from harness.workloads.signatures import Tensors
 
@@ -20,25 +20,25 @@ class Verdict(NamedTuple):
     row: FileRow
     failed: list[str]
     """The titles of the cases that the file fails."""
-    has_shape_checks: bool = False
 
 
 def verify(file: WrittenFile, cases: CaseSet, original: Original, workspace: Workspace) -> Verdict:
     """Run the file on its cases, and return its row of the report."""
     workspace.progress(f"Verifying {file.path.name}", None)
+    if file.original:
+        original, cases = file.original, file.original.cases
     own_cases = file.own(cases)
-    has_shape_checks = False
     with contextlib.closing(Runtime(file, workspace)) as runtime:
         other_lengths = _other_lengths(runtime, cases, original)
         if other_lengths is OtherLengths.NOT_REFUSED and file.add_shape_checks:
             runtime.close()
             file.add_shape_checks()
-            other_lengths, has_shape_checks = _other_lengths(runtime, cases, original), True
-        answers, latency = _run_cases(runtime, own_cases, original)
+            other_lengths = _other_lengths(runtime, cases, original)
+        answers, latency = run_cases(runtime, own_cases, original)
         if file.compute_in_float64 and _is_wrong_on_ordinary_inputs(own_cases, answers):
             runtime.close()
             file.compute_in_float64()
-            answers, latency = _run_cases(runtime, own_cases, original)
+            answers, latency = run_cases(runtime, own_cases, original)
     judgement = _judge_with_rounding(own_cases, answers, original, workspace)
     signature = file.target.signature
     row = FileRow(
@@ -57,7 +57,9 @@ def verify(file: WrittenFile, cases: CaseSet, original: Original, workspace: Wor
         passed=not judgement.failures,
         problem=judgement.problem and f"{judgement.problem} {file.advice}".strip(),
     )
-    return Verdict(row, list(judgement.failures), has_shape_checks)
+    if isinstance(signature, ChunkSignature):
+        row["stream"] = signature.layout
+    return Verdict(row, list(judgement.failures))
 
 
 def _is_wrong_on_ordinary_inputs(cases: CaseSet, answers: Answers) -> bool:
@@ -78,7 +80,7 @@ def _judge_with_rounding(cases: CaseSet, answers: Answers, original: Original, w
     return judgement
 
 
-def _run_cases(runtime: Runtime, cases: CaseSet, original: Original) -> tuple[Answers, float | None]:
+def run_cases(runtime: Runtime, cases: CaseSet, original: Original) -> tuple[Answers, float | None]:
     """Return the file's answer to each case, and its latency. One that refuses the example is asked no more."""
     file, signature = runtime.file, runtime.file.target.signature
     answers: dict[str, Tensors | Refusal] = {}
@@ -125,39 +127,3 @@ def _other_lengths(runtime: Runtime, cases: CaseSet, original: Original) -> Othe
         return runtime.call(TryOtherShapes(file.reader, file.path, probes))
     except WorkerFailure:  # a crash is no refusal to rely on
         return OtherLengths.NOT_REFUSED
-
-
-def quantise(
-    file: WrittenFile, verified: Verdict, mode: str, cases: CaseSet, original: Original, workspace: Workspace
-) -> Verdict:
-    """Put the quantised file in the place of the verified one, and return its row with what that costs."""
-    assert file.quantise is not None
-    file.quantise().replace(file.path)
-    if verified.has_shape_checks and file.add_shape_checks:
-        file.add_shape_checks()
-    row = verified.row
-    own_cases = file.own(cases)
-    with contextlib.closing(Runtime(file, workspace)) as runtime:
-        answers, latency = _run_cases(runtime, own_cases, original)
-    judgement = judge_quantised(own_cases, answers)
-    row["quantised"] = {
-        "mode": mode,
-        "rms_error": judgement.error,
-        "cost": None if judgement.problem else _cost(answers, own_cases, original),
-        "float32_bytes": row["bytes"],
-        "float32_latency_s": row["latency_s"],
-    }
-    row.update({"bytes": file.path.stat().st_size, "latency_s": latency})
-    row.update({"passed": judgement.problem is None, "problem": judgement.problem})
-    return Verdict(row, list(judgement.failures))
-
-
-def _cost(answers: Answers, cases: CaseSet, original: Original) -> QuantisationCost | None:
-    """Return the task's own measure before and after quantising, if there are held-out examples to take it on."""
-    held_out = original.data.held_out if original.data else None
-    found = answers.get(HELD_OUT)
-    if held_out is None or not isinstance(found, dict):
-        return None
-    measure, before = original.source.quality(cases.cases[HELD_OUT].outputs, held_out)
-    _, after = original.source.quality(found, held_out)
-    return {"measure": measure, "examples": len(next(iter(held_out.values()))), "before": before, "after": after}

@@ -22,12 +22,100 @@ class QuantisationCost(TypedDict):
     after: float
 
 
+class OutputError(TypedDict):
+    """What quantising does to one output. Each error is a root mean square."""
+
+    error: float
+    """As a share of the whole output's size. For whole numbers, the share that differ."""
+    worst_channel: str | None
+    """As an index, such as `[:, :, 4]`."""
+    worst_channel_error: float | None
+    """As a share of that channel's own standard deviation."""
+    agreement: float | None
+    """For scores: the share of examples whose highest class stays the same."""
+
+
+class LayerNote(TypedDict):
+    layer: str
+    line: str
+    """The line of the model that calls it, if that is known."""
+    error: NotRequired[float]
+    """That of a typical channel, if this layer alone is quantised."""
+    reason: NotRequired[str]
+    """Why it computes in floats."""
+
+
+class Scale(TypedDict):
+    """A stored number q stands for scale * (q - zero_point)."""
+
+    dtype: str
+    scale: float
+    zero_point: int
+
+
 class Quantised(TypedDict):
     mode: str
     rms_error: float
+    """The worst output's. Without `measured_on` it is from test inputs, and says little about real ones."""
     cost: QuantisationCost | None
     float32_bytes: int
     float32_latency_s: float | None
+    measured_on: str | None
+    """The data of which calibration saw only a part, if there is any."""
+    examples: int
+    calibration_examples: int
+    outputs: dict[str, OutputError]
+    accuracy: QuantisationCost | None
+    costly_layers: list[LayerNote]
+    spared_layers: list[str]
+    float_layers: list[LayerNote]
+    """Those that cannot compute in integers, in a mode that asks that of all."""
+    scales: dict[str, Scale]
+    """Of the inputs and outputs that have become integers."""
+
+
+class SlowOps(TypedDict):
+    """A layer's ops of one kind."""
+
+    op: str
+    layer: str
+    share: float
+    """Of the time of all ops, when each runs alone."""
+
+
+class OpProfile(TypedDict):
+    counts: dict[str, int]
+    outside_xnnpack: dict[str, int]
+    highest_rank: int
+    float_tensors: int
+    slowest: list[SlowOps]
+
+
+class MicroRun(TypedDict):
+    """How a file fares in TFLite Micro."""
+
+    runs: bool
+    problem: str | None
+    arena_bytes: int | None
+    difference: NotRequired[float]
+    """From LiteRT's outputs, as a share of their scale. A slow file is only prepared, and has none."""
+
+
+class StreamOutput(TypedDict):
+    axis: int | None
+    """That of time. None means that the output is the model's answer for all frames so far."""
+    warm_up: int
+    """How many of its first frames, since the state was zero, the whole model does not give."""
+
+
+class Stream(TypedDict):
+    chunk: int
+    """The frames that one call takes."""
+    time_axes: dict[str, int]
+    """By input."""
+    states: dict[str, str]
+    """Each input that is fed an output of the call before, with that output."""
+    outputs: dict[str, StreamOutput]
 
 
 class FileRow(TypedDict):
@@ -49,6 +137,11 @@ class FileRow(TypedDict):
     problem: str | None
     first_wrong_layer: NotRequired[str | None]
     """Present if it was looked for."""
+    ops: NotRequired[OpProfile]
+    micro: NotRequired[MicroRun]
+    """Present if tflite-micro is installed."""
+    stream: NotRequired[Stream]
+    """Present for the file of `--stream`."""
 
 
 class LayerRow(TypedDict):

@@ -68,7 +68,7 @@ def _file_arm(runtime: str, mode: str) -> Arm:
 
 
 _FILE_ARMS = [
-    *(_file_arm("tflite", mode) for mode in ("float32", "float16", "dynamic", "int8")),
+    *(_file_arm("tflite", mode) for mode in ("float32", "float16", "dynamic", "int8", "int8-full", "int16x8")),
     _file_arm("onnx", "float32"),
 ]
 

@@ -158,6 +158,7 @@ class ModelWorkload(WindowWorkload, TrainableWorkload):
     """Whether its input and output are standardised series, so that a ported file must scale both."""
     feeds_back: ClassVar[bool] = False
     """Whether its outputs become its state, so that rounding can decide the rest of a sequence."""
+    why_no_stream: ClassVar[str] = "it brings no signature called stream"
 
     def reference(self) -> "Reference":
         """Return the model's mathematics in NumPy: the module `reference` beside the one that defines this class."""

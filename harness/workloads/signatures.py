@@ -10,8 +10,10 @@ Tensors = dict[str, np.ndarray]
 Run = Callable[[Tensors], Tensors]
 """A model or a file as a function from named inputs to named outputs."""
 
-WHOLE_MODEL = "model"
+WHOLE_MODEL, STREAM = "model", "stream"
 STATE, NEXT_STATE = "state", "next_state"
+INPUT_GUARD = "a guard"
+"""In a converted file, the layer of the ops that refuse inputs."""
 
 
 class TensorSpec(NamedTuple):
@@ -32,6 +34,11 @@ class Signature:
     quantisable: bool = True
     streams: str | None = None
     """The input or output of the whole model whose frames this one takes, one in each call, as its first input."""
+
+    @property
+    def states(self) -> dict[str, str]:
+        """Each input that is fed an output of the call before, with that output."""
+        return {STATE: NEXT_STATE} if self.streams else {}
 
     def run(self, file: Run, arrays: Tensors) -> Tensors:
         """Return what the file gives for the whole model's inputs and outputs in `arrays`, under the model's names."""

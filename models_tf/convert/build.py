@@ -90,7 +90,10 @@ def _build(state: BuildState, name: str) -> Built:
             raise InputError(f"The output {title} has no Keras form. Leave it out.")
         outputs.append(builder.tensor_of(ref).to_keras())
     inputs = {node.name: builder.values[node.ref] for node in graph.inputs}
-    outputs = guarded(outputs, [*builder.refusals, *(is_refused(guard, inputs) for guard in graph.guards)])
+    on_inputs = [is_refused(guard, inputs) for guard in graph.guards]
+    for condition in on_inputs:
+        state.note_guard(condition)
+    outputs = guarded(outputs, [*builder.refusals, *on_inputs])
     dtypes = [specs[ref].dtype for ref in graph.outputs.values()]
     outputs = [x if x.dtype == dtype else ops.cast(x, dtype) for x, dtype in zip(outputs, dtypes, strict=True)]
     model = functional(builder.inputs, outputs, state.variables.name(name), list(graph.outputs))

@@ -1,11 +1,7 @@
 """Writing any model as Keras, TFLite and ONNX files."""
 
-import functools
-import itertools
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
 from harness.errors import Unavailable
@@ -14,13 +10,11 @@ from harness.porting.targets import LAYER_FILE, Format, Target, whole_model
 from harness.workloads.contract import Trace
 from harness.workloads.signatures import Signature, Tensors
 from models_tf.convert import tflite
-from models_tf.convert.exportable import Exportable, Function, run_on_arrays
+from models_tf.convert.exportable import Exportable, Function
 from models_tf.convert.onnx_edits import plain_convolutions, replace_missing_ops
 from models_tf.convert.tflite_calls import builtin_calls
-from models_tf.convert.tflite_edits import with_shape_checks
 
 _OPSET = 18
-_CALIBRATED_FRAMES = 2000
 
 
 def write(model: Exportable, target: Target, path: Path) -> None:
@@ -33,19 +27,6 @@ def write(model: Exportable, target: Target, path: Path) -> None:
         layer_file.write_text(model.layer_source, "utf-8")
     else:
         layer_file.unlink(missing_ok=True)  # of an earlier attempt
-
-
-def write_quantised(
-    model: Exportable, target: Target, path: Path, quantisation: str, calibration: Sequence[Tensors]
-) -> None:
-    function = model.function(target.signature)
-    examples = functools.partial(_calibration_calls, function, target.signature, calibration)
-    with builtin_calls(model.model):
-        path.write_bytes(tflite.convert(function, _tensor_specs(target.signature), quantisation, examples))
-
-
-def add_shape_checks(path: Path) -> None:
-    path.write_bytes(with_shape_checks(path.read_bytes()))
 
 
 def write_traced(model: Exportable, file_format: Format, inputs: Tensors, path: Path) -> Trace:
@@ -63,23 +44,12 @@ def _converted(model: Exportable, function: Function, target: Target) -> bytes:
     if target.format is Format.ONNX:
         with plain_convolutions():
             return _to_onnx(function, specs)
-    with builtin_calls(model.model):
+    with builtin_calls(model.model), tflite.numbered_scopes([each for each, _ in model.named_operations()]):
         return tflite.convert(function, specs)
 
 
 def _tensor_specs(signature: Signature) -> list[tf.TensorSpec]:
     return [tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in signature.inputs.items()]
-
-
-def _calibration_calls(function: Function, signature: Signature, pieces: Sequence[Tensors]) -> Iterator[Tensors]:
-    """Yield the inputs of the calls on this data. A stream's frames come with the states that they really meet."""
-    if not signature.streams:
-        yield from pieces
-        return
-    together = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-    run = functools.partial(run_on_arrays, tf.function(function))
-    for inputs, _ in itertools.islice(signature.calls(run, together), _CALIBRATED_FRAMES):
-        yield inputs
 
 
 def _to_onnx(function: Function, specs: list[tf.TensorSpec]) -> bytes:

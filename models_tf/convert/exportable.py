@@ -10,9 +10,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from harness.graph.layer_names import SourceLayer
 from harness.workloads.contract import Served, Trace
 from harness.workloads.signatures import Signature, Tensors
-from models_tf import layer_map
+from models_tf import compat, layer_map
 
 Function = Callable[..., dict[str, tf.Tensor]]
 """Takes a signature's inputs in order, and returns its outputs by name."""
@@ -41,6 +42,10 @@ class Exportable(ABC):
 
     def function(self, signature: Signature) -> Function:
         return named_outputs(self.model, self.output_names)
+
+    def named_operations(self) -> list[tuple[keras.Operation, SourceLayer]]:
+        """Return the model's layers and operations, each with the name that it gets in a converted file."""
+        return [(layer, SourceLayer(layer.name)) for layer in compat.all_layers(self.model)[1:]]
 
     @abstractmethod
     def traced(self, *inputs: tf.Tensor) -> Trace:

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from harness.graph.ir import Graph
+from harness.graph.layer_names import SourceLayer
 from harness.model.factory import Factory
 from harness.workloads.contract import LayerCall, Served, Trace
 from models_tf.convert.build import Built, build
@@ -37,6 +38,9 @@ class GeneratedModel(Exportable):
             register_forms(forms)
         graph = Graph.load(folder)
         return cls(graph, build(graph, factory.name))
+
+    def named_operations(self) -> list[tuple[keras.Operation, SourceLayer]]:
+        return list(self.built.builder.state.layers.values())
 
     def served(self) -> Served:
         return dataclasses.replace(super().served(), modules=list(self.built.builder.state.modules.values()))

@@ -50,10 +50,15 @@ def guarded(outputs: Sequence[Any], conditions: Sequence[Any]) -> list[Any]:
     """Return the outputs, which can now be computed only if no element of any condition is true."""
     if not conditions:
         return list(outputs)
-    is_refused = functools.reduce(ops.logical_or, (ops.any(each) if each.shape else each for each in conditions))
-    index = 2 * ops.cast(is_refused, "int32")  # TFLite's converter fails on a bare cast as an index
-    zero = ops.take(np.zeros(1, np.int32), index, 0)
+    zero = functools.reduce(ops.add, map(_zero_unless, conditions))
     return [depending_on(output, zero) for output in outputs]
+
+
+def _zero_unless(condition: Any) -> Any:
+    """Each condition has a lookup of its own, so that an integer file can drop those that it does not need."""
+    is_refused = ops.any(condition) if condition.shape else condition
+    index = 2 * ops.cast(is_refused, "int32")  # TFLite's converter fails on a bare cast as an index
+    return ops.take(np.zeros(1, np.int32), index, 0)
 
 
 def depending_on(x: Any, zero: Any) -> Any:

@@ -99,7 +99,7 @@ class Builder:
             self.values |= {Ref(node.name, at): result for at, result in enumerate(results)}
             for result in results:
                 if isinstance(result, Tensor):
-                    self.state.note_module(result.keras, node.module)
+                    self.state.note_origin(result.keras, node)
 
     def _load(self, node: Node) -> list[Any]:
         """Return the result of a node whose value the graph stores: a constant, a parameter or a view of one."""

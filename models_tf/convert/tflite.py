@@ -1,25 +1,17 @@
-"""Converts a TensorFlow function to a TFLite file that needs only builtin ops."""
+"""Converts a TensorFlow function to a float32 TFLite file that needs only builtin ops."""
 
+import contextlib
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-import numpy as np
+import keras
 import tensorflow as tf
 
-from models_tf import compat
-from models_tf.convert.tflite_edits import with_float16_weights, with_short_names
-
-# Only these compute in int8. Raw inputs, NaN masks, norms and loop state would not survive it.
-_INT8_OPS = {"FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D"}
+from harness.graph.layer_names import scope_name
 
 
-def convert(
-    function: Callable[..., dict[str, tf.Tensor]],
-    signature: list[tf.TensorSpec],
-    quantisation: str | None = None,
-    examples: Callable[[], Iterator[dict[str, np.ndarray]]] | None = None,
-) -> bytes:
-    """Return the TFLite file for a function. The quantisation `int8` needs `examples` to calibrate on."""
+def convert(function: Callable[..., dict[str, tf.Tensor]], signature: list[tf.TensorSpec]) -> bytes:
     module = tf.Module()
     module.run = tf.function(function, autograph=False).get_concrete_function(*signature)
     module.used = list(module.run.variables)
@@ -29,11 +21,28 @@ def convert(
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
         converter.exclude_conversion_metadata = True  # no runtime reads it, and adding it rewrites the file in Python
-        # By default every infinite constant becomes a finite one. Only calibration needs that.
-        converter.canonicalizing_inf_as_min_max_float = quantisation == "int8"
-        converter.optimizations = [tf.lite.Optimize.DEFAULT] if quantisation in ("dynamic", "int8") else []
-        if quantisation != "int8":
-            model = with_short_names(converter.convert())
-            return with_float16_weights(model) if quantisation == "float16" else model
-        converter.representative_dataset = examples
-        return compat.convert_with_int8_ops(converter, _INT8_OPS)
+        converter.canonicalizing_inf_as_min_max_float = False  # or every infinite constant would become a finite one
+        return bytes(converter.convert())
+
+
+@contextlib.contextmanager
+def numbered_scopes(operations: Sequence[keras.Operation]) -> Iterator[None]:
+    """Trace each operation under a name scope with its number, inside the block."""
+    own_calls = [vars(operation).get("call") for operation in operations]
+    for number, operation in enumerate(operations):
+        vars(operation)["call"] = _in_scope(operation.call, scope_name(number))
+    try:
+        yield
+    finally:
+        for operation, call in zip(operations, own_calls, strict=True):
+            del vars(operation)["call"]
+            if call:
+                vars(operation)["call"] = call
+
+
+def _in_scope(call: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def scoped(*args: Any, **kwargs: Any) -> Any:
+        with tf.name_scope(name):
+            return call(*args, **kwargs)
+
+    return scoped

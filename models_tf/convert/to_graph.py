@@ -58,3 +58,7 @@ def _notes(program: UserModel, graph: Graph, training_only: list[str]) -> list[s
     if program.has_own_losses:
         notes.append("The losses of its regularisers and of add_loss are NOT ported. Add them to your torch loss.")
     return notes
+
+
+def tracer_of(model: UserModel, supported: Collection[str]) -> KerasTracer:
+    return KerasTracer(model)

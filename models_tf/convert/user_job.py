@@ -13,7 +13,8 @@ from harness.errors import InputError
 from harness.model.factory import Factory
 from harness.model.job_parts import JobParts
 from harness.model.objective import LOSS_OUTPUT, Objective
-from harness.workloads.batch_layout import filled
+from harness.model.source import Answered
+from harness.workloads.batch_layout import filled, mapped, only_part
 from harness.workloads.optimiser import Algorithm, Clip, Clipping, Group, Optimiser, no_counterpart, without_steady_end
 from models_tf import compat
 from models_tf.convert.capture.weights import named_variables
@@ -99,6 +100,20 @@ def load_objective(factory: Factory, objective: Objective, returned: Any = None)
     build_on_example(program, "Running the model and its loss on the first batch")
     program.has_own_losses = False  # they are part of the loss that is captured
     return program
+
+
+def losses_of(program: UserModel, answers: Sequence[Answered]) -> list[float]:
+    """Return the job's loss of each answer, which it gets in the form of the model's own result."""
+    model = program.model
+    if program.parts.loss is not None:
+        model.compile(getattr(model, "optimizer", None), program.parts.loss)
+    result = program.result_of([tf.constant(x) for x in answers[0].inputs.values()])
+    losses = []
+    for inputs, outputs, targets in answers:
+        given = keras.tree.pack_sequence_as(result, [tf.constant(outputs[name]) for name in program.output_names])
+        x = only_part(program.example_with(inputs))
+        losses.append(float(compat.loss_as_in_fit(model, x, mapped(tf.constant, targets), given, None, False)))
+    return losses
 
 
 def loss_name(parts: JobParts) -> str | None:

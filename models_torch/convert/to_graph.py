@@ -22,7 +22,7 @@ def save_graph(
     model: UserModel, supported: Collection[str], found: Axes, asked: Axes, cautious: bool, folder: Path
 ) -> Conversion:
     """Capture the model into the folder. `supported` has the ops that Keras can build; see `Capture` for the rest."""
-    capture = Capture(TorchTracer(model, supported), found, asked, cautious)
+    capture = Capture(tracer_of(model, supported), found, asked, cautious)
     graph = capture.graph()
     graph.save(folder)
     capture.notes += _training_differences(model, found)
@@ -59,3 +59,7 @@ def _training_differences(model: UserModel, found: Axes) -> list[str]:
 def _unused_parameters(model: UserModel, graph: Graph) -> list[str]:
     used = {node.name[1:] for node in graph.nodes if node.op == "parameter"}
     return [name for name, _ in model.model.named_parameters() if name not in used]
+
+
+def tracer_of(model: UserModel, supported: Collection[str]) -> TorchTracer:
+    return TorchTracer(model, supported)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn, optim
 from torch.nn import functional as F
@@ -12,11 +13,14 @@ from torch.optim import lr_scheduler
 
 from harness.errors import InputError
 from harness.model.factory import Factory
+from harness.model.images import TO_CHANNELS_FIRST
 from harness.model.job_parts import JobParts
 from harness.model.objective import LOSS_OUTPUT, Objective
-from harness.workloads.batch_layout import filled
+from harness.model.source import Answered
+from harness.workloads.batch_layout import filled, mapped
 from harness.workloads.optimiser import Algorithm, Clip, Clipping, Group, Optimiser, no_counterpart, without_steady_end
 from models_torch import compat
+from models_torch.convert.containers import outputs_in, with_tensors
 from models_torch.convert.user_model import UserModel, as_arguments, call_factory, job_parts
 
 _ALGORITHMS = {getattr(optim, algorithm): algorithm for algorithm in Algorithm} | {optim.AdamW: Algorithm.ADAM}
@@ -78,6 +82,26 @@ def load_objective(factory: Factory, objective: Objective, returned: Any = None)
     program = UserObjective(factory, objective, parts)
     program.run_example("Running the model and its loss on the first batch")
     return program
+
+
+@torch.no_grad()
+def losses_of(program: UserModel, answers: Sequence[Answered]) -> list[float]:
+    """Return the job's loss of each answer, which it gets in the form of the model's own result."""
+    inputs = program.with_images_in(TO_CHANNELS_FIRST, program.example, program.tensors(answers[0].inputs))
+    result = program.result_of(program.model, inputs)
+    own = [x for _, x in outputs_in(result)]
+    losses = []
+    for _, outputs, targets in answers:
+        given = [torch.tensor(outputs[name]) for name in program.output_names]
+        given = program.with_images_in(TO_CHANNELS_FIRST, program.output_names, given)
+        losses.append(float(program.parts.loss(with_tensors(result, own, given), mapped(_as_target, targets))))
+    return losses
+
+
+def _as_target(leaf: Any) -> Any:
+    if not isinstance(leaf, np.ndarray):
+        return leaf
+    return torch.tensor(leaf, dtype={"i": torch.int64, "u": torch.int64, "f": torch.float32}.get(leaf.dtype.kind))
 
 
 def loss_name(parts: JobParts) -> str | None:

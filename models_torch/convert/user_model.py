@@ -3,7 +3,7 @@
 import inspect
 import random
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import BaseTorchFunctionMode
 
-from harness.errors import InputError
+from harness.errors import InputError, listed
 from harness.model.factory import Factory
 from harness.model.factory_source import WeightsFile
+from harness.model.images import IMAGE_RANK, TO_CHANNELS_FIRST, TO_CHANNELS_LAST
 from harness.model.inputs import Places, attempt
 from harness.model.job_parts import JobParts
 from harness.naming import unique_names
@@ -76,6 +77,8 @@ class UserModel(nn.Module):
         self.output_names: list[str] = []
         self.lost_outputs: list[str] = []
         self._has_plain_outputs = True
+        self.images: list[str] = []
+        """The inputs and outputs whose channels are last here, and first for the user's model."""
         self.training = False
         # That path gives padded positions other values than the layers compute in training.
         torch.backends.mha.set_fastpath_enabled(False)
@@ -89,7 +92,28 @@ class UserModel(nn.Module):
             argument = names[int(argument)] if int(argument) < len(names) else f"input_{argument}"
         return "_".join([argument, *rest])
 
+    def take_channels_last(self) -> None:
+        """From now on take images with their channels last, and give them so: those outputs that have their aspect."""
+        inputs = {name: x for name, x in self.example.items() if x.ndim == IMAGE_RANK}
+        if not inputs:
+            raise InputError("--channels-last needs an input of (batch, channels, height, width). Leave it out.")
+        height, width = next(iter(inputs.values())).shape[2:]
+        outputs = {name: y.shape[2:] for name, y in self.run(self.example).items() if y.ndim == IMAGE_RANK}
+        self.images = [*inputs, *(name for name, size in outputs.items() if size[0] * width == size[1] * height)]
+        self.example |= {name: np.ascontiguousarray(x.transpose(TO_CHANNELS_LAST)) for name, x in inputs.items()}
+        self.notes.append(f"The channels are last in {listed(self.images)}: (batch, height, width, channels).")
+
+    def with_images_in(self, order: Sequence[int], names: Iterable[str], tensors: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(names, tensors, strict=True)
+        return [x.permute(*order).contiguous() if name in self.images else x for name, x in pairs]
+
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        if not self.images:
+            return self._in_one_precision(inputs)
+        outputs = self._in_one_precision(self.with_images_in(TO_CHANNELS_FIRST, self.example, inputs))
+        return tuple(self.with_images_in(TO_CHANNELS_LAST, self.output_names, outputs))
+
+    def _in_one_precision(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         if self.names_float64:
             with OnePrecision(next(self.model.parameters()).dtype):
                 return self.through(self.model, inputs)

@@ -2,7 +2,8 @@
 
 from harness.machine import readable_bytes
 from harness.results.phrases import duration
-from harness.results.port_report import FileRow, OtherLengths, PortReport, Quantised, TensorRow
+from harness.results.port_report import FileRow, OtherLengths, PortReport, TensorRow
+from harness.results.views.device_fit import add_device_fit
 from harness.results.views.page import Page
 
 
@@ -82,7 +83,7 @@ def _add_files(page: Page, report: PortReport) -> None:
         f"Each file was run in its runtime against the {report['source']['framework']} model, in "
         f"{len(checked['cases'])} cases from {checked['inputs']} and hard ones, such as zeros and padding. Errors are "
         f"shares of each output's scale; the limit for float32 is {checked['tolerance']:g}. Latency is on one thread, "
-        "for the inputs above or for one frame."
+        "for the inputs above or for one call of a stream."
     )
     if checked["frames_left_out"]:
         page.line(
@@ -96,16 +97,19 @@ def _add_files(page: Page, report: PortReport) -> None:
             "yellow",
         )
     for file in files:
-        if file["quantised"] and file["passed"]:
-            page.line(_quantising_cost(file, file["quantised"]))
+        if file["passed"] or file["quantised"]:
+            add_device_fit(page, file)
+    if any("ops" in file or file["quantised"] for file in files):
+        page.line()
 
 
 def _row(file: FileRow) -> list[str]:
     error = _error(file["error"])
     if quantised := file["quantised"]:
-        error = f"{quantised['rms_error']:.1e} rms, {quantised['mode']}"
+        measured = f"{quantised['rms_error']:.1e} rms" if quantised["measured_on"] else "not known"
+        error = f"{measured}, {quantised['mode']}"
     free = ", ".join(file["free_axes"]) or "none"
-    if file["part"] != "model":
+    if file["part"] != "model" and "stream" not in file:
         free = "batch; takes 1 frame"
     verified = "yes" if file["passed"] else "NO"
     return [file["name"], verified, error, readable_bytes(file["bytes"]), duration(file["latency_s"]), free]
@@ -113,19 +117,6 @@ def _row(file: FileRow) -> list[str]:
 
 def _error(error: float | None) -> str:
     return "-" if error is None else f"{error:.1e}"
-
-
-def _quantising_cost(file: FileRow, quantised: Quantised) -> str:
-    changes = []
-    if cost := quantised["cost"]:
-        examples = f"{cost['examples']} held-out examples"
-        changes.append(f"{cost['measure']} {cost['before']:.4g} -> {cost['after']:.4g} on {examples}")
-    changes.append(f"size {readable_bytes(quantised['float32_bytes'])} -> {readable_bytes(file['bytes'])}")
-    changes.append(f"latency {duration(quantised['float32_latency_s'])} -> {duration(file['latency_s'])}")
-    sentence = f"{file['name']} as {quantised['mode']}: {'; '.join(changes)}."
-    if file["bytes"] >= quantised["float32_bytes"]:
-        sentence += " Its layers are too small to gain from this."
-    return sentence
 
 
 def _add_delivery(page: Page, report: PortReport) -> None:

@@ -85,6 +85,7 @@ class Landmarks(ModelWorkload):
     name = "landmarks"
     summary = "sign recognition from MediaPipe landmarks, as a classifier or with CTC"
     defaults = LandmarksSettings()
+    why_no_stream = "its layer attention looks at later frames"
     takes_labels = True
     parity_changes = {"dropout": 0.0}  # noqa: RUF012
     adjustments = (

@@ -28,6 +28,7 @@ class LstmAe(Autoencoder):
     name = "lstm-ae"
     summary = "LSTM or GRU autoencoder on sliding windows"
     defaults = LstmAeSettings()
+    why_no_stream = "its decoder starts from the last state of its encoder, which has seen later frames"
     adjustments = ("torch's LSTM has two biases where Keras's has one, so its second is held at zero.",)
 
     def synthetic_lengths(self, settings: LstmAeSettings) -> tuple[int, int]:

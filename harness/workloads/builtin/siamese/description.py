@@ -81,6 +81,7 @@ class Siamese(ModelWorkload):
     name = "siamese"
     summary = "text similarity with a shared convolutional tower"
     defaults = SiameseSettings()
+    why_no_stream = "its tower takes all tokens at once"
     parity_changes = {"dropout": 0.0}  # noqa: RUF012
     adjustments = (
         "Both flatten with channels last, and pad an even kernel more on the right.",

@@ -1,0 +1,1 @@
+"""The stage of a port that quantises a verified TFLite file. Read `quantise` in `stage.py` first."""

@@ -1,0 +1,1 @@
+"""Quantising a float32 TFLite file. Read `Quantiser` in `quantiser.py` first."""
