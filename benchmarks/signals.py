@@ -135,7 +135,9 @@ def run_trial(command: str, number: signal.Signals, moment_s: float, folder: Pat
     # Until Python has started, a signal has its default effect.
     if status not in (0, 130, -number) or (status < 0 and number != signal.SIGKILL and printed):
         faults.append(f"its status is {status}")
-    if "Traceback" in printed or "Error" in printed:
+    if stopping_s > GRACE_S:
+        faults.append(f"it went on for {stopping_s:.0f} s")
+    if re.search(r"Traceback|Error\b", printed):
         faults.append(f"it printed: {printed[-600:]}")
     visible = [file for file in out.rglob("*") if file.is_file() and "/." not in str(file)]
     faults += [f"{file.name} is broken" for file in visible if not is_whole(file)]
@@ -162,6 +164,11 @@ def main() -> None:
     parser.add_argument("--out", type=Path, help="a JSON file for the trials")
     options = parser.parse_args()
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    for number in (
+        signal.SIGINT,
+        signal.SIGHUP,
+    ):  # if they are ignored here, as under nohup, a command ignores them too
+        signal.signal(number, signal.SIG_DFL)
     generator = random.Random(options.seed)
     trials = []
     for command in options.commands:

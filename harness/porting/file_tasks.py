@@ -72,7 +72,7 @@ class TimeFile(_FileTask, Task[float]):
     def run(self, context: Context) -> float:
         file, inputs = self._open(context), self.inputs
         if isinstance(file, Opened):  # on a device, the inputs of an integer file are integers already
-            file, inputs = file.run, file.quantised(inputs)
+            inputs, file = file.quantised(inputs), file.run
         times: list[float] = []
         until = time.perf_counter() + _LATENCY_S
         while time.perf_counter() < until or (len(times) < _LATENCY_CALLS and sum(times) < _LONGEST_LATENCY_S):

@@ -72,6 +72,29 @@ def recurrences():
     )
 
 
+def predicting():
+    """Its last step's update is never read, so the rolled loop is one step short."""
+
+    def compute(m, x):
+        state, guesses = x.new_zeros(x.shape[0], 3), []
+        for frame in m.valid(x.transpose(1, 2)).unbind(2):
+            guesses.append(m.guess(state))
+            state = m.cell(frame - guesses[-1], state)
+        return torch.stack(guesses, 1)
+
+    return made(compute, valid=nn.Conv1d(4, 4, 2), cell=nn.GRUCell(4, 3), guess=nn.Linear(3, 4))
+
+
+def from_the_first_frame():
+    def compute(m, x):
+        averages = [x[:, 0]]
+        for time in range(1, x.shape[1]):
+            averages.append(torch.tanh(0.9 * averages[-1] + 0.1 * x[:, time]))
+        return torch.stack(averages, 1), x - x[:, :1], m.conv(F.pad(x.transpose(1, 2), (2, 0), "replicate"))
+
+    return made(compute, conv=nn.Conv1d(4, 2, 3))
+
+
 def strided():
     def compute(m, x):
         image = m.image(F.pad(x[:, None], (0, 0, 2, 0)))

@@ -76,7 +76,7 @@ class StreamBuilder:
             raise NotCausal(self.node, "starts from infinity or NaN, which a state of zeros cannot stand for")
         return State(self, name, stored, None if value is not None and not value.any() else first)
 
-    def with_history(self, x: Ref, axis: int, frames: int, filling: float = 0) -> Ref:
+    def with_history(self, x: Ref, axis: int, frames: int, filling: float | Ref = 0) -> Ref:
         """Return the chunk, with so many frames of the calls before in front of it."""
         if not frames:
             return x
@@ -88,17 +88,29 @@ class StreamBuilder:
         state.write(self.sliced(joined, axis, count, frames + count))
         return joined
 
-    def has_started(self, x: Timed, rank: int, axis: int) -> Ref:
-        """Return which frames of the chunk the whole model has too, along one axis of a tensor of this rank."""
-        if (x.count, x.delay) not in self._started:
-            truths = self.with_history(self.constant(np.ones(x.count, bool)), 0, x.delay)
-            self._started[x.count, x.delay] = self.sliced(truths, 0, 0, x.count)
-        return self.emit("reshape", resized([1] * rank, axis, x.count), "bool", x=self._started[x.count, x.delay])
+    def has_started(self, count: int, delay: int, rank: int = 1, axis: int = 0) -> Ref:
+        """Return which of a chunk's frames come after the first `delay`, along one axis of a tensor of this rank."""
+        if (count, delay) not in self._started:
+            truths = self.with_history(self.constant(np.ones(count, bool)), 0, delay)
+            self._started[count, delay] = self.sliced(truths, 0, 0, count)
+        return self.emit("reshape", resized([1] * rank, axis, count), "bool", x=self._started[count, delay])
 
-    def filled_before_start(self, x: Timed, filling: float) -> Ref:
+    def first_frame(self, x: Timed) -> Ref:
+        """Return the first frame since the state was zero, which a state holds from then on."""
+        x = self.unpadded(x)
+        if x.delay:
+            raise NotCausal(self.node, "reads the first frame of a layer that needs several to give one")
+        frame = self.sliced(x.ref, x.axis, 0, 1)
+        state = self.new_state(self.specs[frame])
+        is_later = self.has_started(1, 1, len(self.specs[frame].shape))
+        held = self.like(frame, "where", condition=is_later, x=state.read(), other=frame)
+        state.write(held)
+        return held
+
+    def filled_before_start(self, x: Timed, filling: float | Ref) -> Ref:
         if not x.delay:
             return x.ref
-        started = self.has_started(x, len(self.specs[x.ref].shape), x.axis)
+        started = self.has_started(x.count, x.delay, len(self.specs[x.ref].shape), x.axis)
         return self.like(x.ref, "where", condition=started, x=x.ref, other=filling)
 
     def windows(self, x: Timed, span: int, stride: int) -> Timed:

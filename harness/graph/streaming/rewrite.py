@@ -4,6 +4,7 @@ Each node is visited once, with what is known of its operands in time. A node th
 fewer frames. One that looks back gets a state, by its rule in `rules.py`. One that looks ahead is refused.
 """
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,8 +12,8 @@ import numpy as np
 
 from harness.graph.ir import Graph, Node, Ref, Spec, map_refs
 from harness.graph.streaming.builder import StreamBuilder, resized
-from harness.graph.streaming.rules import LATER_FRAMES, RULES, Result, Summary, each_frame
-from harness.graph.streaming.timeline import NotCausal, Timed
+from harness.graph.streaming.rules import RULES, each_frame
+from harness.graph.streaming.timeline import FOR_EARLIER_FRAMES, LATER_FRAMES, NotCausal, Result, Summary, Timed
 from harness.naming import unique_names
 from harness.results.port_report import Stream, StreamOutput
 
@@ -54,19 +55,25 @@ def to_stream(whole: Graph, time_axes: Mapping[str, int], chunk: int) -> tuple[G
 def _rewrite(b: StreamBuilder, node: Node, results: Mapping[Ref, Result], length: int) -> list[Result]:
     operands = [results[ref] for ref in node.refs() if ref in results]
     summaries = [x for x in operands if isinstance(x, Summary)]
-    if summaries and (len(summaries) < len(operands) or _spreads_over_time(b, node, length)):
-        raise NotCausal(summaries[0].origin, "gives its result for the last frame to earlier frames")
-    if len(summaries) == len(operands):
-        copy = b.same_op([None] * len(node.outputs))
-        copy.redirect(lambda ref: results[ref].ref if ref in results else ref)
+    is_timed = any(isinstance(x, Timed) for x in operands)
+    if summaries and ((is_timed and node.op != "cat") or _spreads_over_time(b, node, length)):
+        raise NotCausal(summaries[0].origin, FOR_EARLIER_FRAMES)
+    if node.body and any(isinstance(results.get(ref), Timed) for ref in node.body.refs()):
+        raise NotCausal(node, "reads the whole sequence in each step")
+    b.node = copy.deepcopy(node)
+    b.node.redirect(lambda ref: ref if isinstance(results.get(ref), Timed) else _plain(results.get(ref, ref)))
+    if not is_timed:
+        b.append(b.node)
         return (
             [Summary(Ref(node.name, at), summaries[0].origin) for at in range(len(node.outputs))] if summaries else []
         )
-    if node.body and any(ref in results for ref in node.body.refs()):
-        raise NotCausal(node, "reads the whole sequence in each step")
     args = map_refs(node.args, lambda ref: results.get(ref, ref))
     found = (RULES[node.op](b, **args) if node.op in RULES else None) or each_frame(b, **args)
     return [_settled(b, x) if isinstance(x, Timed) else x for x in found]
+
+
+def _plain(result: Result) -> Ref:
+    return result if isinstance(result, Ref) else result.ref
 
 
 def _spreads_over_time(b: StreamBuilder, node: Node, length: int) -> bool:
@@ -89,9 +96,9 @@ def _settled(b: StreamBuilder, x: Timed) -> Timed:
     return x.changed(looks_ahead=(x.looks_ahead or b.node) if surplus > 0 else None)
 
 
-def _add_output(b: StreamBuilder, name: str, result: Result | Ref) -> StreamOutput:
+def _add_output(b: StreamBuilder, name: str, result: Result) -> StreamOutput:
     if not isinstance(result, Timed):
-        b.graph.outputs[name] = result if isinstance(result, Ref) else result.ref
+        b.graph.outputs[name] = _plain(result)
         return StreamOutput(axis=None, warm_up=0)
     x = b.unpadded(result)
     if x.surplus(b.calls) > 0:

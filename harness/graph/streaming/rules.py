@@ -1,30 +1,27 @@
 """The streaming form of each op that reaches along time. Any other op is computed on the chunk's frames alone."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from harness.graph.ir import Node, Ref, Spec, map_refs
+from harness.graph.ir import Graph, Node, Ref, Spec, map_refs
 from harness.graph.same_padding import same_padding
 from harness.graph.streaming.axes import TRANSPOSES, reshaped_axis, result_axis
 from harness.graph.streaming.builder import StreamBuilder, resized
-from harness.graph.streaming.timeline import ChunkTooShort, NotCausal, Timed
+from harness.graph.streaming.timeline import (
+    FOR_EARLIER_FRAMES,
+    LATER_FRAMES,
+    ChunkTooShort,
+    NotCausal,
+    Result,
+    Summary,
+    Timed,
+)
 
-LATER_FRAMES = "looks at later frames"
 _WEIGHTS = {"weight", "bias", "mean", "variance", "mat2"}
 _RESHAPES = ("view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel")
 
 
-@dataclass(frozen=True)
-class Summary:
-    """A result that the whole model has only after its last frame. The stream gives it for the frames so far."""
-
-    ref: Ref
-    origin: Node
-
-
-Result = Timed | Summary
 Rule = Callable[..., Sequence[Result] | None]
 """Takes the builder and the node's arguments, with a `Timed` for each tensor in time. None means `each_frame`."""
 RULES: dict[str, Rule] = {}
@@ -66,8 +63,10 @@ def _results(b: StreamBuilder, x: Timed, axes: Sequence[int], /, **args: Any) ->
 
 
 def each_frame(b: StreamBuilder, /, **args: Any) -> list[Result]:
+    if late := [x for x in args.get("tensors", ()) if isinstance(x, Summary)]:
+        raise NotCausal(late[0].origin, FOR_EARLIER_FRAMES)
     given = [(key, x) for key, value in args.items() for x in _timed_in(value)]
-    keeps_padding = b.node.op in TRANSPOSES
+    keeps_padding = b.node.op in TRANSPOSES and not isinstance(given[0][1].filling, Ref)
     tensors = [x for _, x in given] if keeps_padding else b.aligned([x for _, x in given])
     axes = []
     for at, spec in enumerate(b.node.outputs):
@@ -115,7 +114,7 @@ def reshape(b: StreamBuilder, x: Timed, **_: Any) -> list[Result]:
     return _results(b, x, [axis], x=x.ref)
 
 
-def _padded(b: StreamBuilder, x: Timed, before: int, after: int, filling: float) -> Timed:
+def _padded(b: StreamBuilder, x: Timed, before: int, after: int, filling: float | Ref) -> Timed:
     """Frames that are added at the end need no node: the stream never gets to them."""
     if before and x.padding and x.filling != filling:
         x = b.unpadded(x)
@@ -130,12 +129,14 @@ def pad(b: StreamBuilder, x: Timed, pad: list[int], mode: str = "constant", valu
     before, after = pad[at : at + 2] or (0, 0)
     if not (before or after):
         return None
-    if mode != "constant" or min(before, after) < 0:
-        raise NotCausal(b.node, f"pads along time in the mode {mode}" if mode != "constant" else "crops by padding")
+    if min(before, after) < 0:
+        raise NotCausal(b.node, "crops by padding. Slice instead")
+    if mode not in ("constant", "replicate") and before:
+        raise NotCausal(b.node, f"{LATER_FRAMES}, since it pads in the mode {mode}")
     if any(others := [*pad[:at], 0, 0, *pad[at + 2 :]]):
         x = b.unpadded(x)
         x = x.changed(ref=b.same_op([(x.axis, x.count)], x=x.ref, pad=others).ref)
-    return [_padded(b, x, before, after, value or 0.0)]
+    return [_padded(b, x, before, after, b.first_frame(x) if mode == "replicate" and before else value or 0.0)]
 
 
 @rule("cat")
@@ -146,12 +147,33 @@ def cat(b: StreamBuilder, tensors: list[Any], dim: int) -> list[Result] | None:
     if more:
         raise NotCausal(b.node, "joins sequences along time")
     at = tensors.index(x)
-    for ref in reversed(tensors[:at]):
-        value = b.value_of(ref)
-        if value is None or (value != value.flat[0]).any():
-            raise NotCausal(b.node, "puts frames of its own before the input's")
-        x = _padded(b, x, value.shape[x.axis], 0, value.flat[0].item())
+    for earlier in reversed(tensors[:at]):
+        x = _with_first_frames(b, x, earlier)
+    for later in tensors[at + 1 :]:
+        x = _with_last_frames(b, x, later) if isinstance(later, Summary) else x
     return [x.changed(length=b.node.outputs[0].shape[x.axis])]
+
+
+def _with_first_frames(b: StreamBuilder, x: Timed, first: Ref | Summary) -> Timed:
+    """Put padding in front, or the result of a loop's first step, which often stands outside the loop."""
+    if isinstance(first, Summary):
+        raise NotCausal(first.origin, LATER_FRAMES)
+    value, frames = b.value_of(first), int(b.specs[first].shape[x.axis])
+    if value is not None and (value == value.flat[0]).all():
+        return _padded(b, x, frames, 0, value.flat[0].item())
+    if frames > 1:
+        raise NotCausal(b.node, "puts frames of its own before the input's")
+    return _padded(b, x, 1, 0, first)
+
+
+def _with_last_frames(b: StreamBuilder, x: Timed, last: Summary) -> Timed:
+    """A loop's last step stands outside the loop if some of it is not needed. Each call then ends with that step."""
+    x, frames = b.unpadded(x), int(b.specs[last.ref].shape[x.axis])
+    if x.delay < frames:
+        raise NotCausal(b.node, "gives more frames than it takes")
+    shape = resized(b.specs[x.ref].shape, x.axis, x.count + frames)
+    joined = b.emit("cat", shape, b.specs[x.ref].dtype, tensors=[x.ref, last.ref], dim=x.axis)
+    return x.changed(ref=b.sliced(joined, x.axis, frames, x.count + frames), delay=x.delay - frames)
 
 
 def _per_axis(values: Any, axes: int) -> list[Any]:
@@ -198,6 +220,14 @@ def unfold(b: StreamBuilder, x: Timed, dimension: int, size: int, step: int) -> 
     return _results(b, x, [x.axis], x=x.ref)
 
 
+@rule("repeat_interleave")
+def repeat_frames(b: StreamBuilder, x: Any, repeats: Any, dim: Any = None, **_: Any) -> list[Result] | None:
+    if dim is None or not _is_along(b, x, dim) or not isinstance(repeats, int):
+        return None
+    x = b.unpadded(x)
+    return _results(b, x.changed(count=x.count * repeats, delay=x.delay * repeats), [x.axis], x=x.ref)
+
+
 @rule("slice")
 def sliced(b: StreamBuilder, x: Timed, dim: int, start: Any, end: Any, step: int) -> list[Result] | None:
     if not _is_along(b, x, dim):
@@ -205,6 +235,8 @@ def sliced(b: StreamBuilder, x: Timed, dim: int, start: Any, end: Any, step: int
     start, end, _ = slice(start, end).indices(x.length)
     if start > x.length // 2 and step == 1:
         return [Summary(_last_frames(b, x, start, end), b.node)]
+    if (start, end) == (0, 1):
+        return [b.first_frame(x)]
     if end <= x.length // 2:
         raise NotCausal(b.node, "reads the first frames alone")
     unpadded = min(start, x.padding)
@@ -222,6 +254,8 @@ def select(b: StreamBuilder, x: Timed, dim: int, index: int) -> list[Result] | N
     if not _is_along(b, x, dim):
         return None
     index %= x.length
+    if index == 0:
+        return [b.same_op([None], x=b.first_frame(x)).ref]
     if index < x.length // 2:
         raise NotCausal(b.node, f"reads frame {index} alone")
     return [Summary(b.same_op([None], x=_last_frames(b, x, index, index + 1), index=0).ref, b.node)]
@@ -272,7 +306,7 @@ def recurrent(b: StreamBuilder, x: Any, states: Any, weights: list[Any], cell: s
     mask = masks[0].ref if masks else present and _steady(b, present, 1, x)
     if x.delay:
         shape = b.specs[x.ref].shape[:2]
-        started = b.emit("expand", shape, "bool", x=b.has_started(x, 2, 1))
+        started = b.emit("expand", shape, "bool", x=b.has_started(x.count, x.delay, 2, 1))
         mask = started if mask is None else b.like(started, "logical_and", x=started, other=mask)
     specs = b.node.outputs[1:]
     held = [b.new_state(spec, first) for spec, first in zip(specs, states or [0] * len(specs), strict=True)]
@@ -291,15 +325,28 @@ def loop(b: StreamBuilder, count: Any, sequences: list[Any], initial: list[Any])
         raise NotCausal(b.node, "loops over all frames at once")
     tensors = dict(zip(timed, b.aligned(timed), strict=True))
     x = tensors[timed[0]]
-    if x.delay and initial:
-        raise NotCausal(b.node, f"loops from frame {x.delay} on. Pad the layers before it on the left")
     frames = [
         tensors[each].ref if each in tensors else _steady(b, each, len(b.specs[each].shape), x) for each in sequences
     ]
     held = [b.new_state(spec, first) for spec, first in zip(b.node.outputs, initial, strict=False)]
     counts = [None if at < len(held) else (0, x.count) for at in range(len(b.node.outputs))]
-    node = b.same_op(counts, count=x.count, sequences=frames, initial=[state.read() for state in held])
+    waits = [b.has_started(x.count, x.delay)] if x.delay and initial else []
+    node = b.same_op(counts, count=x.count, sequences=[*waits, *frames], initial=[state.read() for state in held])
+    if waits:
+        node.body = _waiting_body(node, len(frames), len(held))
     refs = [Ref(node.name, at) for at in range(len(counts))]
     for state, ref in zip(held, refs, strict=False):
         state.write(ref)
     return [*_last_states(b, x, refs[: len(held)]), *(x.changed(ref=ref) for ref in refs[len(held) :])]
+
+
+def _waiting_body(loop: Node, frames: int, carried: int) -> Graph:
+    """Return the step with one more frame first: a truth value, without which it leaves its state as it is."""
+    assert loop.body is not None
+    started = Node(f"{loop.name}:started", "input", {}, [Spec((), "bool")])
+    body = Graph([started, *loop.body.nodes], dict(loop.body.outputs))
+    for key, before in zip(list(body.outputs)[:carried], loop.body.inputs[frames:], strict=True):
+        spec, args = before.outputs[0], {"condition": started.ref, "x": body.outputs[key], "other": before.ref}
+        body.nodes.append(loop.derived(f"{loop.name}:kept{key}", "where", spec.shape, spec.dtype, **args))
+        body.outputs[key] = body.nodes[-1].ref
+    return body

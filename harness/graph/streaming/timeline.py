@@ -21,7 +21,7 @@ class Timed:
     """How many frames the stream gives before the first that the whole model has."""
     padding: int = 0
     """How many frames of `filling` stand before those of `ref`. A convolution after it then needs only one state."""
-    filling: float = 0.0
+    filling: float | Ref = 0.0
     looks_ahead: Node | None = dataclasses.field(default=None, compare=False)
     """The node since which it has more frames than the input so far decides. A later slice may cut them off."""
 
@@ -31,6 +31,20 @@ class Timed:
     def surplus(self, calls: int) -> int:
         """Return how many of its frames the stream has not given after the calls that take the whole input."""
         return self.length - self.padding - (calls * self.count - self.delay)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A result that the whole model has only after its last frame. The stream gives it for the frames so far."""
+
+    ref: Ref
+    origin: Node
+
+
+Result = Timed | Summary | Ref
+"""A plain reference is to a tensor that is the same in every call."""
+LATER_FRAMES = "looks at later frames"
+FOR_EARLIER_FRAMES = "gives its result for the last frame to earlier frames"
 
 
 class NotCausal(Exception):

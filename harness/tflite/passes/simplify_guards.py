@@ -27,7 +27,7 @@ def _any_as_sum(editor: Editor, op: Op) -> None:
 
 def _look_up_condition(editor: Editor, guard: Op) -> None:
     """Its index was doubled for the converter's sake, and Keras has added a step for negative ones."""
-    choice = editor.producer(guard.inputs[1], "SELECT", "SELECT_V2")
+    choice = editor.producer(guard.inputs[1], "SELECT")
     doubling = choice and editor.producer(choice.inputs[2], "MUL")
     cast = doubling and editor.producer(doubling.inputs[0], "CAST")
     if cast and cast.inputs[0].dtype == "bool":

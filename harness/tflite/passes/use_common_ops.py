@@ -1,0 +1,29 @@
+"""The pass that replaces ops which XNNPACK or TFLite Micro lacks with equal ones that they have."""
+
+from harness.tflite.editing import Editor, for_each_op
+from harness.tflite.ir import Op, Subgraph, Tensor, options_of
+
+
+def use_common_ops(graph: Subgraph) -> None:
+    for_each_op(graph, ("TILE",), _broadcast)
+    for_each_op(graph, ("PACK", "UNPACK"), _reshape_single_frame)
+    for_each_op(graph, ("SELECT",), _select_with_broadcasting)
+
+
+def _reshape_single_frame(editor: Editor, op: Op) -> None:
+    if len(op.inputs) == len(op.outputs) == 1 and op.output.fixed_shape:
+        op.become("RESHAPE", [op.inputs[0], Tensor.constant(op.output.shape, "int32")])
+
+
+def _select_with_broadcasting(editor: Editor, op: Op) -> None:
+    """The two differ only for a condition of a lower rank."""
+    condition, values, _ = op.inputs
+    if condition.fixed_shape is not None and condition.shape == values.shape:
+        op.become("SELECT_V2", op.inputs, options_of("SelectV2"))
+
+
+def _broadcast(editor: Editor, op: Op) -> None:
+    before, after = op.inputs[0].fixed_shape, op.output.fixed_shape
+    if before and after and all(old in (1, new) for old, new in zip(before, after, strict=True)):
+        op.become("BROADCAST_TO", [op.inputs[0], Tensor.constant(after, "int32")], options_of("BroadcastTo"))
+        op.version = 2  # its first
