@@ -1,16 +1,18 @@
 """Compare the latency of our TFLite files with that of litert-torch's, for factories in a file of torch models.
 
 litert-torch converts in an environment of its own. Both files then run in turns, in this process, on one thread. A
-ratio below 1 means that ours is the faster.
+ratio below 1 means that ours is the faster. torch runs in that environment for our port too, so the models' own
+libraries are needed only there.
 """
 
 import argparse
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
@@ -23,7 +25,7 @@ import runpy, sys, litert_torch
 model, example = runpy.run_path(sys.argv[1])[sys.argv[2]]()
 litert_torch.convert(model.eval(), example).export(sys.argv[3])
 """
-_TURNS = 60
+_OPENINGS, _TURNS = 8, 16
 _TURN_S = 0.01
 
 
@@ -35,6 +37,8 @@ class Figures(TypedDict):
     """One model's results. The tables have the keys `twinbench` and `litert_torch`."""
 
     ratio: float
+    over_before: NotRequired[float]
+    """Our latency over that of the file which the checkout `--before` writes."""
     latency_s: dict[str, float]
     bytes: dict[str, int]
 
@@ -43,9 +47,20 @@ def convert_with_twinbench(options: argparse.Namespace, name: str, folder: Path)
     """Return our file for the factory `name`. One that is already in the folder is kept."""
     path = folder / name / "model.tflite"
     if not path.exists():
-        report = harness.port(f"{options.models}:{name}", to="tflite", out=path.parent)
+        report = harness.port(
+            f"{options.models}:{name}", to="tflite", python={"torch": options.python}, out=path.parent
+        )
         if not report["passed"]:
             raise SystemExit(f"{name} does not port.")
+    return path
+
+
+def convert_with_earlier_checkout(options: argparse.Namespace, name: str, folder: Path) -> Path:
+    path = folder / f"{name}.before" / "model.tflite"
+    if not path.exists():
+        arguments = [f"{options.models.resolve()}:{name}", "--to", "tflite", "--out", str(path.parent.resolve())]
+        command = [sys.executable, "-m", "harness", "port", *arguments, "--python", f"torch={options.python}"]
+        subprocess.run(command, cwd=options.before, check=True, capture_output=True)
     return path
 
 
@@ -86,10 +101,26 @@ def time_turn(interpreter: Interpreter) -> float:
     return elapsed / calls
 
 
+def time_in_turns(first: Path, second: Path) -> list[list[float]]:
+    """Time two files in alternating turns, so that both meet the same state of the machine.
+
+    Each is opened several times, since where its weights land in memory can change its speed by some percent.
+    """
+    turns = []
+    for _ in range(_OPENINGS):
+        interpreters = [warm_interpreter(first), warm_interpreter(second)]
+        for number in range(_TURNS):
+            step = 1 if number % 2 else -1
+            turns.append([time_turn(each) for each in interpreters[::step]][::step])
+    return turns
+
+
+def median_ratio(first: Path, second: Path) -> float:
+    return statistics.median(a / b for a, b in time_in_turns(first, second))
+
+
 def measure(our_file: Path, their_file: Path) -> Figures:
-    """Time the two files in alternating turns, so that both meet the same state of the machine."""
-    interpreters = [warm_interpreter(our_file), warm_interpreter(their_file)]
-    turns = [[time_turn(each) for each in interpreters] for _ in range(_TURNS)]
+    turns = time_in_turns(our_file, their_file)
     our_latency, their_latency = np.median(turns, 0).tolist()
     return {
         "ratio": statistics.median(ours / theirs for ours, theirs in turns),
@@ -104,10 +135,11 @@ def main() -> None:
     parser.add_argument("factories", nargs="+")
     parser.add_argument("--python", required=True, help="an interpreter that has litert-torch")
     parser.add_argument("--files", type=Path, help="a folder to keep the converted files in")
+    parser.add_argument("--before", type=Path, help="an earlier checkout, whose files ours are timed against too")
     parser.add_argument("--timeout", type=int, default=1200)
     parser.add_argument("--out", type=Path, help="a JSON file for the figures")
     options = parser.parse_args()
-    rows: dict[str, Figures | dict[str, str]] = {}
+    rows: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) if options.files is None else options.files
         for name in options.factories:
@@ -116,7 +148,11 @@ def main() -> None:
                 rows[name] = measure(ours, convert_with_litert_torch(options, name, folder))
             except NotConverted as reason:
                 rows[name] = {"litert_torch": str(reason)}
+            if options.before:
+                rows[name]["over_before"] = median_ratio(ours, convert_with_earlier_checkout(options, name, folder))
             print(name, rows[name], flush=True)
+    if ratios := [row["ratio"] for row in rows.values() if "ratio" in row]:
+        print(f"The geometric mean of the ratios is {statistics.geometric_mean(ratios):.3f}.")
     if options.out:
         write_atomically(options.out, to_json(rows))
 

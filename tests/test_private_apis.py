@@ -1,4 +1,4 @@
-"""Private APIs of other libraries are used only in the two `compat.py` files, where each has its reason and a test."""
+"""Private APIs of other libraries are used only in the `compat.py` files, where each has its reason and a test."""
 
 import ast
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("twinbench", "harness", "models_tf", "models_torch")
-COMPAT_FILES = ("models_tf/compat.py", "models_torch/compat.py")
+COMPAT_FILES = ("models_tf/compat.py", "models_torch/compat.py", "harness/tflite/compat.py")
 # These are private or unstable, although no underscore says so.
 PRIVATE_MODULES = ("torch.fx.experimental", "fx.experimental", "tensorflow.python", "tf.python", "keras.src")
 # The standard library documents these.

@@ -200,40 +200,16 @@ def interpreter_of(model):
 
 
 @inside("tf")
-def test_a_slice_is_updated_in_a_file_that_is_parsed_and_written_again(framework):
+def test_a_slice_is_updated_in_a_converted_file(framework):
     import tensorflow as tf
 
     from models_tf import compat
 
     converter = converter_of(lambda x: compat.dynamic_update_slice(x, tf.ones([1, 4]), tf.constant([2, 0])))
-    parsed = compat.parse_tflite(converter.convert())
-    (graph,) = parsed.subgraphs
-    assert isinstance(graph, compat.tflite_schema().SubGraphT)
-    graph.tensors[graph.inputs[0]].name = b"renamed"
-    interpreter = interpreter_of(compat.serialise_tflite(parsed))
-    assert interpreter.get_input_details()[0]["name"] == "renamed"
-    interpreter.set_tensor(graph.inputs[0], np.zeros((4, 4), np.float32))
+    interpreter = interpreter_of(converter.convert())
+    interpreter.set_tensor(interpreter.get_input_details()[0]["index"], np.zeros((4, 4), np.float32))
     interpreter.invoke()
-    assert interpreter.get_tensor(graph.outputs[0]).sum(1).tolist() == [0, 0, 4, 0]
-
-
-@inside("tf")
-def test_only_the_named_ops_become_int8(framework):
-    import tensorflow as tf
-
-    from models_tf import compat
-
-    kernel = np.random.default_rng(0).standard_normal((4, 4), np.float32)
-
-    def tensor_types(int8_ops):
-        converter = converter_of(lambda x: tf.tanh(tf.matmul(x, kernel)))
-        converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        converter.representative_dataset = lambda: iter([[kernel]])
-        model = compat.convert_with_int8_ops(converter, int8_ops)
-        return [tensor["dtype"] for tensor in interpreter_of(model).get_tensor_details()]
-
-    counts = [tensor_types(ops).count(np.int8) for ops in ([], ["FULLY_CONNECTED"], ["FULLY_CONNECTED", "TANH"])]
-    assert 0 == counts[0] < counts[1] < counts[2]
+    assert interpreter.get_tensor(interpreter.get_output_details()[0]["index"]).sum(1).tolist() == [0, 0, 4, 0]
 
 
 @pytest.mark.parametrize("value", ["0", "1"])
