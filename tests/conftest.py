@@ -1,3 +1,4 @@
+import importlib
 import json
 import multiprocessing
 import os
@@ -50,6 +51,15 @@ def forked_cold_starts(request, monkeypatch):
         return worker
 
     monkeypatch.setattr(launcher.Launcher, "start", forked)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def profiles_only_where_tested(request):
+    """Spare each port the two workers that find out how its file suits a device."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.name not in ("test_devices.py", "test_released.py"):
+            patch.setattr(importlib.import_module("harness.porting.port"), "add_device_fit", lambda *arguments: None)
+        yield
 
 
 def pytest_collection_modifyitems(items):

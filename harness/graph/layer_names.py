@@ -18,6 +18,13 @@ class SourceLayer(NamedTuple):
     """As `file:line: text`."""
 
 
+class NumberedLayers(NamedTuple):
+    layers: list[SourceLayer]
+    """By the number of their name scope."""
+    of_outputs: dict[str, int]
+    """The converter renames the outputs, so their numbers are not in their names."""
+
+
 def layers_of_nodes(graph: Graph) -> dict[str, SourceLayer]:
     """Return each node's layer. That is its module or, if the module has several lines, such as `block.0:41`."""
     nodes = [node for node in graph.walk() if node.op not in SOURCES]

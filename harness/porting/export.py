@@ -212,9 +212,9 @@ class _Exporter:
         """Run our passes on a TFLite file, and return the layers that its ops are now named after."""
         if target.format is not Format.TFLITE:
             return []
-        layers = self.workspace.call("tf", ListLayers(self.original.source, folder))
-        self._write(target, None, MakeLean(path, layers))
-        return layers
+        numbered = self.workspace.call("tf", ListLayers(self.original.source, folder))
+        self._write(target, None, MakeLean(path, numbered))
+        return numbered.layers
 
     def _shape_checks(self, path: Path) -> Callable[[], None]:
         return functools.partial(self.workspace.launcher.call, None, AddShapeChecks(path))

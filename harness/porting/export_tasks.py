@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from harness.frameworks import framework_module
-from harness.graph.layer_names import SourceLayer
+from harness.graph.layer_names import NumberedLayers
 from harness.model.source import ModelSource
 from harness.porting.runtimes import RUNTIMES
 from harness.porting.targets import TORCH_SOURCE_FILE, Format, Target
@@ -72,12 +72,13 @@ class ListGuards(_ExportTask, Task[list[GuardRow]]):
 
 
 @dataclass(frozen=True)
-class ListLayers(_ExportTask, Task[list[SourceLayer]]):
+class ListLayers(_ExportTask, Task[NumberedLayers]):
     """List the layers of the Keras model by the numbers that a converted TFLite file has in its names."""
 
-    def run(self, context: Context) -> list[SourceLayer]:
+    def run(self, context: Context) -> NumberedLayers:
         _, model = self._exporter_and_model(context)
-        return [layer for _, layer in model.named_operations()]
+        layers: NumberedLayers = model.numbered_layers()
+        return layers
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ They import `harness.tflite` only when they run, since the harness must start wh
 """
 
 import importlib.util
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.graph.layer_names import WHOLE, SourceLayer, number_in
+from harness.graph.layer_names import NumberedLayers
 from harness.numerics import relative_error
 from harness.porting.runtimes import open_tflite
 from harness.results.port_report import MicroRun, OpProfile
@@ -21,18 +20,13 @@ class MakeLean(Task[None]):
     """Name each op after its layer, and run the passes."""
 
     path: Path
-    layers: Sequence[SourceLayer]
+    layers: NumberedLayers
 
     def run(self, context: Context) -> None:
-        from harness.tflite import flatbuffer, ir, passes
+        from harness.tflite import flatbuffer, naming, passes
 
         model = flatbuffer.read(self.path.read_bytes())
-        for graph in model.main.walk():
-            layer = WHOLE
-            for op in graph.ops:
-                number = number_in(f"{op.inputs[1].name};{op.layer}", True) if op.kind in ir.WEIGHTED else None
-                number = number_in(op.layer) if number is None else number
-                op.layer = layer = layer if number is None else self.layers[number].name
+        naming.name_ops(model, self.layers)
         passes.make_lean(model)
         self.path.write_bytes(flatbuffer.write(model))
 

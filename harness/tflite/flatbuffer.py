@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import itertools
 from typing import Any
 
 import flatbuffers
@@ -50,7 +51,8 @@ def _read_subgraph(stored: Any, graph: Any) -> Subgraph:
 def _read_tensor(stored: Any, tensor: Any, is_constant: bool) -> Tensor:
     dtype = flatbuffer_utils.type_to_name(tensor.type).lower()
     shape = tuple(tensor.shapeSignature or tensor.shape or ())
-    found = Tensor(dtype, shape if shape or tensor.hasRank or is_constant else None, name=tensor.name.decode())
+    name = tensor.name.decode().rsplit("#", 1)[0]
+    found = Tensor(dtype, shape if shape or tensor.hasRank or is_constant else None, name=name)
     if is_constant:
         content = stored.buffers[tensor.buffer].data
         found.value = np.zeros(shape, dtype) if content is None else np.frombuffer(content, dtype).reshape(shape)
@@ -62,16 +64,7 @@ def _read_tensor(stored: Any, tensor: Any, is_constant: bool) -> Tensor:
 
 
 class _Builder(flatbuffers.Builder):
-    """Stores each name once, and aligns weights as a microcontroller needs. The schema's Python does neither."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__(size)
-        self._strings: dict[str, int] = {}
-
-    def CreateString(self, text: Any, *arguments: Any) -> int:
-        if text not in self._strings:
-            self._strings[text] = super().CreateString(text, *arguments)
-        return self._strings[text]
+    """Aligns weights as a microcontroller needs. The schema's Python does not."""
 
     def CreateNumpyVector(self, values: np.ndarray) -> int:
         if values.dtype == np.uint8:
@@ -82,8 +75,8 @@ class _Builder(flatbuffers.Builder):
 def write(model: Model) -> bytes:
     """Return the file. Equal constants are stored once."""
     writer = _Writer()
-    names = zip([*model.main.inputs, *model.main.outputs], [*model.input_names, *model.output_names], strict=True)
-    numbers = writer.add_subgraph(model.main, dict(names))
+    names = {x: f"{_SIGNATURE}_{name}:0" for x, name in zip(model.main.inputs, model.input_names, strict=True)}
+    numbers = writer.add_subgraph(model.main, names)
     signature = schema.SignatureDefT()
     signature.signatureKey = _SIGNATURE
     signature.inputs = _tensor_maps(model.input_names, [numbers[x] for x in model.main.inputs])
@@ -107,17 +100,20 @@ class _Writer:
         self.stored = schema.ModelT()
         self.stored.version, self.stored.description = 3, "twinbench"
         self.stored.subgraphs, self.stored.operatorCodes, self.stored.buffers = [], [], [schema.BufferT()]
+        self._numbers = itertools.count()
         self._codes: dict[str, int] = {}
         self._buffers: dict[bytes, int] = {}
 
-    def add_subgraph(self, graph: Subgraph, outer_names: dict[Tensor, str]) -> dict[Tensor, int]:
+    def add_subgraph(self, graph: Subgraph, input_names: dict[Tensor, str]) -> dict[Tensor, int]:
         """Add it and all that it calls. Return the numbers of its tensors."""
         stored = schema.SubGraphT()
         self.stored.subgraphs.append(stored)
         tensors = graph.tensors()
         numbers = {x: number for number, x in enumerate(tensors)} | {ABSENT: -1}
-        names = {output: op.layer for op in graph.ops for output in op.outputs}
-        stored.tensors = [self._tensor(x, names.get(x) or outer_names.get(x, "")) for x in tensors]
+        layers = {output: op.layer for op in graph.ops for output in op.outputs}
+        # Other tools, such as LiteRT's quantiser, need names that are unique in the whole file.
+        names = [input_names.get(x) or f"{layers.get(x, '')}#{next(self._numbers)}" for x in tensors]
+        stored.tensors = list(map(self._tensor, tensors, names))
         stored.inputs, stored.outputs = [numbers[x] for x in graph.inputs], [numbers[x] for x in graph.outputs]
         stored.operators = [self._operator(op, numbers) for op in graph.ops]
         return numbers

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from harness.graph.layer_names import SourceLayer
+from harness.graph.layer_names import NumberedLayers, SourceLayer
 from harness.workloads.contract import Served, Trace
 from harness.workloads.signatures import Signature, Tensors
 from models_tf import compat, layer_map
@@ -46,6 +46,13 @@ class Exportable(ABC):
     def named_operations(self) -> list[tuple[keras.Operation, SourceLayer]]:
         """Return the model's layers and operations, each with the name that it gets in a converted file."""
         return [(layer, SourceLayer(layer.name)) for layer in compat.all_layers(self.model)[1:]]
+
+    def numbered_layers(self) -> NumberedLayers:
+        named = self.named_operations()
+        numbers = {id(operation): number for number, (operation, _) in enumerate(named)}
+        makers = (id(compat.origin_of(y).operation) for y in self.model.outputs)
+        of_outputs = {name: numbers[key] for name, key in zip(self.output_names, makers, strict=True) if key in numbers}
+        return NumberedLayers([layer for _, layer in named], of_outputs)
 
     @abstractmethod
     def traced(self, *inputs: tf.Tensor) -> Trace:

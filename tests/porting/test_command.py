@@ -125,7 +125,7 @@ def test_a_converter_that_aborts_is_reported(twinbench, story, tmp_path):
     ("arguments", "words"),
     [
         ("run --to tflit", "Did you mean 'tflite'"),
-        ("run --quantize int4", "float16, dynamic, int8"),
+        ("run --quantize int4", "float16, dynamic, int8, int8-full, int16x8"),
         ("run --to onnx --quantize int8", "Add tflite"),
         ("run --out ported", "--overwrite"),
         ("run --out mine", "model.py already exists"),

@@ -276,3 +276,13 @@ def test_a_layer_with_extreme_weights_runs_and_keeps_its_bias(mode, factor, offs
     h = w.op("FULLY_CONNECTED", operands, (2, 4), "FullyConnected")
     model = w.model(w.dense(w.op("ADD", [h, h], options="Add"), 3))
     assert error_of(quantiser_of(model, mode).quantised(), model) < 0.04
+
+
+@pytest.mark.parametrize(("width", "taps", "channels"), [(12, 7, 6), (12, 4, 6), (13, 7, 3)])
+def test_a_strided_convolution_of_an_image_takes_pairs_of_columns(width, taps, channels):
+    w = Writer()
+    operands = [w.input(-1, 8, width, 3), weights(4, 3, taps, 3), weights(4)]
+    shape = (-1, 3, (width - taps) // 2 + 1, 4)
+    model = w.model(w.op("CONV_2D", operands, shape, "Conv2D", **WINDOW | {"strideW": 2, "strideH": 2}))
+    quantised = quantiser_of(model, "int8-full").quantised()
+    assert quantised.main.ops[-1].inputs[0].shape[-1] == channels and error_of(quantised, model) < 0.02

@@ -7,6 +7,7 @@ from harness.results.port_report import FileRow, LayerNote, MicroRun, OpProfile,
 from harness.results.views.page import Page
 
 _LARGE_ERROR = 0.25
+_NOTABLE_DIFFERENCE = 0.02
 _SHOWN = 6
 
 
@@ -125,4 +126,6 @@ def _micro(micro: MicroRun | None) -> str:
     arena = f", and needs an arena of {readable_bytes(micro['arena_bytes'])}" if micro["arena_bytes"] else ""
     if "difference" not in micro:
         return f"TFLite Micro has all its kernels{arena}. It is too slow to be run there."
+    if micro["difference"] > _NOTABLE_DIFFERENCE:
+        return f"TFLite Micro runs it{arena}. It rounds otherwise, which moves an output by {micro['difference']:.0%}."
     return f"TFLite Micro runs it{arena}."

@@ -1,7 +1,7 @@
 """Quantising one float32 model in one mode, as often as a search for the layers to spare needs.
 
-LiteRT's library, ai-edge-quantizer, leaves loops and several activations in float, and cannot give a state the same
-scale on its way out as on its way in. This follows TFLite's quantisation specification, as that library does.
+LiteRT's library, ai-edge-quantizer, fails on a file with a loop, lacks ops such as LEAKY_RELU and REDUCE_MAX, and pins
+one version of the runtime. This follows TFLite's quantisation specification, as that library does.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -20,6 +20,7 @@ from harness.tflite.quantising.stored_weights import (
     has_large_weights,
     with_float16_weights,
 )
+from harness.tflite.quantising.thin_inputs import widen_thin_inputs
 from harness.workloads.signatures import Tensors
 
 
@@ -34,6 +35,8 @@ class Quantiser:
             changes = halved_constants if mode is Mode.FLOAT16 else has_large_weights
             self._able = [op for op in main.all_ops() if changes(op)]
             return
+        if mode.activations == "int8":
+            widen_thin_inputs(main)
         inputs = ([np.asarray(call[name]) for name in model.input_names] for call in calls)
         fed_back = [(main.inputs[x], main.outputs[y]) for x, y in self._states.items()]
         self._ranges = calibrate(main, inputs, fed_back, mode.activations)
@@ -48,10 +51,8 @@ class Quantiser:
         return list(dict.fromkeys(op.layer for op in self._able))
 
     def computing_layers(self) -> list[str]:
-        """Return those that do more than move values."""
-        moving = {op for op in self._able if op.kind in KERNELS and KERNELS[op.kind].scales is Scales.SHARED}
-        tables = {op for op in moving if op.kind == "GATHER" and op.inputs[0].value is not None}
-        return list(dict.fromkeys(op.layer for op in self._able if op not in moving - tables and op.kind != "WHILE"))
+        """Return those that lose precision of their own."""
+        return list(dict.fromkeys(op.layer for op in self._able if _rounds(op)))
 
     def float_layers(self, quantised: Model) -> dict[str, str]:
         """Return the layers that cannot compute in integers, each with the reason, if the mode asks that of all."""
@@ -92,3 +93,11 @@ class Quantiser:
         for state, next_state in self._states.items():
             output_forms[next_state] = input_forms[state]
         return graph.with_outputs(output_forms)
+
+
+def _rounds(op: Op) -> bool:
+    """An op that only moves values rounds too, if it brings several tensors to one scale or reads a table."""
+    if op.kind in KERNELS and KERNELS[op.kind].scales is Scales.SHARED:
+        floats = [x for x in op.inputs if x.is_float]
+        return len(floats) > 1 or any(x.value is not None and x.value.size > 1 for x in floats)
+    return op.kind != "WHILE"
