@@ -97,6 +97,7 @@ FORMS = {
     "CAST": lambda w, x, y: w.op("MUL", [x, w.op("CAST", [truths()])], options="Mul"),
     "SHAPE": lambda w, x, y: w.op("RESHAPE", [y, w.op("SHAPE", [x], [4], "Shape", dtype="int32", outType=2)]),
     "WHILE": in_loop,
+    "ZEROS_LIKE": lambda w, x, y: w.op("SUB", [w.op("ZEROS_LIKE", [x]), y], options="Sub"),
     "RESHAPE": lambda w, x, y: w.reshape(x, 8, 8),
     "SQUEEZE": with_operands("SQUEEZE", [], (4, 4, 4), "Squeeze", squeezeDims=[0]),
     "EXPAND_DIMS": with_operands("EXPAND_DIMS", [ints(0)], (1, *SHAPE)),
@@ -286,3 +287,18 @@ def test_a_strided_convolution_of_an_image_takes_pairs_of_columns(width, taps, c
     model = w.model(w.op("CONV_2D", operands, shape, "Conv2D", **WINDOW | {"strideW": 2, "strideH": 2}))
     quantised = quantiser_of(model, "int8-full").quantised()
     assert quantised.main.ops[-1].inputs[0].shape[-1] == channels and error_of(quantised, model) < 0.02
+
+
+def test_a_truth_value_can_be_compared_again_and_an_index_stays_exact():
+    w = Writer()
+    x = w.input(1, 4)
+    is_positive = w.op("GREATER", [w.op("CAST", [larger(w, x, number(0.0))]), number(0.0)], dtype="bool")
+    w.layer = "places"
+    places = w.op("MUL", [w.op("CAST", [ints(0, 3, 7, 999)]), number(1.0)], options="Mul")
+    rows = w.op("GATHER", [weights(1000), w.op("CAST", [places], dtype="int32")], [4], "Gather")
+    w.layer = "choice"
+    model = w.model(w.op("SELECT_V2", [is_positive, rows, x], (1, 4)))
+    quantiser = quantiser_of(model, "int8-full")
+    quantised = quantiser.quantised()
+    assert quantiser.float_layers(quantised) == {"places": "its result becomes a whole number, such as an index"}
+    assert error_of(quantised, model, [{"in0": np.array([[1, 0.5, -1, 2]], np.float32)}]) < 0.03

@@ -1,5 +1,7 @@
 """How a port's report shows what quantising costs, how a stream is called, and how a file suits a device."""
 
+import math
+
 from harness.errors import listed
 from harness.machine import readable_bytes
 from harness.results.phrases import duration
@@ -8,6 +10,7 @@ from harness.results.views.page import Page
 
 _LARGE_ERROR = 0.25
 _NOTABLE_DIFFERENCE = 0.02
+_SLOWER = 1.1
 _SHOWN = 6
 
 
@@ -21,6 +24,10 @@ def add_device_fit(page: Page, file: FileRow) -> None:
         _add_stream(page, file["stream"])
     if quantised:
         _add_errors(page, quantised)
+        if quantised["calibration_examples"] and (file["part"] != "model" or set(file["free_axes"]) - {"batch"}):
+            page.line(
+                "That holds at the example's length. A value that grows with the length, as a sum does, saturates."
+            )
         _add_layers(page, quantised)
         page.line(_size_and_latency(file, quantised))
     if "ops" in file:
@@ -98,6 +105,8 @@ def _size_and_latency(file: FileRow, quantised: Quantised) -> str:
     )
     if file["bytes"] >= quantised["float32_bytes"]:
         sentence += " Its layers are too small to gain from this."
+    elif (file["latency_s"] or 0) > _SLOWER * (quantised["float32_latency_s"] or math.inf):
+        sentence += " This CPU runs it more slowly than float32, so time it on your device."
     return sentence
 
 

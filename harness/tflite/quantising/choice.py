@@ -1,7 +1,7 @@
 """Choosing which ops compute in integers, and saying why the others cannot."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from harness.tflite.ir import BODY, WEIGHTED, Op, Subgraph, Tensor
 from harness.tflite.quantising.calibration import Ranges
@@ -9,7 +9,8 @@ from harness.tflite.quantising.kernels import COMPARISONS, KERNELS, Scales
 from harness.workloads.signatures import INPUT_GUARD
 
 # Past this, a number stands for infinity, as in an attention mask, and would leave no room for any other.
-_LARGEST = 1e9
+_LARGEST = 1e8
+_TAKES_NAN = "it takes NaN, which no integer stands for"
 # With `int8`, these join the layers around them. A norm needs a square and a state a tanh, so those stay float.
 _BETWEEN_LAYERS = {"ADD", "MUL", "MEAN", "RELU", "RELU6", "LEAKY_RELU", "PRELU", "HARD_SWISH", "GELU", "LOGISTIC"}
 
@@ -23,16 +24,16 @@ def obstacles(main: Subgraph, ranges: Ranges, dtype: str) -> dict[Op, str]:
     found = {}
     for graph in main.walk():
         guarding = {op for ops in value_guards(graph).values() for op in ops}
-        tested = _tested_for_nan(graph, guarding)
+        exact = _needed_exactly(graph, guarding)
         for op in filter(touches_floats, graph.ops):
             if op in guarding:
                 found[op] = "a guard looks at its values"
-            elif op.kind != "WHILE" and (reason := _obstacle(op, ranges, dtype, tested)):
+            elif op.kind != "WHILE" and (reason := _obstacle(op, ranges, dtype, exact)):
                 found[op] = reason
     return found
 
 
-def _obstacle(op: Op, ranges: Ranges, dtype: str, tested: Collection[Tensor]) -> str | None:
+def _obstacle(op: Op, ranges: Ranges, dtype: str, exact: Mapping[Tensor, str]) -> str | None:
     kernel = KERNELS.get(op.kind)
     floats = [x for x in (*op.inputs, *op.outputs) if x.is_float]
     if kernel and kernel.scales is Scales.SHARED:  # a constant that does not reach the result may saturate
@@ -40,8 +41,10 @@ def _obstacle(op: Op, ranges: Ranges, dtype: str, tested: Collection[Tensor]) ->
     if any(x not in ranges for x in floats):
         return "the calibration data never reached it"
     magnitudes = [ranges[x].magnitude for x in floats]
-    if any(map(math.isnan, magnitudes)) or any(x in tested for x in floats):
-        return "it takes NaN, which no integer stands for"
+    if any(map(math.isnan, magnitudes)):
+        return _TAKES_NAN
+    if reason := next((exact[x] for x in floats if x in exact), None):
+        return reason
     if max(magnitudes) > _LARGEST:
         return f"it holds numbers as large as {max(magnitudes):.0e}"
     if kernel is None or dtype not in kernel.versions or (op.kind == "CAST" and op.inputs[0].dtype != "bool"):
@@ -57,13 +60,18 @@ def weights_and_bias(op: Op) -> list[Tensor]:
     return [op.inputs[1], *op.inputs[3 if op.kind == "TRANSPOSE_CONV" else 2 :]]
 
 
-def _tested_for_nan(graph: Subgraph, guarding: Collection[Op]) -> set[Tensor]:
-    """Return what the model tests for NaN, and all that leads there from the last layer with weights."""
-    tests = [op for op in graph.ops if op.kind in ("EQUAL", "NOT_EQUAL") and op.inputs[0] is op.inputs[1]]
-    tested = [op.inputs[0] for op in tests if op not in guarding]
+def _needed_exactly(graph: Subgraph, guarding: Collection[Op]) -> dict[Tensor, str]:
+    """Return what the model tests for NaN or turns into an index, with all that leads there from the last layer."""
+    ops = [op for op in graph.ops if op not in guarding and op.inputs and op.inputs[0].is_float]
+    tested = [op.inputs[0] for op in ops if op.kind in ("EQUAL", "NOT_EQUAL") and op.inputs[0] is op.inputs[1]]
+    counted = [op.inputs[0] for op in ops if op.kind == "CAST" and "int" in op.output.dtype]
+    measures = [op.output for op in graph.ops if op.kind == "SHAPE"]
     layers = [op.output for op in graph.ops if op.kind in (*WEIGHTED, "BATCH_MATMUL")]
-    leading = {x for op in graph.ops_behind(tested, until=layers) for x in op.inputs if x.value is None}
-    return leading.union(tested).difference(layers)
+    found: dict[Tensor, str] = {}
+    for ends, reason in ((counted, "its result becomes a whole number, such as an index"), (tested, _TAKES_NAN)):
+        leading = {x for op in graph.ops_behind(ends, until=[*layers, *measures]) for x in op.inputs if x.value is None}
+        found |= dict.fromkeys(leading.union(ends).difference(layers), reason)
+    return found
 
 
 def value_guards(graph: Subgraph) -> dict[Op, list[Op]]:

@@ -11,7 +11,7 @@ import numpy as np
 from harness.tflite.ir import BODY, CONDITION, Op, Quantisation, Subgraph, Tensor, options_of
 from harness.tflite.quantising.calibration import Range, Ranges
 from harness.tflite.quantising.choice import carries_integers, weights_and_bias
-from harness.tflite.quantising.kernels import FIXED_RESULTS, KERNELS, Scales
+from harness.tflite.quantising.kernels import COMPARISONS, FIXED_RESULTS, KERNELS, Scales
 from harness.tflite.quantising.numbers import (
     as_integers,
     channel_axis,
@@ -25,6 +25,7 @@ Form = Quantisation | None
 """How a tensor that was float is held: as integers with this quantisation, or still as floats."""
 # Kernels refuse a result whose scale is much finer than that of their products or terms.
 _FINEST_RESULT = 1 / 128
+_FACTORS = {"NEG": -1, "ZEROS_LIKE": 0}
 
 
 @dataclass
@@ -126,10 +127,12 @@ class IntegerGraph:
     def _add_with_free_scales(self, op: Op) -> None:
         inputs = [self._as_integers(x, op.layer) for x in op.inputs]
         new = dataclasses.replace(op, options=copy.copy(op.options))
-        if op.kind in ("SQUARE", "NEG"):
-            minus_one = as_integers(np.array(-1.0), Quantisation((1.0,)), self._plan.dtype)
-            inputs.append(inputs[0] if op.kind == "SQUARE" else minus_one)
+        if op.kind == "SQUARE" or op.kind in _FACTORS:
+            factor = as_integers(np.array(_FACTORS.get(op.kind, 0)), Quantisation((1.0,)), self._plan.dtype)
+            inputs.append(inputs[0] if op.kind == "SQUARE" else factor)
             new.become("MUL", op.inputs, options_of("Mul"))
+        elif op.kind in COMPARISONS and any(_scale(x) >= 1 for x in inputs):  # their kernels abort on such a scale
+            inputs = [self._in_form(x, self._plan.quantisation_of(x), op.layer) for x in op.inputs]
         elif op.kind == "CAST":
             new.options = None  # they would name the old type
         elif op.kind in ("ADD", "SUB"):

@@ -35,7 +35,7 @@ KERNELS = {
     **_kernels(Scales.FREE, RELU=(2, 3), RELU6=(2, 3), RELU_N1_TO_1=(1,), RELU_0_TO_1=(1,), LEAKY_RELU=(1, 2)),
     **_kernels(Scales.FREE, PRELU=(1,), HARD_SWISH=(1,), GELU=(2,), ELU=(1,), LOGISTIC=(2, 3), TANH=(2, 3)),
     **_kernels(Scales.FREE, SOFTMAX=(2, 3), LOG_SOFTMAX=(2,), L2_NORMALIZATION=(2,), ARG_MAX=(2,), ARG_MIN=(2,)),
-    **_kernels(Scales.FREE, SQUARE=(3, 4), NEG=(3, 4), CAST=(1, 1), SHAPE=(1, 1), WHILE=(1, 1)),
+    **_kernels(Scales.FREE, SQUARE=(3, 4), NEG=(3, 4), ZEROS_LIKE=(3, 4), CAST=(1, 1), SHAPE=(1, 1), WHILE=(1, 1)),
     **_kernels(Scales.FREE, EQUAL=(2,), NOT_EQUAL=(2,), LESS=(2,), LESS_EQUAL=(2,), GREATER=(2,), GREATER_EQUAL=(2,)),
     **_kernels(Scales.SHARED, RESHAPE=(1, 1), SQUEEZE=(1, 1), EXPAND_DIMS=(1, 1), TRANSPOSE=(2, 5), FILL=(3, 3)),
     **_kernels(Scales.SHARED, SLICE=(2, 4), STRIDED_SLICE=(2, 2), SPLIT=(2, 4), SPLIT_V=(2, 2), UNPACK=(2, 4)),
@@ -47,7 +47,7 @@ KERNELS = {
     **_kernels(Scales.SHARED, SPACE_TO_DEPTH=(2,), DEPTH_TO_SPACE=(2,), SPACE_TO_BATCH_ND=(2, 4)),
     **_kernels(Scales.SHARED, BATCH_TO_SPACE_ND=(2, 4)),
 }
-"""SQUARE and NEG have none of their own, and become products. Only a truth value can be cast."""
+"""SQUARE, NEG and ZEROS_LIKE have none of their own, and become products. Only a truth value can be cast."""
 COMPARISONS = ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
 
 _UNIT_INT16 = Quantisation((2**-15,))
