@@ -99,14 +99,22 @@ def interface_of(**example):
 
 @pytest.mark.parametrize(("count", "batch"), [(2, 1), (3, 2), (9, 4), (100, 1), (101, 8), (5000, 3)])
 def test_calibration_sees_no_example_that_is_measured(count, batch):
-    x = np.arange(count, dtype=np.float32)[:, None]
+    x = np.arange(count, dtype=np.float32)[:, None, None]
     examples = split_examples(UserData("", {"x": x, "y": -x}), interface_of(x=x[:1].repeat(batch, 0)))
     seen, unseen = ({*np.ravel([each["x"] for each in part])} for part in (examples.calibration, examples.held_out))
     assert seen and unseen and seen.isdisjoint(unseen)
     assert (len(seen), len(unseen)) == (examples.calibration_count, examples.held_out_count)
     for inputs, targets in zip(examples.held_out, examples.targets, strict=True):
-        assert inputs["x"].shape == (batch, 1) and (targets == -inputs["x"]).all()
+        assert inputs["x"].shape == (batch, 1, 1) and (targets == -inputs["x"]).all()
     assert count < 100 or min(max(seen), max(unseen)) > 0.8 * count  # both reach the last class of sorted data
+
+
+def test_the_rows_of_a_model_without_a_batch_stay_in_their_order():
+    rows = np.arange(52, dtype=np.float32)[:, None]
+    examples = split_examples(UserData("", {"rows": rows}), interface_of(x=rows[:10]))
+    pieces = [each["x"][:, 0] for each in (*examples.calibration, *examples.held_out)]
+    assert sorted(piece[0] for piece in pieces) == [0, 10, 20, 30, 40] and (np.diff(pieces) == 1).all()
+    assert len(examples.held_out) == 2
 
 
 def test_a_channels_error_is_a_share_of_its_own_spread():

@@ -1,7 +1,7 @@
 """From the graph of a whole sequence, at one fixed length, to that of one chunk with its states.
 
 Each node is visited once, with what is known of its operands in time. A node that treats each frame alone is kept, with
-fewer frames. One that looks back gets a state, by its rule in `rules.py`. One that looks ahead is refused.
+fewer frames. One that looks back gets a state, by its rule. One that looks ahead is refused.
 """
 
 import copy
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from harness.graph.ir import Graph, Node, Ref, Spec, map_refs
+from harness.graph.streaming import recurrent_rules, window_rules  # noqa: F401  (they fill the table)
 from harness.graph.streaming.builder import StreamBuilder, resized
 from harness.graph.streaming.rules import RULES, each_frame
 from harness.graph.streaming.timeline import FOR_EARLIER_FRAMES, LATER_FRAMES, NotCausal, Result, Summary, Timed

@@ -37,12 +37,13 @@ def split_examples(data: UserData, interface: Interface) -> Examples:
         return Examples(data.origin, calibration, len(calibration), inputs, count, [data.held_out] * len(inputs))
     generator = np.random.default_rng(0)
     training = measured = _Rows(named_as_inputs(data.arrays, interface), interface)
-    seen = generator.permutation(training.count)
+    seen = training.shuffled(generator)
     if data.validation:
         measured = _Rows(data.validation, interface)
-        unseen = generator.permutation(measured.count)
+        unseen = measured.shuffled(generator)
     else:
-        seen, unseen = np.split(seen, [min(math.ceil(len(seen) / 2), training.most(_MOST_CALIBRATED))])
+        half = math.ceil(len(seen) / training.together / 2) * training.together
+        seen, unseen = np.split(seen, [min(half, training.most(_MOST_CALIBRATED))])
     seen, unseen = training.in_batches(seen, _MOST_CALIBRATED), measured.in_batches(unseen, _MOST_MEASURED)
     layout = data.targets or measured.other_arrays()
     return Examples(
@@ -66,6 +67,14 @@ class _Rows:
         self._others = [
             name for name, x in arrays.items() if name not in self._example and x.shape[:1] == (self.count,)
         ]
+        first = next(iter(self._example.values()))
+        may_be_frames = "batch" not in interface.axes or (first.ndim <= 2 and first.dtype.kind == "f")
+        self.together = self._size if may_be_frames else 1
+        """How many rows stay in their order. Those of a model without a batch are one sequence."""
+
+    def shuffled(self, generator: np.random.Generator) -> np.ndarray:
+        runs = max(1, self.count // self.together)
+        return generator.permutation(np.arange(runs * self.together).reshape(runs, -1) % self.count).ravel()
 
     def most(self, wanted: int) -> int:
         """Return how many examples are taken at most: fewer of large ones, but always a batch."""
