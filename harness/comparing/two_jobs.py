@@ -12,7 +12,7 @@ from harness.errors import InputError, listed
 from harness.model import own_job
 from harness.model.batch_conversion import BatchConversion, FindConversion, FirstLoss
 from harness.model.data_differences import DataDifferences
-from harness.model.factory_source import DescribeModel
+from harness.model.factory_tasks import DescribeModel
 from harness.model.generated_workload import Training, Variable
 from harness.model.job_reading import JobOptions, JobReading, ReadJob
 from harness.model.model_match import Match, MatchModel, SurveyModel
