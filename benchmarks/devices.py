@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 import harness
-from benchmarks.litert import median_ratio
+from benchmarks.litert import typical_ratio
 from harness.files import to_json, write_atomically
 from harness.porting.runtimes import open_tflite
 from harness.results.port_report import FileRow, PortReport
@@ -91,7 +91,7 @@ def ported(source: Any, out: Path, **options: Any) -> PortReport:
 
 
 def figures(file: FileRow, folder: Path, float32_folder: Path) -> dict[str, Any]:
-    speed = median_ratio(float32_folder / file["name"], folder / file["name"])
+    speed = typical_ratio(float32_folder / file["name"], folder / file["name"])
     return {"times_as_fast": speed, **{key: file.get(key) for key in ("bytes", "error", "quantised", "ops", "micro")}}
 
 

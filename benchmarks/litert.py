@@ -25,7 +25,7 @@ import runpy, sys, litert_torch
 model, example = runpy.run_path(sys.argv[1])[sys.argv[2]]()
 litert_torch.convert(model.eval(), example).export(sys.argv[3])
 """
-_OPENINGS, _TURNS = 8, 16
+_OPENINGS, _TURNS = 20, 12
 _TURN_S = 0.01
 
 
@@ -101,29 +101,34 @@ def time_turn(interpreter: Interpreter) -> float:
     return elapsed / calls
 
 
-def time_in_turns(first: Path, second: Path) -> list[list[float]]:
-    """Time two files in alternating turns, so that both meet the same state of the machine.
+def time_in_turns(first: Path, second: Path) -> np.ndarray:
+    """Return the times by opening, turn and file. The files alternate, so that both meet the same state of the machine.
 
-    Each is opened several times, since where its weights land in memory can change its speed by some percent.
+    They are opened several times, in either order: a small file runs up to a tenth more slowly if it is opened first.
     """
-    turns = []
-    for _ in range(_OPENINGS):
-        interpreters = [warm_interpreter(first), warm_interpreter(second)]
-        for number in range(_TURNS):
-            step = 1 if number % 2 else -1
-            turns.append([time_turn(each) for each in interpreters[::step]][::step])
-    return turns
+    times = np.zeros((_OPENINGS, _TURNS, 2))
+    for opening in range(_OPENINGS):
+        interpreters = {at: warm_interpreter((first, second)[at]) for at in (opening % 2, 1 - opening % 2)}
+        for turn in range(_TURNS):
+            for at in (turn % 2, 1 - turn % 2):
+                times[opening, turn, at] = time_turn(interpreters[at])
+        del interpreters
+    return times
 
 
-def median_ratio(first: Path, second: Path) -> float:
-    return statistics.median(a / b for a, b in time_in_turns(first, second))
+def _ratio(times: np.ndarray) -> float:
+    return statistics.geometric_mean(np.median(times[..., 0] / times[..., 1], 1).tolist())
+
+
+def typical_ratio(first: Path, second: Path) -> float:
+    return _ratio(time_in_turns(first, second))
 
 
 def measure(our_file: Path, their_file: Path) -> Figures:
-    turns = time_in_turns(our_file, their_file)
-    our_latency, their_latency = np.median(turns, 0).tolist()
+    times = time_in_turns(our_file, their_file)
+    our_latency, their_latency = np.median(times, (0, 1)).tolist()
     return {
-        "ratio": statistics.median(ours / theirs for ours, theirs in turns),
+        "ratio": _ratio(times),
         "latency_s": {"twinbench": our_latency, "litert_torch": their_latency},
         "bytes": {"twinbench": our_file.stat().st_size, "litert_torch": their_file.stat().st_size},
     }
@@ -149,7 +154,7 @@ def main() -> None:
             except NotConverted as reason:
                 rows[name] = {"litert_torch": str(reason)}
             if options.before:
-                rows[name]["over_before"] = median_ratio(ours, convert_with_earlier_checkout(options, name, folder))
+                rows[name]["over_before"] = typical_ratio(ours, convert_with_earlier_checkout(options, name, folder))
             print(name, rows[name], flush=True)
     if ratios := [row["ratio"] for row in rows.values() if "ratio" in row]:
         print(f"The geometric mean of the ratios is {statistics.geometric_mean(ratios):.3f}.")

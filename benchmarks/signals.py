@@ -148,6 +148,11 @@ def run_trial(command: str, number: signal.Signals, moment_s: float, folder: Pat
     return Trial(command, number.name, round(moment_s, 2), status, round(stopping_s, 2), faults)
 
 
+def trial_in_new_folder(command: str, number: signal.Signals, moment_s: float) -> Trial:
+    with tempfile.TemporaryDirectory() as folder:
+        return run_trial(command, number, moment_s, Path(folder))
+
+
 def undisturbed_s(command: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         started = time.monotonic()
@@ -175,9 +180,12 @@ def main() -> None:
         whole_s = undisturbed_s(command)
         for number in SIGNALS:
             for part in range(options.moments):  # one moment in each equal part of the run
-                moment_s = whole_s * (part + generator.random()) / options.moments
-                with tempfile.TemporaryDirectory() as folder:
-                    trials.append(run_trial(command, number, moment_s, Path(folder)))
+                share = (part + generator.random()) / options.moments
+                while (trial := trial_in_new_folder(command, number, whole_s * share)).status == 0:
+                    if trial.faults:
+                        break
+                    whole_s *= 0.9  # it was done before the signal, so the machine has become faster
+                trials.append(trial)
                 print(trials[-1], flush=True)
     if options.out:
         write_atomically(options.out, to_json([vars(trial) for trial in trials]))

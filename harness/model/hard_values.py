@@ -85,9 +85,10 @@ def value_guards(example: Tensors) -> list[Guard]:
             scale = largest_value(x) or _LARGEST_NORMAL_DRAW
             is_infinite = term("any", term("equal", magnitudes, math.inf))
             guards.append(Guard(is_infinite, "a runtime treats infinity otherwise than the source does"))
-            has_nan = term("isnan", term("sum", magnitudes))  # a sum is faster than a comparison of each value
+            total = term("sum", magnitudes)  # a sum is faster than a comparison of each value
+            has_nan = term("isnan", total)
             if not np.isinf(x).any():  # an infinity soon becomes NaN, in a difference or a product with 0
-                has_nan = term("logical_or", has_nan, is_infinite)
+                has_nan = term("logical_or", has_nan, term("equal", total, math.inf))
             guards.append(Guard(has_nan, "a runtime treats NaN otherwise than the source does"))
             guards += [_too_small(magnitudes, _rounded_up(scale * factor) / 10) for factor in list(_SMALLER)[-2::-1]]
             guards += [_too_large(magnitudes, _rounded_up(scale * factor)) for factor in reversed(_LARGER)]
