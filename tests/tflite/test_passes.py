@@ -84,7 +84,8 @@ def corrected_variance(w):
         return w.op("MEAN", [values, axes], (2, 1), "Reducer", keepDims=True)
 
     centred = w.op("SUB", [x, mean(x)], options="Sub")
-    return [w.op("SUB", [mean(w.op("SQUARE", [centred])), w.op("SQUARE", [mean(centred)])], options="Sub")]
+    terms = [mean(w.op("SQUARE", [centred])), w.op("SQUARE", [mean(centred)])]
+    return [w.op("SUB", terms, options="Sub", fusedActivationFunction=RELU)]
 
 
 def rare_ops(w):
@@ -120,7 +121,7 @@ CASES = {
     (lambda w: padded_pool(w, activation=0)): "CONV_2D PADV2 MAX_POOL_2D",
     (lambda w: padded_pool(w, amount=2)): "CONV_2D PADV2 MAX_POOL_2D",
     corrected_variance: "MEAN SUB SQUARE MEAN",
-    rare_ops: "RESHAPE BROADCAST_TO SELECT_V2",
+    rare_ops: "RESHAPE MUL SELECT_V2",
     guarded: "GREATER CAST SUM GREATER CAST GATHER TANH",
 }
 

@@ -1,7 +1,11 @@
 """The pass that replaces ops which XNNPACK or TFLite Micro lacks with equal ones that they have."""
 
+import numpy as np
+
 from harness.tflite.editing import Editor, for_each_op
 from harness.tflite.ir import Op, Subgraph, Tensor, options_of
+
+_MOST_ONES = 4096
 
 
 def use_common_ops(graph: Subgraph) -> None:
@@ -23,7 +27,9 @@ def _select_with_broadcasting(editor: Editor, op: Op) -> None:
 
 
 def _broadcast(editor: Editor, op: Op) -> None:
-    before, after = op.inputs[0].fixed_shape, op.output.fixed_shape
-    if before and after and all(old in (1, new) for old, new in zip(before, after, strict=True)):
-        op.become("BROADCAST_TO", [op.inputs[0], Tensor.constant(after, "int32")], options_of("BroadcastTo"))
-        op.version = 2  # its first
+    """Repeat axes of size 1 by a product with ones, which is faster than the op BROADCAST_TO."""
+    before, counts = op.inputs[0].fixed_shape, op.inputs[1].value
+    if not before or counts is None or not op.output.is_float or counts.prod() > _MOST_ONES:
+        return
+    if all(1 in pair for pair in zip(before, counts.tolist(), strict=True)):
+        op.become("MUL", [op.inputs[0], Tensor.constant(np.ones(counts), "float32")], options_of("Mul"))
