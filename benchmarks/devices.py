@@ -4,6 +4,7 @@
 """
 
 import argparse
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ from benchmarks.litert import typical_ratio
 from harness.files import to_json, write_atomically
 from harness.porting.runtimes import open_tflite
 from harness.results.port_report import FileRow, PortReport
+from harness.tflite import flatbuffer, ir
+from harness.tflite.modes import Mode
+from harness.tflite.quantising.quantiser import Quantiser
 
 WINDOW, CHANNELS, CLASSES = 40, 8, 8
 _EPOCHS = 40
@@ -153,6 +157,23 @@ def images(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     return rows
 
 
+def ceiling(folder: Path) -> dict[str, Any]:
+    """Return what int8 gains on this CPU at best: in one large matrix product."""
+    generator = np.random.default_rng(0)
+    x, y = ir.Tensor("float32", (784, 1152)), ir.Tensor("float32", (784, 128))
+    weights = ir.Tensor.constant(generator.standard_normal((128, 1152), np.float32))
+    dense = ir.Op("FULLY_CONNECTED", [x, weights, ir.ABSENT], [y], ir.options_of("FullyConnected"))
+    model = ir.Model.of(ir.Subgraph([x], [y], [dense]))
+    calls = [{"in0": generator.standard_normal((784, 1152), np.float32)}]
+    (folder / "float.tflite").write_bytes(flatbuffer.write(model))
+    (folder / "int8.tflite").write_bytes(flatbuffer.write(Quantiser(model, Mode.INT8_FULL, calls, {}).quantised()))
+    return {
+        "one matrix product int8-full": {
+            "times_as_fast": typical_ratio(folder / "float.tflite", folder / "int8.tflite")
+        }
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--myo", type=Path, help="the folder of recordings, for `gestures`")
@@ -163,10 +184,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.files or Path(scratch)
         folder.mkdir(exist_ok=True)
-        rows = (gestures(options, folder) if options.myo else {}) | (images(options, folder) if options.python else {})
-    print(to_json(rows))
+        rows = ceiling(folder)
+        rows |= (gestures(options, folder) if options.myo else {}) | (images(options, folder) if options.python else {})
+    text = re.sub(r'"/[^":]*/', '"', to_json(rows))  # files by their names alone
+    print(text)
     if options.out:
-        write_atomically(options.out, to_json(rows))
+        write_atomically(options.out, text)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,8 @@ def profile(model: Model, inputs: Sequence[np.ndarray]) -> OpProfile:
     calls: list[_Call] = []
     for graph, values, times in Observer(most_steps=1).runs(model.main, inputs):
         delegated |= _delegated_ops(graph, values)
-        calls += [_Call.of(op, values, times) for op in graph.ops if not op.subgraphs]
+        free = _pads_of_convolutions(graph) & delegated  # XNNPACK fuses these
+        calls += [_Call.of(op, values, times) for op in graph.ops if not op.subgraphs and op not in free]
     tensors = [x for op in ops for x in (*op.inputs, *op.outputs)]
     return OpProfile(
         counts=_counts(ops),
@@ -39,6 +40,12 @@ def profile(model: Model, inputs: Sequence[np.ndarray]) -> OpProfile:
 
 def _counts(ops: Sequence[Op]) -> dict[str, int]:
     return dict(Counter(op.kind for op in ops).most_common())
+
+
+def _pads_of_convolutions(graph: Subgraph) -> set[Op]:
+    readers = graph.readers()
+    pads = (op for op in graph.ops if op.kind == "PAD" and len(readers[op.output]) == 1)
+    return {op for op in pads if readers[op.output][0].kind in ("CONV_2D", "DEPTHWISE_CONV_2D")}
 
 
 def _delegated_ops(graph: Subgraph, values: Values) -> set[Op]:
