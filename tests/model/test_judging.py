@@ -46,7 +46,7 @@ def test_on_an_ordinary_input_rounding_explains_a_failure_and_excuses_none(moved
 @pytest.mark.parametrize(
     ("x", "difficulty", "condition"),
     [
-        (math.nan, Difficulty.NOT_FINITE, "isnan(sum(abs(x))) or sum(abs(x)) == inf"),
+        (math.nan, Difficulty.NOT_FINITE, "isnan(sum(abs(x))) or (sum(abs(x)) == inf)"),
         (math.inf, Difficulty.NOT_FINITE, "any(abs(x) == inf)"),
     ],
 )

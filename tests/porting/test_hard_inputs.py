@@ -37,7 +37,7 @@ def keras_answers(path, inputs):
         ("resetting_loop", {"dynamic": "time"}, 1, "x.shape[1] >= 701"),
         ("padding_branch", {"dynamic": "time", "to": "keras,tflite,onnx"}, 1, "x.shape[1] % 16 == 0"),
         ("long_branch", {"dynamic": "time"}, 1, "x.shape[1] > 500"),
-        ("unfilled_pool", {}, 1, "isnan(sum(abs(x))) or sum(abs(x)) == inf"),
+        ("unfilled_pool", {}, 1, "isnan(sum(abs(x))) or (sum(abs(x)) == inf)"),
         ("filled_spectrum", {}, 1, "any(abs(x) == inf)"),
         ("padded_attention", {}, 1, "any(abs(x) > 20000)"),
         ("bags", {}, 1, "an embedding bag's last offset is not its input's length"),
