@@ -31,7 +31,7 @@ from harness.results.storage import load_result
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)
 COMMANDS = {
-    "train": "train lstm-ae --epochs 40 --patience 0 --set sequences=8",
+    "train": "train lstm-ae --epochs 10 --patience 0 --set sequences=8",
     "compare": "compare lstm-ae --arms tf:graph,torch:eager --rounds 2 --set sequences=8",
     "port": f"port {Path(__file__).parents[1]}/examples/torch_models.py:tagger",
     "sweep": "sweep suite.toml",
