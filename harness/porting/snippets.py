@@ -4,6 +4,8 @@ import keyword
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from harness.graph.streaming.signature import ChunkSignature
 from harness.results.port_report import Scale
 from harness.workloads.signatures import NEXT_STATE, STATE, Signature, Tensors
@@ -18,7 +20,6 @@ _CONVERSIONS = """\
 quantise = lambda x, scale, zero: np.clip(np.round(x / scale) + zero, {low}, {high}).astype(np.{dtype})
 dequantise = lambda q, scale, zero: (q.astype(np.float32) - zero) * scale
 """
-_LIMITS = {"int8": (-128, 127), "int16": (-32768, 32767)}
 _SHOWN_CHUNKS = 100
 
 
@@ -33,7 +34,7 @@ def snippet(path: Path, signature: Signature, example: Tensors, scales: Mapping[
     opening = _OPENING.format(path=str(path))
     if scales:
         dtype = next(iter(scales.values()))["dtype"]
-        opening += _CONVERSIONS.format(dtype=dtype, low=_LIMITS[dtype][0], high=_LIMITS[dtype][1])
+        opening += _CONVERSIONS.format(dtype=dtype, low=np.iinfo(dtype).min, high=np.iinfo(dtype).max)
     return opening + "".join(f"{line}\n" for line in lines)
 
 

@@ -23,8 +23,8 @@ def read(content: bytes) -> Model:
     stored = flatbuffer_utils.read_model_from_bytearray(content)
     (signature,) = stored.signatureDefs
     main = stored.subgraphs[signature.subgraphIndex]
-    # The signature's order counts, since one tensor may be two of its outputs.
     input_names = {each.tensorIndex: each.name.decode() for each in signature.inputs}
+    # The outputs come from the signature, since one tensor may be two of them.
     outputs = sorted(signature.outputs, key=lambda each: main.outputs.index(each.tensorIndex))
     main.outputs = [each.tensorIndex for each in outputs]
     names = [input_names[number] for number in main.inputs], [each.name.decode() for each in outputs]

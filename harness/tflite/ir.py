@@ -77,6 +77,11 @@ class Op:
         return int(getattr(self.options, "fusedActivationFunction", 0))
 
     @property
+    def channel_axis(self) -> int:
+        """For a layer: the axis of its weights that numbers its results."""
+        return 3 if self.kind == "DEPTHWISE_CONV_2D" else 0
+
+    @property
     def is_guard(self) -> bool:
         """Whether it is a guard's lookup in a table of one zero, which matters only because it can fail."""
         table = self.inputs[0].value if self.kind == "GATHER" else None
@@ -128,11 +133,12 @@ class Subgraph:
 
     def ops_behind(self, tensors: Sequence[Tensor], until: Sequence[Tensor] = ()) -> list[Op]:
         """Return the ops that compute these tensors from the inputs, or from those in `until`."""
-        needed, found = set(tensors) - set(until), []
+        given = set(until)
+        needed, found = set(tensors) - given, []
         for op in reversed(self.ops):
             if not needed.isdisjoint(op.outputs):
                 found.append(op)
-                needed |= set(op.inputs).difference(until)
+                needed |= set(op.inputs) - given
         return found[::-1]
 
     def prune(self) -> None:

@@ -4,6 +4,8 @@ from fractions import Fraction
 from typing import Any
 
 from harness.graph.ir import Ref, Spec
+from harness.graph.passes.fold_constants import RESHAPES
+from harness.graph.per_axis import per_axis
 from harness.graph.same_padding import same_padding
 from harness.graph.streaming.axes import reshaped_axis
 from harness.graph.streaming.builder import StreamBuilder, resized
@@ -17,10 +19,8 @@ from harness.graph.streaming.timeline import (
     Timed,
 )
 
-_RESHAPES = ("view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel")
 
-
-@rule(*_RESHAPES)
+@rule(*RESHAPES, "ravel")
 def reshape(b: StreamBuilder, x: Timed, **_: Any) -> list[Result]:
     axis = reshaped_axis(b.node, resized(b.specs[x.ref].shape, x.axis, x.length), x.axis)
     rate = Fraction(int(b.node.outputs[0].shape[axis]), x.length)
@@ -95,11 +95,6 @@ def _with_last_frames(b: StreamBuilder, x: Timed, last: Summary) -> Timed:
     return x.changed(ref=b.sliced(joined, x.axis, frames, x.count + frames), delay=x.delay - frames)
 
 
-def _per_axis(values: Any, axes: int) -> list[Any]:
-    listed = list(values) if isinstance(values, list) else [values]
-    return listed * axes if len(listed) == 1 else listed
-
-
 @rule("conv1d", "conv2d", "conv3d")
 def convolution(b: StreamBuilder, x: Any, weight: Any, stride: Any, dilation: Any, **args: Any) -> list[Result] | None:
     if isinstance(weight, Timed) or isinstance(args["bias"], Timed):
@@ -109,7 +104,7 @@ def convolution(b: StreamBuilder, x: Any, weight: Any, stride: Any, dilation: An
 
 @rule(*(f"{kind}_pool{axes}d" for kind in ("max", "avg") for axes in (1, 2, 3)))
 def pool(b: StreamBuilder, x: Timed, kernel_size: Any, stride: Any, **args: Any) -> list[Result] | None:
-    sizes = _per_axis(kernel_size, int(b.node.op[-2]))
+    sizes = per_axis(kernel_size, int(b.node.op[-2]))
     return _sliding(b, x, sizes, stride or sizes, args.get("dilation", 1), args["padding"])
 
 
@@ -118,11 +113,11 @@ def _sliding(b: StreamBuilder, x: Timed, sizes: Any, strides: Any, gaps: Any, pa
     at = x.axis - (rank_of(b, x) - axes)
     if at < 0:
         return None
-    span, stride = _per_axis(gaps, axes)[at] * (sizes[at] - 1) + 1, _per_axis(strides, axes)[at]
+    span, stride = per_axis(gaps, axes)[at] * (sizes[at] - 1) + 1, per_axis(strides, axes)[at]
     if padding == "same" and any(same_padding(x.length, span, stride)):
         raise NotCausal(b.node, f"{LATER_FRAMES}, since it is padded on both sides")
     if not isinstance(padding, str):
-        padding = _per_axis(padding, axes)
+        padding = per_axis(padding, axes)
         if padding[at] and "pool" in b.node.op:
             raise NotCausal(b.node, f"{LATER_FRAMES}, since it is padded on both sides")
         x = _padded(b, x, padding[at], padding[at], 0.0)

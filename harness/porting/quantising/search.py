@@ -66,7 +66,7 @@ class QuantiseFile(Task[Outcome]):
         reference = Reference(before, self.varying, self.scaling)
         if self.held_out:
             candidates = [layer for layer in quantiser.computing_layers() if layer not in spared]
-            layer_errors = self._errors_alone(original, candidates, lambda layer: sparing(set(layers) - {layer}))
+            layer_errors = self._errors_alone(before, candidates, lambda layer: sparing(set(layers) - {layer}))
         if limit := self.request.max_error:
 
             def is_enough(more: Sequence[str]) -> bool:
@@ -92,10 +92,12 @@ class QuantiseFile(Task[Outcome]):
         answers = [self.signature.run(file, batch) for batch in batches]
         return [{name: each[name] for name in self.signature.outputs if name in each} for each in answers]
 
-    def _errors_alone(self, original: bytes, layers: Sequence[str], alone: Callable[[str], bytes]) -> dict[str, float]:
+    def _errors_alone(
+        self, before: Sequence[Tensors], layers: Sequence[str], alone: Callable[[str], bytes]
+    ) -> dict[str, float]:
         values = sum(x.size for x in self.held_out[0].values())
         batches = self.held_out[: max(1, min(_RANKING_EXAMPLES // self.batch_size, _RANKING_VALUES // values))]
-        reference = Reference(self._answers(original, batches), self.varying, self.scaling)
+        reference = Reference(before[: len(batches)], self.varying, self.scaling)
         errors = {layer: reference.typical_error(self._answers(alone(layer), batches)) for layer in layers}
         return dict(sorted(errors.items(), key=lambda item: -item[1]))
 

@@ -44,7 +44,7 @@ def _layer_behind(editor: Editor, x: Tensor) -> Op | None:
 
 
 def _channels(layer: Op) -> int:
-    return (layer.inputs[1].shape or ())[-1 if layer.kind == "DEPTHWISE_CONV_2D" else 0]
+    return (layer.inputs[1].shape or ())[layer.channel_axis]
 
 
 def _for_each_channel(operand: Tensor, x: Tensor, layer: Op) -> np.ndarray | None:

@@ -14,7 +14,6 @@ from harness.tflite.quantising.choice import carries_integers, weights_and_bias
 from harness.tflite.quantising.kernels import COMPARISONS, FIXED_RESULTS, KERNELS, Scales
 from harness.tflite.quantising.numbers import (
     as_integers,
-    channel_axis,
     quantisation_for,
     weight_quantisation,
     with_room_for_bias,
@@ -98,7 +97,7 @@ class IntegerGraph:
         assert weights.value is not None
         given = self._as_integers(x, op.layer)
         input_scale = _scale(given)
-        quantisation = weight_quantisation(weights.value, channel_axis(op))
+        quantisation = weight_quantisation(weights.value, op.channel_axis)
         operands = {x: given}
         for each in bias:
             quantisation = with_room_for_bias(quantisation, np.asarray(each.value), input_scale)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.tflite.ir import Op, Quantisation, Tensor
+from harness.tflite.ir import Quantisation, Tensor
 from harness.tflite.quantising.calibration import Range
 
 # 16 bits can spare some for values beyond those of the calibration data.
@@ -31,11 +31,6 @@ def as_integers(values: np.ndarray, quantisation: Quantisation, dtype: str) -> T
     limits = np.iinfo(dtype)
     whole = np.round(values.astype(np.float64) / scales) + quantisation.zero_point
     return Tensor.constant(np.clip(whole, limits.min, limits.max), dtype, quantisation)
-
-
-def channel_axis(op: Op) -> int:
-    """Return the axis of a layer's weights that numbers its results."""
-    return 3 if op.kind == "DEPTHWISE_CONV_2D" else 0
 
 
 def weight_quantisation(weights: np.ndarray, axis: int | None) -> Quantisation:

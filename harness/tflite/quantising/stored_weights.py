@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from harness.tflite.ir import WEIGHTED, Op, Subgraph, Tensor
-from harness.tflite.quantising.numbers import as_integers, channel_axis, weight_quantisation
+from harness.tflite.quantising.numbers import as_integers, weight_quantisation
 
 _LEAST_VALUES = 1024
 _FLOAT16_ROUNDING = 2**-10
@@ -79,7 +79,7 @@ class DynamicRange:
 
     def rewritten(self, op: Op) -> list[Op]:
         at = _WEIGHT_OPERANDS[op.kind]
-        stored = self._as_int8(op.inputs[at], channel_axis(op) if op.kind in _DYNAMIC_VERSIONS else None)
+        stored = self._as_int8(op.inputs[at], op.channel_axis if op.kind in _DYNAMIC_VERSIONS else None)
         new = dataclasses.replace(op, inputs=[*op.inputs[:at], stored, *op.inputs[at + 1 :]])
         if op.kind in _DYNAMIC_VERSIONS:
             new.version, new.options = _DYNAMIC_VERSIONS[op.kind], copy.copy(op.options)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from keras import layers, ops
 
+from harness.graph.per_axis import per_axis
 from harness.graph.same_padding import same_padding
 from harness.model.layouts import convolution_kernel
 from models_tf.convert.node_builder import Builder
@@ -25,12 +26,6 @@ def channels_last(x: Tensor, axes: int) -> Tensor:
 def without_added_batch(b: Builder, y: Tensor) -> Tensor:
     """Return a result without the batch axis, if `channels_last` added that."""
     return y.squeezed(0) if y.rank > len(b.out.shape) else y
-
-
-def per_axis(values: int | Sequence[int], axes: int) -> list[int]:
-    """Return a setting with one number for each axis. torch also takes one number for all."""
-    listed = [values] if isinstance(values, int) else list(values)
-    return listed * axes if len(listed) == 1 else listed
 
 
 def _kernel_tensor(b: Builder, weight: Any) -> Any:

@@ -7,10 +7,11 @@ from typing import Any
 
 from keras import layers, ops
 
+from harness.graph.per_axis import per_axis
 from harness.graph.same_padding import same_padding
 from models_tf.convert.node_builder import Builder
 from models_tf.convert.op_table import op
-from models_tf.convert.ops.convolution import channels_last, per_axis, without_added_batch
+from models_tf.convert.ops.convolution import channels_last, without_added_batch
 from models_tf.convert.ops.indexing import take, window_places
 from models_tf.convert.ops.nans import keeping_nan
 from models_tf.convert.ops.padding import padded
