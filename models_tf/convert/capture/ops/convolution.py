@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from harness.graph.per_axis import per_axis
 from harness.graph.same_padding import same_padding
 from models_tf.convert.capture import aten
 from models_tf.convert.capture.emitter import Emitter, Operand, Value
@@ -29,11 +30,6 @@ def in_format(e: Emitter, x: Operand, data_format: str | None) -> Operand:
     return aten.move_axis(e, x, 1, -1) if _is_last(data_format) else x
 
 
-def _per_axis(setting: Any, axes: int) -> list[int]:
-    values = [setting] if isinstance(setting, int) else list(setting)
-    return values * axes if len(values) == 1 else values
-
-
 def _window_counts(lengths: Sequence[Length], reaches: Sequence[Any], strides: list[int], padding: str) -> list[Length]:
     return [
         (length - (1 if padding == "same" else reach)) // stride + 1
@@ -55,7 +51,7 @@ def conv(
 ) -> Value:
     axes, padding = kernel.ndim - 2, padding.lower()
     x, weight = channels_first(e, inputs, data_format), _torch_kernel(e, kernel)
-    strides, gaps = _per_axis(strides, axes), _per_axis(dilation_rate, axes)
+    strides, gaps = per_axis(strides, axes), per_axis(dilation_rate, axes)
     reaches = [(taps - 1) * gap + 1 for taps, gap in zip(kernel.shape, gaps, strict=False)]
     shape = (x.shape[0], weight.shape[0], *_window_counts(x.shape[2:], reaches, strides, padding))
     settings = {"stride": strides, "padding": padding, "dilation": gaps, "groups": x.shape[1] // weight.shape[1]}
@@ -93,8 +89,8 @@ def conv_transpose(
     dilation_rate: Any,
 ) -> Value:
     axes = kernel.ndim - 2
-    strides, gaps = _per_axis(strides, axes), _per_axis(dilation_rate, axes)
-    extras = [None] * axes if output_padding is None else _per_axis(output_padding, axes)
+    strides, gaps = per_axis(strides, axes), per_axis(dilation_rate, axes)
+    extras = [None] * axes if output_padding is None else per_axis(output_padding, axes)
     surpluses = []
     for taps, gap, stride, extra in zip(kernel.shape, gaps, strides, extras, strict=False):
         reach: Any = (taps - 1) * gap + 1
@@ -132,7 +128,7 @@ def _transposed(
 def _pool(op: str, e: Emitter, inputs: Operand, pool_size: Any, strides: Any, padding: str, data_format: Any) -> Any:
     axes, padding = inputs.ndim - 2, padding.lower()
     x = channels_first(e, inputs, data_format)
-    sizes, strides = _per_axis(pool_size, axes), _per_axis(pool_size if strides is None else strides, axes)
+    sizes, strides = per_axis(pool_size, axes), per_axis(pool_size if strides is None else strides, axes)
     shape = (*x.shape[:2], *_window_counts(x.shape[2:], sizes, strides, padding))
     settings = {"kernel_size": sizes, "stride": strides, "padding": "same" if padding == "same" else 0}
     own = {"dilation": 1} if op == "max_pool" else {"count_include_pad": False}
@@ -141,7 +137,7 @@ def _pool(op: str, e: Emitter, inputs: Operand, pool_size: Any, strides: Any, pa
 
 def _adaptive_pool(op: str, e: Emitter, inputs: Operand, output_size: Any, data_format: Any) -> Operand:
     axes = inputs.ndim - 2
-    x, sizes = channels_first(e, inputs, data_format), _per_axis(output_size, axes)
+    x, sizes = channels_first(e, inputs, data_format), per_axis(output_size, axes)
     y = e.emit(f"adaptive_{op}_pool{axes}d", (*x.shape[:2], *sizes), "float32", x=x, output_size=sizes)
     return in_format(e, y, data_format)
 
