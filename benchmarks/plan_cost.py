@@ -16,7 +16,7 @@ from unittest import mock
 import numpy as np
 import tensorflow as tf
 
-from harness.data.plan import Plan
+from harness.data.passes import Passes
 from harness.files import to_json, write_atomically
 from harness.results.statistics import interval
 from harness.scratch import scratch_folder
@@ -35,16 +35,17 @@ STORED_EPOCHS = 8
 TURN_S = 0.1
 
 
-def stored_blocks(plan: Plan, first_epoch: int, epochs: int | None, first_rows: Any) -> tf.data.Dataset:
+def stored_blocks(passes: Passes, first_rows: Any) -> tf.data.Dataset:
     """Return what `planned_blocks` does for a few epochs, over and over, from constants."""
-    blocks = list(planned_blocks(plan, first_epoch, STORED_EPOCHS, first_rows))
+    blocks = list(planned_blocks(Passes(passes.plan, epochs=STORED_EPOCHS), first_rows))
     return tf.data.Dataset.from_tensor_slices(
         {name: tf.stack([each[name] for each in blocks]) for name in blocks[0]}
     ).repeat()
 
 
-def native_blocks(plan: Plan, first_epoch: int, epochs: int | None, first_rows: Any) -> tf.data.Dataset:
+def native_blocks(passes: Passes, first_rows: Any) -> tf.data.Dataset:
     """Return a dataset like that of `planned_blocks`, which TensorFlow shuffles itself."""
+    plan = passes.plan
     rows = tf.constant(first_rows(np.arange(plan.examples)))
     numbers = tf.range(plan.examples, dtype=tf.int64)
     steps = tf.range(plan.steps, dtype=tf.int64)
@@ -54,7 +55,7 @@ def native_blocks(plan: Plan, first_epoch: int, epochs: int | None, first_rows: 
         columns = {"epoch": epoch + 0 * steps, "step": epoch * plan.steps + steps}
         return columns | {"indices": indices, "rows": tf.gather(rows, indices)}
 
-    return tf.data.Dataset.range(first_epoch, tf.int64.max).map(block).prefetch(1)
+    return tf.data.Dataset.range(passes.begin(), tf.int64.max).map(block).prefetch(1)
 
 
 FORMS = {"as it is": planned_blocks, "TensorFlow's ops": native_blocks, "constants": stored_blocks}

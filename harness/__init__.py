@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from harness.data.augmentation import Augmentation
     from harness.data.file_source import Source
     from harness.data.ingest import read_data
+    from harness.data.make_examples import make_examples
     from harness.data.plan import Plan
     from harness.data.scaling import Scaling
+    from harness.data.series_examples import SeriesExamples
     from harness.data.windows import Windows
     from harness.doctor.diagnose import diagnose
     from harness.errors import InputError, TwinbenchError
@@ -29,6 +31,7 @@ __all__ = [
     "InputError",
     "Plan",
     "Scaling",
+    "SeriesExamples",
     "Source",
     "TwinbenchError",
     "Windows",
@@ -38,6 +41,7 @@ __all__ = [
     "diff",
     "encode",
     "info",
+    "make_examples",
     "port",
     "read_data",
     "report",
@@ -51,6 +55,8 @@ _HOMES = {
     "InputError": "errors",
     "Plan": "data.plan",
     "Scaling": "data.scaling",
+    "SeriesExamples": "data.series_examples",
+    "make_examples": "data.make_examples",
     "Source": "data.file_source",
     "TwinbenchError": "errors",
     "Windows": "data.windows",

@@ -5,13 +5,14 @@ makes.
 """
 
 import math
+import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from harness.data import landmarks
-from harness.errors import InputError, unknown_name
+from harness.errors import InputError, listed, unknown_name
 
 # In the order in which they are applied.
 DEFAULT_STRENGTHS = {
@@ -30,6 +31,7 @@ _LANDMARKS_ONLY = ("swap", "rotate")
 SWAP, ANGLE, SCALE, RATE, MASK_LENGTH, MASK_START, DROPOUT = range(7)
 # Resampling rates are whole 256ths, so that every compiler arrives at exactly the same positions.
 RATE_UNIT = 256
+_MASK_UNIT = 10**9
 
 
 class Draws(NamedTuple):
@@ -40,13 +42,13 @@ class Draws(NamedTuple):
 
 
 class Augmentation:
-    """A choice of augmentations for data with certain columns. Pass it to a framework's `Augmenter`.
+    """A choice of augmentations for data with certain columns. Pass it to an `Augmenter` or an `AugmentationLayer`.
 
     Args:
         wanted: Names, each with an optional strength, such as `["swap", "noise=0.01"]`. `"all"` chooses all that suit
             the data. In whatever order they are named, they are applied in this one:
 
-            - `swap`, for landmarks: with this chance, exchange left and right.
+            - `swap`, for landmarks: with this chance, exchange left and right, in the hands, the pose and the face.
             - `rotate`, for landmarks: turn about the image centre by up to this many radians.
             - `scale`: scale by up to this share either way.
             - `resample`: play up to this share faster or slower, at the same length.
@@ -59,7 +61,8 @@ class Augmentation:
     """
 
     def __init__(self, wanted: Sequence[str], columns: Sequence[str]) -> None:
-        self.points = _landmark_points(columns)
+        self.columns = list(columns)
+        self.points = landmarks.points_of(columns)
         # A group is the columns that are dropped together: the axes of one point, or else a single channel.
         if self.points:
             self.groups = len(self.points)
@@ -75,6 +78,17 @@ class Augmentation:
         self.uniform_count = DROPOUT
         if "channel-dropout" in self.strengths:
             self.uniform_count += self.groups
+        if "swap" in self.strengths and (lone := self._face_points_without_partners()):
+            warnings.warn(
+                f"'swap' mirrors the face points {listed(lone)} but leaves them in their places, since their partners "
+                "on the other side of the face are not among the columns. Add those, or leave these out.",
+                stacklevel=2,
+            )
+
+    @property
+    def wanted(self) -> list[str]:
+        """The chosen augmentations with their strengths, in the form that makes this choice again."""
+        return [f"{name}={strength!r}" for name, strength in self.strengths.items()]
 
     def _chosen_strengths(self, wanted: Sequence[str]) -> dict[str, float]:
         """Return the strength of each wanted augmentation, in the order in which they are applied."""
@@ -99,16 +113,34 @@ class Augmentation:
             self.swap_order()  # raises now, and not in a worker, if one side of the body is absent
         return {name: chosen[name] for name in DEFAULT_STRENGTHS if name in chosen}
 
+    def check_batch(self, shape: tuple[int | None, ...]) -> None:
+        """Raise unless a batch of this shape has these columns."""
+        if len(shape) != 3 or shape[-1] != len(self.columns):
+            raise InputError(
+                f"The augmentation is for batches of (batch, time, {len(self.columns)}), but this one is {shape}. "
+                "Make it with the data's own columns, and put it before any layer that changes the axes."
+            )
+
     def swap_order(self) -> np.ndarray:
         """Return, for each point, the position of its partner on the other side of the body."""
         position = {point: index for index, point in enumerate(self.points)}
+        order = []
         for point in self.points:
-            if (partner := landmarks.mirror_partner(point)) not in position:
+            partner = landmarks.mirror_partner(point)
+            if partner is not None and partner in position:
+                order.append(position[partner])
+            elif partner is None or point[0] == "face":
+                order.append(position[point])
+            else:
                 raise InputError(
                     f"'swap' needs both sides of the body, but {partner[0]} {partner[1]} is not among the columns. "
                     "Add it, or leave out 'swap'."
                 )
-        return np.array([position[landmarks.mirror_partner(point)] for point in self.points])
+        return np.array(order)
+
+    def _face_points_without_partners(self) -> list[int]:
+        present = set(self.points)
+        return [point[1] for point in self.points if landmarks.mirror_partner(point) not in present]
 
     def swap_runs(self) -> tuple[list[int], list[int]]:
         """Return the swap as runs of neighbouring columns: the size of each run, and their new order.
@@ -131,6 +163,10 @@ class Augmentation:
     def rate_spread(self) -> int:
         """How far the resampling rate may be from 1, in 256ths."""
         return round(self.strengths["resample"] * RATE_UNIT)
+
+    def longest_mask(self, frames: Any) -> Any:
+        """Return how many of so many frames `time-mask` may blank. In whole numbers, every compiler agrees on it."""
+        return frames * round(self.strengths["time-mask"] * _MASK_UNIT) // _MASK_UNIT
 
     def shared_draws(self, steps: int, shape: tuple[int, ...], seed: int) -> Draws:
         """Return random numbers for `steps` batches of `shape`.
@@ -159,13 +195,3 @@ def _parse_strength(name: str, text: str) -> float:
     except ValueError:
         pass
     raise InputError(f"The strength of '{name}' must be a number from 0 to {highest:.3g}, not '{text}'.")
-
-
-def _landmark_points(columns: Sequence[str]) -> list[landmarks.Point]:
-    """Return the points if the columns are the x, y and perhaps z of one point after another, or else no points."""
-    parsed = [landmarks.parse_column(name) for name in columns]
-    points = list(dict.fromkeys(column.point for column in parsed if column))
-    names = [name.strip().lower() for name in columns]
-    if names in (landmarks.column_names(points), landmarks.column_names(points, "xy")):
-        return points
-    return []

@@ -14,8 +14,6 @@ from harness.data.file_source import Source
 from harness.data.store import SeriesStore, map_rows
 from harness.scratch import cache_folder
 
-LARGE_BYTES = 32 * 2**20
-
 
 def entry_for(source: Source, files: Sequence[Path]) -> Path:
     """Return the folder in which the cache keeps these files when they are read with these options.

@@ -24,6 +24,8 @@ class Preprocessing:
     classes: list[str] = field(default_factory=list)
     normalised_text: bool = False
     """Whether texts are brought into Unicode's form NFC before their words are looked up."""
+    split_by_class: bool = False
+    """Whether the split keeps each class on both sides. A run must go on with the split that it began with."""
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Preprocessing":

@@ -39,7 +39,7 @@ class Source:
         skip_rows: How many lines to skip at the top of each file.
         encoding: The encoding of text files, such as `"cp1252"`.
         sheet: The name of the sheet to read from a workbook.
-        labels: For landmark clips, a table that gives each clip's label. It is not read as data.
+        labels: A table that gives the label of each file or series. It is not read as data.
         array: The arrays to read from a file that has several, by name or pattern. `"a,b"` gives a series for each,
             and `"a+b"` joins them as channels.
         layout: `"columns"` if each column is a channel, `"rows"` if each row is a whole series, as in the UCR archive,
@@ -113,6 +113,18 @@ class Source:
             return self, None
         note = f"Read with the run's {flags_text(taken)}; --no-inherit reads without."
         return dataclasses.replace(self, **taken), note
+
+
+class PreciseSource(Source):
+    """A source whose values are read as float64, so that a large offset costs no digits before they are scaled."""
+
+
+class LabelSource(PreciseSource):
+    """A source of which the readers yield the labels: the one column in `columns`, or else those that a file has.
+
+    They come as `Rows` of one column, with one row for each row of the series, or one for the whole series. From
+    tables they come as text.
+    """
 
 
 def _holds_tables(source: Source) -> bool:

@@ -8,6 +8,14 @@ PARTS = {"face": 468, "left_hand": 21, "pose": 33, "right_hand": 21}
 AXES = "xyz"
 # The (left, right) numbers of the pose points that exist on both sides.
 POSE_PAIRS = ((1, 4), (2, 5), (3, 6), *((left, left + 1) for left in range(7, 33, 2)))
+FACE_MIDLINE = (
+    *(0, 1, 2, 4, 5, 6, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19),
+    *(94, 151, 152, 164, 168, 175, 195, 197, 199, 200),
+)
+# MediaPipe numbers one half of the face and its midline first, and then the other half in the same order.
+_FIRST_OF_OTHER_HALF = 248
+_FIRST_HALF = [index for index in range(_FIRST_OF_OTHER_HALF) if index not in FACE_MIDLINE]
+FACE_PAIRS = tuple(zip(_FIRST_HALF, range(_FIRST_OF_OTHER_HALF, PARTS["face"]), strict=True))
 
 Point = tuple[str, int]
 """A part of the body, and the point's number within it."""
@@ -15,6 +23,7 @@ POINTS: list[Point] = [(part, index) for part, count in PARTS.items() for index 
 
 _COLUMN = re.compile(rf"([xyz])_({'|'.join(PARTS)})_([0-9]+)")
 _POSE_PARTNERS = dict(POSE_PAIRS) | {right: left for left, right in POSE_PAIRS}
+_FACE_PARTNERS = dict(FACE_PAIRS) | {right: left for left, right in FACE_PAIRS} | {at: at for at in FACE_MIDLINE}
 _OTHER_HAND = {"left_hand": "right_hand", "right_hand": "left_hand"}
 
 
@@ -48,9 +57,24 @@ def wide_form_order(names: Sequence[str]) -> list[int]:
     return sorted(range(len(names)), key=keys.__getitem__)
 
 
-def mirror_partner(point: Point) -> Point:
-    """Return the same point on the other side of the body. A face point is its own partner."""
+def points_of(columns: Sequence[str]) -> list[Point]:
+    """Return the points if the columns are the x, y and perhaps z of one point after another, or else no points."""
+    parsed = [parse_column(name) for name in columns]
+    points = list(dict.fromkeys(column.point for column in parsed if column))
+    names = [name.strip().lower() for name in columns]
+    if names in (column_names(points), column_names(points, "xy")):
+        return points
+    return []
+
+
+def mirror_partner(point: Point) -> Point | None:
+    """Return the same point on the other side of the body, or None for a face point that the mesh of 468 lacks.
+
+    A point on the midline is its own partner.
+    """
     part, index = point
+    if part == "face":
+        return (part, _FACE_PARTNERS[index]) if index in _FACE_PARTNERS else None
     if part == "pose":
         return part, _POSE_PARTNERS.get(index, index)
-    return _OTHER_HAND.get(part, part), index
+    return _OTHER_HAND[part], index

@@ -8,21 +8,29 @@ import numpy as np
 from harness.data.store import SeriesStore, blocks, map_rows, write_rows
 from harness.errors import InputError, listed
 
+_CURE = (
+    "Pass --missing interpolate to fill them, --missing split to cut the series around them, "
+    "or leave those columns out of --columns."
+)
 
-def refuse(store: SeriesStore) -> None:
+
+def refuse(store: SeriesStore, cure: str = _CURE) -> None:
     """Raise if a value is missing, and say where the first one is."""
     if not store.missing:
         return
-    incomplete = _incomplete_rows(store.values)
+    incomplete = incomplete_rows(store.values)
     if not len(incomplete):  # another policy has dealt with them
         return
-    series = int(np.searchsorted(store.offsets, incomplete[0], "right")) - 1
     counts = listed(f"{name}: {count:,}" for name, count in store.missing.items())
     raise InputError(
-        f"The data has {sum(store.missing.values()):,} missing values ({counts}), the first in data row "
-        f"{incomplete[0] - store.offsets[series] + 1} of {store.names[series]}. Pass --missing interpolate to fill "
-        "them, --missing split to cut the series around them, or leave those columns out of --columns."
+        f"The data has {sum(store.missing.values()):,} missing values ({counts}), "
+        f"the first in {place_of_row(store, incomplete[0])}. {cure}"
     )
+
+
+def place_of_row(store: SeriesStore, row: int) -> str:
+    series = int(np.searchsorted(store.offsets, row, "right")) - 1
+    return f"data row {row - store.offsets[series] + 1} of {store.names[series]}"
 
 
 def interpolate(store: SeriesStore) -> SeriesStore:
@@ -32,7 +40,7 @@ def interpolate(store: SeriesStore) -> SeriesStore:
     """
     for index, name in enumerate(store.names):
         series = store.series(index)
-        incomplete = _incomplete_rows(series)
+        incomplete = incomplete_rows(series)
         if not len(incomplete):
             continue
         for channel in range(series.shape[1]):
@@ -53,17 +61,14 @@ def interpolate(store: SeriesStore) -> SeriesStore:
 
 def split(store: SeriesStore, path: Path) -> SeriesStore:
     """Return a store without the incomplete rows, with each series cut there. Its values are written to `path`."""
-    dropped = _incomplete_rows(store.values)
+    dropped = incomplete_rows(store.values)
     if len(dropped) == len(store.values):
         worst = max(store.missing, key=store.missing.__getitem__)
         raise InputError(
             f"Every row misses a value (most often '{worst}'), so --missing split leaves nothing. "
             "Leave such columns out of --columns, or pass --missing interpolate."
         )
-    cuts = np.union1d(store.offsets, np.union1d(dropped, dropped + 1))
-    complete = ~np.isin(cuts[:-1], dropped)
-    starts = cuts[:-1][complete]
-    lengths = np.diff(cuts)[complete]
+    starts, lengths = runs_around(store, dropped)
     owners = np.searchsorted(store.offsets, starts, "right") - 1
     names = [f"{store.names[at]}@{start - store.offsets[at]}" for at, start in zip(owners, starts, strict=True)]
     write_rows(path, (block[~np.isnan(block).any(axis=1)] for block in blocks(store.values)))
@@ -77,7 +82,14 @@ def split(store: SeriesStore, path: Path) -> SeriesStore:
     )
 
 
-def _incomplete_rows(values: np.ndarray) -> np.ndarray:
+def runs_around(store: SeriesStore, dropped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first row and the length of each piece that is left of the series without the `dropped` rows."""
+    cuts = np.union1d(store.offsets, np.union1d(dropped, dropped + 1))
+    is_kept = ~np.isin(cuts[:-1], dropped)
+    return cuts[:-1][is_kept], np.diff(cuts)[is_kept]
+
+
+def incomplete_rows(values: np.ndarray) -> np.ndarray:
     """Return the numbers of the rows that hold a NaN."""
     found = []
     start = 0

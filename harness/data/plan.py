@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,9 @@ from harness.errors import InputError, unknown_name
 SHUFFLES = ("every-epoch", "never", "after-first-epoch", "across-epochs", "with-replacement")
 LAST_BATCHES = ("keep", "drop")
 _BLOCK_EXAMPLES = 2**17
-# Part of each seed, so that the three uses of randomness are independent.
-_ORDER, _BLEND, _DRAW = range(3)
+_POOLED_BATCHES = 32
+# Part of each seed, so that the uses of randomness are independent.
+_ORDER, _BLEND, _DRAW, _BUCKET = range(4)
 
 
 class Block(NamedTuple):
@@ -32,7 +33,7 @@ class Plan:
     """The order of examples in every epoch, for `window_loader` and `window_dataset` to follow.
 
     It depends on the seed and the epoch alone, so both frameworks see the same batches and a run can resume at any
-    epoch. A pass is one run through all examples; an epoch is one pass unless `steps_per_epoch` is given.
+    epoch. Here a pass is one run through all examples; an epoch is one pass unless `steps_per_epoch` is given.
 
     Args:
         examples: How many examples there are, usually `len(windows)`.
@@ -159,3 +160,22 @@ class Plan:
             inside = slice(None) if lowest == highest else stretches == number
             places[inside] = permuted(places[inside], self.examples, (self.seed, purpose, number))
         return stretches, places
+
+
+@dataclass(frozen=True, eq=False)
+class BucketedPlan(Plan):
+    """A plan whose batches hold examples of similar lengths, so that they need little padding.
+
+    The shuffled examples are sorted within pools of a few batches, and those batches are then shuffled.
+    """
+
+    lengths: np.ndarray = field(kw_only=True)
+
+    def block(self, number: int) -> Block:
+        block = super().block(number)
+        batches, size = block.indices.shape
+        examples = block.indices.reshape(-1)
+        pools = np.arange(len(examples)) // (_POOLED_BATCHES * size)
+        by_length = examples[np.lexsort((self.lengths[examples], pools))].reshape(batches, size)
+        order = np.random.default_rng((self.seed, _BUCKET, number)).permutation(batches)
+        return block._replace(indices=by_length[order])

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from harness.files import naming_a_full_disk
+from harness.scratch import scratch_folder
 
 BLOCK_BYTES = 16 * 2**20
+LARGE_BYTES = 32 * 2**20
+"""From this size on, values are kept in a file and not in memory."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class SeriesStore:
     """Why each column that is no channel was left out."""
     notes: list[str] = field(default_factory=list)
     """What was decided while reading, in sentences for the user."""
+    labels: list[str] | None = None
+    """The label of each series, if the source named a table of labels."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -94,6 +99,15 @@ def write_rows(path: Path, parts: Iterable[np.ndarray]) -> None:
     with naming_a_full_disk(path), path.open("wb") as file:
         for part in parts:
             file.write(np.ascontiguousarray(part, np.float32).data)
+
+
+def held_rows(parts: Iterable[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
+    """Return the parts as one float32 array of this shape. A large one is mapped from a file that has no name."""
+    if 4 * shape[0] * shape[1] < LARGE_BYTES:
+        return np.concatenate(list(parts), dtype=np.float32)
+    with scratch_folder() as scratch:
+        write_rows(scratch / "rows", parts)
+        return map_rows(scratch / "rows", shape[1])
 
 
 def map_rows(path: Path, channels: int, writable: bool = False) -> np.ndarray:

@@ -1,16 +1,19 @@
-"""`Windows`: the examples that are cut from series, and their split into training and validation."""
+"""`Windows`: the examples that are cut from series."""
 
 import dataclasses
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from harness.data import splitting
+from harness.data.classes import numbered_classes
 from harness.data.limits import MAX_WINDOW
 from harness.data.permutation import TABLE_LIMIT
 from harness.data.store import SeriesStore
-from harness.errors import InputError
+from harness.errors import InputError, listed
 
 Batch = dict[str, np.ndarray]
 """The examples as `x`, of shape (batch, time, channels), and their labels as `y` if they have any."""
@@ -39,21 +42,30 @@ class Windows:
     stride: int
     labels: np.ndarray | None = None
 
+    def __post_init__(self) -> None:
+        if self.labels is None:
+            return
+        object.__setattr__(self, "labels", np.asarray(self.labels))
+        if self.labels.shape[:1] != (len(self),):
+            raise InputError(
+                f"The labels have the shape {self.labels.shape}, but there are {len(self):,} windows, and each needs "
+                "one. For a label for each row or each series, use twinbench.make_examples."
+            )
+
     @classmethod
     def over(cls, store: SeriesStore, window: int, stride: int | None = None) -> "Windows":
         """Return the windows of `window` rows, `stride` rows apart, in each of the store's series.
 
-        Without a stride they do not overlap. A series that is shorter than the window gives none.
+        Without a stride they do not overlap. A series that is shorter than the window gives none, with a warning. If
+        the store has `labels`, each window has the number of its series' label among the sorted labels.
         """
-        stride = window if stride is None else stride
-        if not 1 <= window <= MAX_WINDOW or stride < 1:
-            raise InputError(f"The window must be 1 to {MAX_WINDOW:,} rows, and the stride at least 1.")
-        if window > store.lengths.max():
-            raise InputError(
-                f"The window of {window:,} rows is longer than every series; the longest has "
-                f"{store.lengths.max():,}. Pass a --window of at most that."
-            )
-        return cls(store.values, store.offsets[:-1], store.lengths, window, stride)
+        windows = cut_windows(store, window, stride)
+        if note := short_series_note(windows, store.names):
+            warnings.warn(f"{note} twinbench.make_examples can pad them.", stacklevel=2)
+        if store.labels is None:
+            return windows
+        numbers, _ = numbered_classes(store.labels)
+        return dataclasses.replace(windows, labels=np.repeat(numbers, windows.counts))
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -101,36 +113,71 @@ class Windows:
         """Return training windows and validation windows that share no row.
 
         If most rows lie in series that are long enough, each of those gives its end to validation. Otherwise, and
-        whenever there are labels, whole series are held out.
+        whenever there are labels, whole series are held out. If that leaves a class on one side alone, the windows are
+        split class by class. A warning names any class that is too rare even for that.
 
         Args:
             validation: The share to hold out, at least 0 and below 1.
             seed: Chooses the series, where whole ones are held out.
         """
-        if not 0 <= validation < 1:
-            raise InputError("The validation share must be at least 0 and below 1.")
-        usable = np.flatnonzero(self.counts)
-        starts = self.starts[usable]
-        lengths = self.lengths[usable]
-        tails = np.round(lengths * validation).astype(np.int64)
-        if len(usable) == 1 and validation:
-            tails = np.maximum(tails, self.window)
-        divisible = (tails >= self.window) & (lengths - tails >= self.window)
-        if self.labels is None and 2 * lengths[divisible].sum() > lengths.sum():
-            tails = np.where(divisible, tails, 0)
-            return (
-                dataclasses.replace(self, starts=starts, lengths=lengths - tails),
-                dataclasses.replace(self, starts=(starts + lengths - tails)[divisible], lengths=tails[divisible]),
-            )
-        count = round(len(usable) * validation)
-        if validation:
-            count = max(count, 1)
-        count = min(count, len(usable) - 1)  # one series at least is left for training
-        held_out = np.sort(np.random.default_rng(seed).permutation(usable)[:count])
-        return self._segments(np.setdiff1d(usable, held_out)), self._segments(held_out)
+        train, held_out = splitting.split(self, validation, seed)
+        if (
+            validation
+            and splitting.are_classes(self.labels)
+            and (note := splitting.lost_classes_note(self, train, held_out))
+        ):
+            warnings.warn(note, stacklevel=2)
+        return train, held_out
 
-    def _segments(self, chosen: np.ndarray) -> "Windows":
-        """Return the windows of the chosen segments alone."""
-        kept = np.isin(np.arange(len(self.starts)), chosen)
-        labels = None if self.labels is None else self.labels[np.repeat(kept, self.counts)]
-        return dataclasses.replace(self, starts=self.starts[kept], lengths=self.lengths[kept], labels=labels)
+
+class PaddedWindows(Windows):
+    """Windows of which a segment that is too short still gives one. That one ends with its segment."""
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.maximum(1, (self.lengths - self.window) // self.stride + 1)
+
+    @cached_property
+    def own_lengths(self) -> np.ndarray:
+        """How many rows each window has without its padding."""
+        return np.repeat(np.minimum(self.lengths, self.window), self.counts)
+
+    def take(self, indices: np.ndarray, frames: int | None = None) -> Batch:
+        """Return the numbered windows padded with 0 to `frames` rows, with a `mask` that is true at their own."""
+        offsets = np.arange(frames or self.window)
+        mask = offsets < self.own_lengths[indices, None]
+        x = self.values[self.first_rows(indices)[:, None] + offsets * mask]
+        x[~mask] = 0
+        batch = {"x": x, "mask": mask}
+        return batch if self.labels is None else {**batch, "y": self.labels[indices]}
+
+
+def check_window(window: int, stride: int) -> None:
+    are_whole = isinstance(window, int | np.integer) and isinstance(stride, int | np.integer)
+    if not are_whole or not 1 <= window <= MAX_WINDOW or stride < 1:
+        raise InputError(f"The window must be 1 to {MAX_WINDOW:,} rows, and the stride at least 1.")
+
+
+def cut_windows(store: SeriesStore, window: int, stride: int | None = None) -> Windows:
+    """Return what `Windows.over` does, but with no labels and no warning."""
+    stride = window if stride is None else stride
+    check_window(window, stride)
+    if window > store.lengths.max():
+        raise InputError(
+            f"The window of {window:,} rows is longer than every series; the longest has "
+            f"{store.lengths.max():,}. Pass a --window of at most that."
+        )
+    return Windows(store.values, store.offsets[:-1], store.lengths, window, stride)
+
+
+def short_series_note(windows: Windows, names: Sequence[str]) -> str | None:
+    """Return sentences on the segments that hold no window, if there are any. `names` has one for each segment."""
+    short = windows.too_short
+    if not len(short):
+        return None
+    lengths = windows.lengths
+    return (
+        f"{len(short):,} of {len(lengths):,} series are shorter than the window of {windows.window:,} rows "
+        f"and are not used: {listed((names[index] for index in short), 3)}. They hold "
+        f"{lengths[short].sum() / lengths.sum():.1%} of the rows. A shorter window would use more."
+    )

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.data.plan import Plan
+from harness.data.splitting import last_of_each_class
 from harness.errors import InputError, listed
+from harness.model.data_mistakes import class_numbers
 from harness.model.inputs import Axes, fresh
 from harness.model.job_parts import DEFAULT_BATCH_SIZE
 from harness.model.recorder import Batches
@@ -44,11 +46,18 @@ class ExampleArrays:
         return {key: np.take(x, indices, self.axes[key]) for key, x in self.arrays.items()}
 
     def split(self) -> tuple["ExampleArrays", "ExampleArrays | None"]:
-        """Return the first examples, and the last ones, which are held out."""
+        """Return the first examples, and the last ones, which are held out.
+
+        If the targets are classes, and that would leave one on one side alone, the last of each class are held out.
+        """
         kept = len(self) - int(HELD_OUT_SHARE * len(self))
         if kept == len(self):
             return self, None
-        first, last = (self.take(part) for part in np.split(np.arange(len(self)), [kept]))
+        is_held_out = np.arange(len(self)) >= kept
+        classes = class_numbers(self.layout, self.arrays)
+        if classes is not None and len(np.setxor1d(classes[:kept], classes[kept:])):
+            is_held_out = last_of_each_class(classes, HELD_OUT_SHARE)
+        first, last = (self.take(np.flatnonzero(side)) for side in (~is_held_out, is_held_out))
         return ExampleArrays(self.layout, first, self.axes), ExampleArrays(self.layout, last, self.axes)
 
     def shuffled(self, batch_size: int, seed: int) -> Batches:

@@ -75,7 +75,7 @@ def _generate_twin(
     if conversion.training_only and settings.dropout:
         raise InputError(
             f"The generated twin lacks what acts only in training: {listed(conversion.training_only)}. The two would "
-            "not do the same work. Take these out or, for dropout and noise, pass --set dropout=false."
+            "not do the same work. Take these out or, for dropout, noise and augmentation, pass --set dropout=false."
         )
     workspace.progress("Building the twin", None)
     try:

@@ -59,7 +59,7 @@ class GeneratedSettings(TrainingSettings):
     # At 1e-8, Adam makes full steps of the rounding noise that is the gradient of a bias before batch norm.
     epsilon: float = 1e-5
     loss: str = setting("mse", "against fixed targets; classes lie along the last axis", choices=LOSSES)
-    dropout: bool = setting(True, "false turns all dropout off")
+    dropout: bool = setting(True, "false turns all dropout and augmentation layers off")
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from harness.data.series_examples import SeriesExamples
 from harness.errors import InputError, listed, unknown_name
 from harness.model.factory import Factory, wrong_result
 from harness.workloads.batch_layout import BatchLayout, Tree, filled, leaves, mapped
@@ -48,12 +49,28 @@ class JobParts:
         return parts
 
     def _check(self, factory: Factory) -> None:
+        if isinstance(self.data, tuple) and any(isinstance(part, SeriesExamples) for part in self.data):
+            raise InputError(f"{factory} gives both parts of make_examples as 'data'. Give the second as 'validation'.")
         limits = [limit for limit in (self.clip_norm, self.clip_value) if limit is not None]
         if len(limits) > 1 or not all(isinstance(limit, int | float) and 0 < limit < math.inf for limit in limits):
             raise InputError(f"{factory} may give 'clip_norm' or 'clip_value', not both, and as a number above 0.")
         needing = [key for key in ("scheduler", "clip_norm", "clip_value") if getattr(self, key) is not None]
         if needing and self.optimizer is None and getattr(self.model, "optimizer", None) is None:
             raise InputError(f"{factory} gives {listed(needing)}, but no 'optimizer'. Add that to its dict.")
+
+    @property
+    def example_batch_size(self) -> int:
+        first = next(filter(is_array, leaves(self.example)), None)
+        return int(first.shape[0]) if first is not None and first.shape else 1
+
+    def with_pipelines(self, make: Callable[[SeriesExamples, int], Any]) -> "JobParts":
+        """Return the parts with a pipeline, which `make` makes, in the place of what `make_examples` has returned."""
+        batch_size = training_batch_size(self.example_batch_size)
+        pipelines = {}
+        for key in ("data", "validation"):
+            if isinstance(examples := getattr(self, key), SeriesExamples):
+                pipelines[key] = make(examples, batch_size) if len(examples) else None
+        return dataclasses.replace(self, **pipelines) if pipelines else self
 
     def example_inputs(self, factory: Factory, framework: str) -> Any:
         """Return the example, or else the inputs of the first batch."""
@@ -70,6 +87,11 @@ class JobParts:
             raise InputError(f"The data of {factory} has no batch. Check its files, and its batch size.")
         layout = BatchLayout.of(batch, framework)
         return filled(layout.inputs, dict(zip(layout.keys, leaves(batch), strict=True)))
+
+
+def training_batch_size(of_example: int) -> int:
+    """Return the example's batch size, unless that is 1, which says nothing about training."""
+    return DEFAULT_BATCH_SIZE if of_example == 1 else of_example
 
 
 def is_array(value: Any) -> bool:

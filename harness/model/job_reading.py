@@ -11,9 +11,10 @@ from harness.frameworks import framework_module
 from harness.model import array_batches
 from harness.model.array_batches import ExampleArrays
 from harness.model.axes import find_axes
+from harness.model.data_mistakes import data_mistakes
 from harness.model.factory import Factory
 from harness.model.inputs import Axes, resized, size_of
-from harness.model.job_parts import DEFAULT_BATCH_SIZE, JobParts, is_array, is_arrays, one_pass
+from harness.model.job_parts import JobParts, is_array, is_arrays, one_pass, training_batch_size
 from harness.model.objective import Objective
 from harness.model.recorder import Batches, Limits, as_array, record
 from harness.model.source import UserData, UserModel
@@ -207,6 +208,7 @@ class JobReader:
             notes.append(f"{len(recording) // recording.epoch_steps} epoch(s) were recorded. A replay repeats them.")
         if validation and not validation.is_whole:
             notes.append(f"The validation loss is that of the first {len(validation):,} batches.")
+        notes += data_mistakes(recording, validation)
         return notes
 
     def _real_data(self) -> _Data:
@@ -228,13 +230,11 @@ class JobReader:
         layout = BatchLayout.of(data, self.framework)
         arrays = [as_array(leaf, f"The data of {self.factory}") for leaf in leaves(data)]
         examples = ExampleArrays(layout, dict(zip(layout.keys, arrays, strict=True)), dict.fromkeys(layout.keys, 0))
-        first = next(filter(is_array, leaves(self.parts.example)), None)
-        size = self._batch_size(first.shape[0] if first is not None and first.shape else 1)
+        size = self._batch_size(self.parts.example_batch_size)
         return examples.shuffled(size, self.options.seed) if shuffled else examples.in_order(size)
 
     def _batch_size(self, of_example: int) -> int:
-        """Return the user's choice, else the example's. An example of one says nothing about training."""
-        return self.options.batch_size or (DEFAULT_BATCH_SIZE if of_example == 1 else of_example)
+        return self.options.batch_size or training_batch_size(of_example)
 
     def _plain_model(self, example: Tree) -> tuple[UserModel, Tree, Axes]:
         """Return the model without its loss, the example as a tree of keys, and the axes that can change."""

@@ -14,7 +14,7 @@ from harness.workloads.signatures import Tensors
 
 HELD_OUT = "your held-out data"
 _MOST_ROWS = 1_000_000
-_ARRAY_OPTIONS = {"columns", "series_by", "na", "array", "layout"}
+_ARRAY_OPTIONS = {"columns", "series_by", "na", "array", "layout", "labels"}
 
 
 def read_arrays(source: Source) -> UserData:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from harness.data import missing
+from harness.data import missing, splitting
 from harness.data.examples import Examples, Preprocessing
 from harness.data.file_source import Source, flags_text
 from harness.data.ingest import read_data
@@ -14,7 +15,7 @@ from harness.data.readers import columns
 from harness.data.scaling import Scaling
 from harness.data.store import SeriesStore
 from harness.data.synthetic import oscillations
-from harness.data.windows import Batch, Windows
+from harness.data.windows import Batch, Windows, cut_windows, short_series_note
 from harness.errors import InputError, listed
 from harness.workloads.description import InputSpec, ModelWorkload
 from harness.workloads.settings import Settings
@@ -33,6 +34,8 @@ def series_examples(settings: Any, source: Source | None, known: Preprocessing |
 
 def complete_series(source: Source, known: Preprocessing | None) -> SeriesStore:
     """Read the series. Raise if a value is missing, or if the columns are not those that a model was trained on."""
+    if source.labels:
+        raise InputError("A table of labels is of no use here, where only the series are read. Leave out --labels.")
     store = read_data(source)
     if known is not None and source.columns is None:
         wanted = _folded(known.columns)
@@ -47,18 +50,8 @@ def complete_series(source: Source, known: Preprocessing | None) -> SeriesStore:
             store = dataclasses.replace(store, notes=[*store.notes, note])
     missing.refuse(store)
     if known is not None:
-        _check_columns(store.columns, known.columns)
+        columns.check_same(store.columns, known.columns)
     return store
-
-
-def _check_columns(found: list[str], wanted: list[str]) -> None:
-    """Raise unless the data has the model's columns. Where some have no name, only their number is compared."""
-    all_named = not any(name.isdigit() for name in [*found, *wanted])
-    if len(found) != len(wanted) or (all_named and _folded(found) != _folded(wanted)):
-        raise InputError(
-            f"The model takes the {len(wanted)} columns {listed(wanted)}, but the data has the "
-            f"{len(found)} columns {listed(found)}. Choose and order them with --columns."
-        )
 
 
 def _folded(names: list[str]) -> list[str]:
@@ -66,20 +59,27 @@ def _folded(names: list[str]) -> list[str]:
 
 
 def split_store(
-    store: SeriesStore, settings: Settings, source: Source | None, labels: np.ndarray | None = None
+    store: SeriesStore,
+    settings: Settings,
+    source: Source | None,
+    labels: np.ndarray | None = None,
+    classes: Sequence[str] = (),
 ) -> tuple[Windows, Windows, dict[str, Any]]:
-    """Return the training windows, the validation windows, and the description of the data that a result keeps."""
-    whole = dataclasses.replace(Windows.over(store, settings.window, settings.stride), labels=labels)
-    train, validation = whole.split(settings.validation, settings.seed)
+    """Return the training windows, the validation windows, and the description of the data that a result keeps.
+
+    If `classes` names what the labels stand for, each is kept on both sides.
+    """
+    whole = dataclasses.replace(cut_windows(store, settings.window, settings.stride), labels=labels)
+    split = splitting.split if classes else splitting.split_by_place
+    train, validation = split(whole, settings.validation, settings.seed)
     description = store.describe()
-    if short := [store.names[index] for index in whole.too_short]:
-        description["notes"].append(
-            f"{len(short):,} of {len(store):,} series are shorter than the window of {settings.window:,} rows "
-            f"and are not used: {listed(short, 3)}."
-        )
+    notes = [short_series_note(whole, store.names)]
+    if classes and settings.validation:
+        notes.append(splitting.lost_classes_note(whole, train, validation, classes))
+    description["notes"] += filter(None, notes)
     description |= {
         "source": source.given_paths() if source else "synthetic",
-        "short_series": len(short),
+        "short_series": len(whole.too_short),
         "train_examples": len(train),
         "validation_examples": len(validation),
     }

@@ -35,6 +35,7 @@ from models_tf.convert.loop_layer import Loop
 from models_tf.convert.user_job import STOCK_LOSSES, own_optimiser
 from models_tf.convert.user_model import UserModel
 from models_tf.loops.scanned_layer import scanned_loop_class
+from models_tf.twins.augmentation_layer import AugmentationLayer
 from models_tf.twins.landmarks import UnbiasedBatchNormalization
 
 Forward = Callable[[Sequence[tf.Tensor], bool], list[tf.Tensor]]
@@ -159,6 +160,9 @@ def _turn_noise_off(model: keras.Layer) -> None:
     for layer in filter(is_stock, compat.all_layers(model)):
         for setting in vars(layer).keys() & {"rate", "stddev", "dropout", "recurrent_dropout"}:
             setattr(layer, setting, 0.0)
+    for layer in compat.all_layers(model):
+        if isinstance(layer, AugmentationLayer):
+            layer.is_enabled = False
 
 
 def _slots_in_rebuilt(built: Built, workload: GeneratedWorkload) -> dict[str, Slot]:

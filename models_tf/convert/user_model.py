@@ -26,6 +26,7 @@ from models_tf import compat, layer_map
 from models_tf.convert.capture.weights import is_stock, is_whole_layer, layer_names
 from models_tf.convert.layer_places import noting_places
 from models_tf.convert.repeated_layers import RepeatedLayers
+from models_tf.twins.example_dataset import as_dataset
 
 _SLOW_S = 1.0
 _NOT_INPUTS = ("training", "mask", "kwargs")
@@ -219,7 +220,7 @@ def _is_real(x: tf.Tensor) -> bool:
 
 
 def job_parts(factory: Factory, returned: Any) -> JobParts:
-    return JobParts.of(factory, returned, _MODELS, "Keras model or layer")
+    return JobParts.of(factory, returned, _MODELS, "Keras model or layer").with_pipelines(as_dataset)
 
 
 def call_factory(factory: Factory) -> Any:

@@ -34,7 +34,7 @@ def examine_pipeline(
     check = functools.partial(examination.check, of="pipeline")
     if training is None:  # otherwise the model's check has reported the draws of both
         check("frozen-random", lambda: recorder.report_frozen(examination, "example of every epoch"))
-    check("repeated-epochs", lambda: check_repeated_epochs(examination, last))
+    check("repeated-epochs", lambda: check_repeated_epochs(examination, last, is_trained_on=training is not None))
     check("unrepeatable", lambda: check_racing_draws(examination, last))
     check("epochs-blend", lambda: _check_blend(examination, last))
     check("leaking-split", lambda: check_split(examination, last))

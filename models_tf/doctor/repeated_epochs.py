@@ -1,10 +1,11 @@
-"""The check `repeated-epochs` for `tf.data`: a pipeline that draws the same random numbers in every epoch."""
+"""The check `repeated-epochs` for `tf.data`: a random pipeline that is the same in every epoch."""
 
 from collections import Counter
 
 import tensorflow as tf
 
 from harness.doctor.findings import Examination
+from models_tf import compat
 from models_tf.compat import DatasetKind
 from models_tf.doctor.pipeline_stages import Stage
 
@@ -15,19 +16,55 @@ _FEWEST_EXAMPLES = 8
 _TRIAL_DRAWS = 64
 
 
-def check_repeated_epochs(examination: Examination, last: Stage) -> None:
-    """Report draws that are meant to differ between epochs and do not. Those seeded by their input get a note."""
+def check_repeated_epochs(examination: Examination, last: Stage, is_trained_on: bool) -> None:
+    """Report a shuffle or an augmentation that is the same in each epoch. Data that seeded draws make gets a note."""
     for stage in last.walk():
         if draws := draws_meant_to_differ(stage.ops()):
             if evidence := _same_epochs(last) or _same_draws(stage, draws[0]):
                 _report(examination, evidence, last, stage, draws[0])
-            return
-    is_seeded = any(op.type.startswith(_STATELESS) for stage in last.walk() for op in stage.ops())
-    if is_seeded and _same_epochs(last):
+                return
+            break
+    seeded = [(stage, op) for stage in last.walk() for op in stage.ops() if op.type.startswith(_STATELESS)]
+    if seeded and (evidence := _same_epochs(last)):
+        for stage, op in seeded:
+            if _takes_data(stage):
+                _report(examination, evidence, last, stage, op)
+                return
         examination.note(
-            "Each pass gives the same random draws. They are stateless and seeded by their input, "
+            "Each pass gives the same random draws. They are stateless and make the data itself, "
             "so that is taken as meant."
         )
+    _check_fixed_order(examination, last, is_trained_on)
+
+
+def _takes_data(stage: Stage) -> bool:
+    """Return whether the stage is given more than whole numbers, such as indices and seeds."""
+    specs = [spec for each in stage.upstream for spec in tf.nest.flatten(each.dataset.element_spec)]
+    tensors = [spec for spec in specs if isinstance(spec, tf.TensorSpec)]
+    return any(not spec.dtype.is_integer or (spec.shape.rank or 0) > 1 for spec in tensors)
+
+
+def _check_fixed_order(examination: Examination, last: Stage, is_trained_on: bool) -> None:
+    """Report a shuffle that gives every epoch the same order. One before a take or a skip may be for a split."""
+    later: list[Stage] = []
+    for stage in last.chain():
+        kinds = {each.kind for each in later}
+        passes = getattr(stage.dataset, "passes", None)
+        if passes and passes.plan.shuffle != "never" and DatasetKind.CACHE in kinds:
+            stage = next(each for each in later if each.kind is DatasetKind.CACHE)
+            cure = "cache() keeps the first pass. Leave it out: these batches come from memory already."
+        elif stage.kind is DatasetKind.SHUFFLE and not compat.reshuffles(stage.dataset):
+            if DatasetKind.PART in kinds and not is_trained_on:
+                return
+            cure = "Leave out reshuffle_each_iteration=False. If it is there for a split, shuffle again after that."
+        else:
+            later.append(stage)
+            continue
+        first, second = _two_epochs(last)
+        if first == second and len(set(first)) >= (2 if passes else _FEWEST_EXAMPLES):
+            evidence = "The pipeline shuffles, yet two passes gave the very same examples in the same order."
+            examination.find("repeated-epochs", evidence, stage.place or examination.factory.definition(), cure)
+        return
 
 
 def draws_meant_to_differ(ops: list[tf.Operation]) -> list[tf.Operation]:
@@ -67,21 +104,27 @@ def stateless_draws(draw: tf.Operation) -> str:
     )
 
 
-def _same_epochs(last: Stage) -> str | None:
-    """Read two epochs, and return the evidence if they hold the same examples."""
+def _two_epochs(last: Stage) -> tuple[list[bytes], list[bytes]]:
+    """Return the digests of equally many examples from the start of two epochs, or none if an epoch is too long."""
     if repeat := next((stage for stage in last.chain() if stage.kind is DatasetKind.REPEAT), None):
         one_pass = repeat.upstream[0].read()
         if not one_pass.is_whole:
-            return None
+            return [], []
         size = len(one_pass.digests)
         both = last.read(2 * size).digests
         first, second = both[:size], both[size:]
     else:
         first, second = last.read().digests, last.read().digests
     count = min(len(first), len(second))
-    if count < _FEWEST_EXAMPLES or Counter(first[:count]) != Counter(second[:count]):
+    return first[:count], second[:count]
+
+
+def _same_epochs(last: Stage) -> str | None:
+    """Read two epochs, and return the evidence if they hold the same examples."""
+    first, second = _two_epochs(last)
+    if len(first) < _FEWEST_EXAMPLES or Counter(first) != Counter(second):
         return None
-    return f"The pipeline draws random numbers, yet two epochs gave the very same {count:,} examples."
+    return f"The pipeline draws random numbers, yet two epochs gave the very same {len(first):,} examples."
 
 
 def _same_draws(stage: Stage, op: tf.Operation) -> str | None:

@@ -2,6 +2,7 @@
 
 import tensorflow as tf
 
+from harness.data.passes import Passes
 from harness.workloads.job import ArrayJob
 from models_tf.runtime.planned_dataset import PREFETCHED, Element, fetched_in_groups, group_size, planned_blocks
 
@@ -18,7 +19,7 @@ def array_dataset(job: ArrayJob, first_epoch: int) -> tf.data.Dataset:
             batch = {name: take(column.read_value(), planned["indices"]) for name, column in columns.items()}
             return {**batch, "epoch": planned["epoch"], "step": planned["step"]}
 
-        blocks = planned_blocks(job.plan, first_epoch, None)
+        blocks = planned_blocks(Passes(job.plan, first_epoch, None))
         if size > 1 and not one_by_one:
             return fetched_in_groups(blocks, size, fetch)
         return blocks.flat_map(tf.data.Dataset.from_tensor_slices).map(fetch).prefetch(PREFETCHED)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from harness.data.passes import Passes
 from harness.data.plan import Plan
 
 PREFETCHED = 4
@@ -20,13 +21,31 @@ def static_batch_size(plan: Plan) -> int | None:
     return plan.batch_size if plan.equal_batches else None
 
 
-def planned_blocks(
-    plan: Plan, first_epoch: int, epochs: int | None, first_rows: Callable[[np.ndarray], np.ndarray] = np.asarray
-) -> tf.data.Dataset:
-    """Return the plan as a dataset, in which each element holds many batches.
+def first_epoch_of(passes: Passes) -> tf.data.Dataset:
+    """Return a dataset of one number: the epoch with which this pass over it begins."""
 
-    Only these numbers come from Python. The data itself is touched by TensorFlow alone.
+    def begin(_: tf.Tensor) -> tf.Tensor:
+        return tf.ensure_shape(tf.numpy_function(lambda: np.int64(passes.begin()), [], tf.int64), [])
+
+    return tf.data.Dataset.range(1).map(_as_written(begin))
+
+
+def with_passes(dataset: tf.data.Dataset, passes: Passes) -> tf.data.Dataset:
+    """Return the finished dataset with its `passes`, and with their `set_epoch` as its own."""
+    dataset.passes = passes
+    dataset.set_epoch = passes.set_epoch
+    return dataset
+
+
+def planned_blocks(
+    passes: Passes, first_rows: Callable[[np.ndarray], np.ndarray] = np.asarray, first_epoch: tf.Tensor | None = None
+) -> tf.data.Dataset:
+    """Return a pass over the plan as a dataset, in which each element holds many batches.
+
+    Only these numbers come from Python. The data itself is touched by TensorFlow alone. `first_epoch` is for a caller
+    that has begun the pass itself.
     """
+    plan = passes.plan
 
     def numbers_of(number: np.ndarray) -> list[np.ndarray]:
         epoch, first_step, indices = plan.block(int(number))
@@ -40,10 +59,17 @@ def planned_blocks(
         columns = tf.numpy_function(numbers_of, [number], [tf.int64] * len(shapes))
         return {name: tf.ensure_shape(column, shapes[name]) for name, column in zip(shapes, columns, strict=True)}
 
+    def block_numbers(epoch: tf.Tensor) -> tf.data.Dataset:
+        first = epoch * plan.epoch_blocks
+        end = tf.int64.max if passes.epochs is None else first + passes.epochs * plan.epoch_blocks
+        return tf.data.Dataset.range(first, end)
+
+    if first_epoch is None:
+        numbers = first_epoch_of(passes).flat_map(_as_written(block_numbers))
+    else:
+        numbers = block_numbers(first_epoch)
     # Not `from_generator`: that changes malloc's thresholds for the whole process, which slows every large op.
-    first = first_epoch * plan.epoch_blocks
-    end = tf.int64.max if epochs is None else first + epochs * plan.epoch_blocks
-    return tf.data.Dataset.range(first, end).map(_as_written(block)).prefetch(1)
+    return numbers.map(_as_written(block)).prefetch(1)
 
 
 def group_size(plan: Plan, example_bytes: int) -> int:

@@ -27,9 +27,12 @@ class Augmenter:
         if "swap" in augmentation.strengths:
             self.run_sizes, self.run_order = augmentation.swap_runs()
 
-    def __call__(self, x: tf.Tensor, step: int | tf.Tensor) -> tf.Tensor:
-        """Return the batch augmented. `step` must differ from one batch to the next, as a batch's `step` does."""
-        return self.transform(x, *self._draws(x, step, None))
+    def __call__(self, x: tf.Tensor, step: int | tf.Tensor, mask: tf.Tensor | None = None) -> tf.Tensor:
+        """Return the batch augmented. `step` must differ from one batch to the next, as a batch's `step` does.
+
+        A `mask` of (batch, time) is false at the padding after each example, which then stays as it is.
+        """
+        return self.transform(x, *self._draws(x, step, None), mask=mask)
 
     def example(self, x: tf.Tensor, step: tf.Tensor, slot: tf.Tensor) -> tf.Tensor:
         """Return one (time, channels) example augmented. `slot` is its place in the batch of this `step`."""
@@ -51,7 +54,9 @@ class Augmenter:
             return uniform, x  # nothing reads the normal numbers
         return uniform, tf.random.stateless_normal(tf.shape(x), tf.stack([stream + 1, step]))
 
-    def transform(self, x: tf.Tensor, uniform: tf.Tensor, normal: tf.Tensor, branch: bool = False) -> tf.Tensor:
+    def transform(
+        self, x: tf.Tensor, uniform: tf.Tensor, normal: tf.Tensor, branch: bool = False, mask: tf.Tensor | None = None
+    ) -> tf.Tensor:
         """Return the batch augmented with these random numbers. It is the same function in both frameworks.
 
         Args:
@@ -59,10 +64,12 @@ class Augmenter:
             uniform: `Augmentation.uniform_count` numbers in [0, 1) for each example.
             normal: Standard normal numbers in the shape of `x`. Only `noise` reads them.
             branch: Decide the swap with a branch and not with a mask. The batch must then be one example.
+            mask: False at the padding after each example.
         """
         spec = self.spec
         strength = spec.strengths
-        frames = x.shape[1]
+        frames = _frames(x)
+        given = x
         if "swap" in strength:
             x = self._swapped_where(uniform[:, slots.SWAP] < strength["swap"], x, branch)
         points = tf.reshape(x, [-1, frames, spec.groups, spec.axes])
@@ -77,19 +84,20 @@ class Augmenter:
         if "resample" in strength:
             slowest = RATE_UNIT - spec.rate_spread
             rate = slowest + _random_integer(uniform[:, slots.RATE], 2 * spec.rate_spread + 1)
-            points = _resampled(points, rate)
+            points = _resampled(points, rate, _own_lengths(x, mask))
         if "noise" in strength:
             points += strength["noise"] * tf.reshape(normal, [-1, frames, spec.groups, spec.axes])
         if "time-mask" in strength:
-            length = _random_integer(draw(slots.MASK_LENGTH), int(strength["time-mask"] * frames) + 1)
-            since_start = tf.range(frames, dtype=tf.int64)[:, None, None] - _random_integer(
-                draw(slots.MASK_START), frames - length + 1
-            )
+            own = _own_lengths(x, mask)[:, None, None, None]
+            length = _random_integer(draw(slots.MASK_LENGTH), spec.longest_mask(own) + 1)
+            start = _random_integer(draw(slots.MASK_START), own - length + 1)
+            since_start = _frame_numbers(x)[:, None, None] - start
             points = tf.where((since_start >= 0) & (since_start < length), spec.blank, points)
         if "channel-dropout" in strength:
             dropped = uniform[:, None, slots.DROPOUT :, None] < strength["channel-dropout"]
             points = tf.where(dropped, spec.blank, points)
-        return tf.reshape(points, [-1, frames, spec.groups * spec.axes])
+        x = tf.reshape(points, [-1, frames, spec.groups * spec.axes])
+        return x if mask is None else tf.where(mask[..., None], x, given)
 
     def _swapped_where(self, chosen: tf.Tensor, x: tf.Tensor, branch: bool) -> tf.Tensor:
         if branch:
@@ -101,6 +109,21 @@ class Augmenter:
         factor, offset = self.spec.mirror()
         runs = tf.split(x, self.run_sizes, -1)
         return tf.concat([runs[number] for number in self.run_order], -1) * factor + offset
+
+
+def _frames(x: tf.Tensor) -> int | tf.Tensor:
+    return tf.shape(x)[1] if x.shape[1] is None else x.shape[1]
+
+
+def _frame_numbers(x: tf.Tensor) -> tf.Tensor:
+    return tf.range(tf.cast(_frames(x), tf.int64))
+
+
+def _own_lengths(x: tf.Tensor, mask: tf.Tensor | None) -> tf.Tensor:
+    """Return how many frames each example has up to its padding, and at least 1. Without a mask, one is for all."""
+    if mask is None:
+        return tf.cast(_frames(x), tf.int64)[None]
+    return tf.reduce_max(_frame_numbers(x) * tf.cast(mask, tf.int64), 1) + 1
 
 
 def _random_integer(draw: tf.Tensor, count: int | tf.Tensor) -> tf.Tensor:
@@ -119,13 +142,12 @@ def _rotated(points: tf.Tensor, angle: tf.Tensor) -> tf.Tensor:
     return tf.stack([x * cos - y * sin + 0.5, x * sin + y * cos + 0.5, *depth], -1)
 
 
-def _resampled(points: tf.Tensor, rate: tf.Tensor) -> tf.Tensor:
+def _resampled(points: tf.Tensor, rate: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
     """Return each example played at its own rate, which is in 256ths, by linear interpolation.
 
     Past the end, the last frame is held. Beside an undetected point, the nearer frame is taken.
     """
-    frames = points.shape[1]
-    positions = tf.minimum(tf.range(frames, dtype=tf.int64) * rate[:, None], (frames - 1) * RATE_UNIT)
+    positions = tf.minimum(_frame_numbers(points) * rate[:, None], (lengths[:, None] - 1) * RATE_UNIT)
     before = tf.gather(points, positions // RATE_UNIT, batch_dims=1)
     after = tf.gather(points, (positions + RATE_UNIT - 1) // RATE_UNIT, batch_dims=1)
     share = tf.cast(positions % RATE_UNIT, tf.float32)[..., None, None] / RATE_UNIT

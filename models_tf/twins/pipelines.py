@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from harness.data.passes import Passes
 from harness.data.plan import Plan
 from harness.data.store import writable_view
 from harness.data.windows import Windows
@@ -15,9 +16,11 @@ from models_tf.runtime.planned_dataset import (
     PREFETCHED,
     Element,
     fetched_in_groups,
+    first_epoch_of,
     group_size,
     planned_blocks,
     static_batch_size,
+    with_passes,
 )
 from models_tf.twins.augment import Augmenter
 from models_tf.twins.sequential_sources import sequential_windows
@@ -42,11 +45,13 @@ def window_dataset(
     Each batch is a dict. It has `x` of shape (batch, window, channels), `epoch`, `step` counted from the start of epoch
     0 and, if the windows have labels, `y`.
 
+    Each further pass over the dataset goes on with the next epochs. Its `set_epoch(n)` makes the next begin with `n`.
+
     Args:
         windows: The examples.
         plan: Their order and the batch size. It must be a plan for `len(windows)` examples.
         first_epoch: The epoch to start from, when resuming.
-        epochs: How many epochs to deliver. With None there is no end.
+        epochs: How many epochs a pass delivers. With None there is no end.
         mode: How the windows are fetched. All modes deliver the same windows.
 
             - `"gather"` or `"batched"`: whole batches, from the flat array.
@@ -59,6 +64,7 @@ def window_dataset(
         augmenter: Applied to `x`, if given.
     """
     check_pipeline(mode, PIPELINES, windows, plan)
+    passes = Passes(plan, first_epoch, epochs)
     shape = [static_batch_size(plan), windows.window, windows.values.shape[1]]
     size = group_size(plan, windows.window * windows.values[:1].nbytes)
     grouped = _FETCHERS.get(mode) is _gather and size > 1
@@ -69,29 +75,34 @@ def window_dataset(
             batch = {"x": tf.ensure_shape(x, [*leading, *shape]), "epoch": planned["epoch"], "step": planned["step"]}
             return batch if labels is None else {**batch, "y": tf.gather(labels, planned["indices"])}
 
-        blocks = planned_blocks(plan, first_epoch, epochs, windows.first_rows)
-        planned = blocks.flat_map(tf.data.Dataset.from_tensor_slices)
+        def planned_batches(first_epoch: tf.Tensor | None = None) -> tf.data.Dataset:
+            return planned_blocks(passes, windows.first_rows, first_epoch).flat_map(tf.data.Dataset.from_tensor_slices)
+
         if mode in SEQUENTIAL_PIPELINES:
-            batches = sequential_windows(windows, plan, first_epoch, mode, augmenter)
-            dataset = tf.data.Dataset.zip(planned, batches).map(batch_of)
+            batches_from = sequential_windows(windows, plan, mode, augmenter)
+            pairs = first_epoch_of(passes).flat_map(
+                lambda epoch: tf.data.Dataset.zip(planned_batches(epoch), batches_from(epoch))
+            )
+            dataset = pairs.map(batch_of)
         elif grouped:
             fetch = _FETCHERS[mode](windows, augmenter)
+            blocks = planned_blocks(passes, windows.first_rows)
             dataset = fetched_in_groups(blocks, size, lambda group: batch_of(group, fetch(group), [None]))
         else:
             fetch = _FETCHERS[mode](windows, augmenter)
-            dataset = planned.map(lambda planned: batch_of(planned, fetch(planned)))
+            dataset = planned_batches().map(lambda planned: batch_of(planned, fetch(planned)))
         if augmenter and mode not in PER_EXAMPLE_PIPELINES:
             dataset = dataset.map(lambda batch: {**batch, "x": augmenter(batch["x"], batch["step"])})
     if epochs is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(epochs * plan.steps))
     if mode != "tfrecord":
-        return dataset if grouped else dataset.prefetch(PREFETCHED)
+        return with_passes(dataset if grouped else dataset.prefetch(PREFETCHED), passes)
     serial = tf.data.Options()
     serial.autotune.enabled = False  # or tf.data would parallelise the maps and add a prefetch by itself
-    return dataset.with_options(serial)
+    return with_passes(dataset.with_options(serial), passes)
 
 
-def _as_variable(values: np.ndarray) -> tf.Variable:
+def as_variable(values: np.ndarray) -> tf.Variable:
     """Return the array as a variable, without a copy if it is aligned as TensorFlow needs. A mapped file is.
 
     tf.data copies a captured tensor when it optimises a pipeline, but not a variable. Use it only through `read_value`:
@@ -104,7 +115,7 @@ def _as_variable(values: np.ndarray) -> tf.Variable:
 
 def _gather(windows: Windows, augmenter: Augmenter | None) -> Fetch:
     """Return a function that gathers windows from the flat array."""
-    values = _as_variable(windows.values)
+    values = as_variable(windows.values)
     offsets = tf.range(windows.window, dtype=tf.int64)[:, None]
     return lambda planned: tf.gather_nd(values.read_value(), planned["rows"][..., None, None] + offsets)
 
@@ -119,7 +130,7 @@ def _materialised(windows: Windows, augmenter: Augmenter | None) -> Fetch:
 
 def _per_item(windows: Windows, augmenter: Augmenter | None) -> Fetch:
     """Return a function that slices and augments one window at a time."""
-    values = _as_variable(windows.values)
+    values = as_variable(windows.values)
     shape = [windows.window, windows.values.shape[1]]
 
     def fetch(planned: Element) -> tf.Tensor:
@@ -137,7 +148,7 @@ def _ragged(windows: Windows, augmenter: Augmenter | None) -> Fetch:
     """Return a function that gathers each window's whole series from a ragged tensor, and then the window from that."""
     boundaries = np.union1d([0, len(windows.values)], [windows.starts, windows.starts + windows.lengths])
     splits = tf.constant(boundaries, tf.int64)
-    values = _as_variable(windows.values)
+    values = as_variable(windows.values)
 
     def fetch(planned: Element) -> tf.Tensor:
         numbers = tf.searchsorted(splits, planned["rows"], side="right", out_type=tf.int64) - 1

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 
 import keras
@@ -19,17 +20,12 @@ _MAX_TIMESERIES = 200
 
 
 def sequential_windows(
-    windows: Windows, plan: Plan, first_epoch: int, mode: str, augmenter: Augmenter | None
-) -> tf.data.Dataset:
-    """Return an endless dataset of the `x` of each batch of an unshuffled plan, from `first_epoch` on."""
+    windows: Windows, plan: Plan, mode: str, augmenter: Augmenter | None
+) -> Callable[[tf.Tensor], tf.data.Dataset]:
+    """Return a function from an epoch to the endless dataset of an unshuffled plan's `x`, from that epoch on."""
     parallel = tf.data.AUTOTUNE if mode == "tfrecord-autotune" else None
     one_pass = _timeseries(windows) if mode == "timeseries" else _records(windows, parallel)
     epoch_size = plan.epoch_examples
-    first_position = first_epoch * epoch_size
-    if plan.steps_per_epoch:
-        stream = one_pass.repeat().skip(first_position % len(windows))
-    else:
-        stream = one_pass.take(epoch_size).repeat()
 
     def step_of(position: tf.Tensor) -> tf.Tensor:
         return position // epoch_size * plan.steps + position % epoch_size // plan.batch_size
@@ -45,16 +41,24 @@ def sequential_windows(
             return x
         return augmenter.example(x, step_of(position), slot=position % epoch_size % plan.batch_size)
 
-    if mode != "timeseries":
-        stream = stream.enumerate(first_position).map(parsed, num_parallel_calls=parallel)
-    if plan.equal_batches:
-        return stream.batch(plan.batch_size)
-    # Each epoch ends on its own smaller batch.
-    return stream.enumerate().group_by_window(
-        key_func=lambda position, _: step_of(position),
-        reduce_func=lambda _, members: members.map(lambda _, x: x).batch(plan.batch_size),
-        window_size_func=batch_size_of,
-    )
+    def batches_from(first_epoch: tf.Tensor) -> tf.data.Dataset:
+        first_position = first_epoch * epoch_size
+        if plan.steps_per_epoch:
+            stream = one_pass.repeat().skip(first_position % len(windows))
+        else:
+            stream = one_pass.take(epoch_size).repeat()
+        if mode != "timeseries":
+            stream = stream.enumerate(first_position).map(parsed, num_parallel_calls=parallel)
+        if plan.equal_batches:
+            return stream.batch(plan.batch_size)
+        # Each epoch ends on its own smaller batch.
+        return stream.enumerate().group_by_window(
+            key_func=lambda position, _: step_of(position),
+            reduce_func=lambda _, members: members.map(lambda _, x: x).batch(plan.batch_size),
+            window_size_func=batch_size_of,
+        )
+
+    return batches_from
 
 
 def _timeseries(windows: Windows) -> tf.data.Dataset:

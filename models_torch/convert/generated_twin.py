@@ -32,6 +32,7 @@ from models_torch.convert.user_model import UserModel
 from models_torch.loops.compiling import compiler_options
 from models_torch.loops.rolling.rolled_forward import roll_in_place
 from models_torch.loops.scan import SCAN_MODES
+from models_torch.twins.augmentation_layer import AugmentationLayer
 from models_torch.twins.losses import lean_squared_error
 
 _LOSSES: dict[str, Any] = {
@@ -202,6 +203,8 @@ def _allow_dropout(model: nn.Module, allowed: bool) -> None:
     for layer in model.modules():
         if isinstance(layer, nn.RNNBase) and not allowed:
             layer.dropout = 0.0
+        elif isinstance(layer, AugmentationLayer):
+            layer.is_enabled = allowed
 
 
 def _no_dropout(input: Tensor, *args: Any, **named: Any) -> Tensor:

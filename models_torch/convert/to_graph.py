@@ -1,6 +1,8 @@
 """From a user's torch model to its graph, with all that the user should know about that graph."""
 
-from collections.abc import Collection
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from harness.errors import listed
@@ -13,6 +15,7 @@ from models_torch import compat
 from models_torch.convert.call_log import log_calls, log_training_calls, own_backward_passes
 from models_torch.convert.tracer import TorchTracer
 from models_torch.convert.user_model import UserModel
+from models_torch.twins.augmentation_layer import AugmentationLayer
 
 # Calls that change no output, so that they are worth no note if only training makes them.
 _BOOKKEEPING = {"__get__", "dim", "size", "add_", "__float__", compat.BATCH_NORM_INPUT_CHECK}
@@ -25,14 +28,30 @@ def save_graph(
     capture = Capture(tracer_of(model, supported), found, asked, cautious)
     graph = capture.graph()
     graph.save(folder)
-    capture.notes += _training_differences(model, found)
+    layers = {name: layer for name, layer in model.model.named_modules() if isinstance(layer, AugmentationLayer)}
+    training_only = [f"the augmentation in {name}" for name in layers]
+    if training_only:
+        capture.notes.append(f"These act only in training, and are NOT ported: {listed(training_only)}.")
+    with _turned_off(layers.values()):
+        capture.notes += _training_differences(model, found)
     if unused := _unused_parameters(model, graph):
         capture.notes.append(f"No output depends on {listed(unused, 4)}, so the port leaves them out.")
     if any(node.args.get("scale_grad_by_freq") for node in graph.walk()):
         capture.notes.append(
             "scale_grad_by_freq is NOT ported. In training, Keras takes an embedding's plain gradient."
         )
-    return capture.conversion(graph)
+    return dataclasses.replace(capture.conversion(graph), training_only=training_only)
+
+
+@contextlib.contextmanager
+def _turned_off(layers: Collection[AugmentationLayer]) -> Iterator[None]:
+    for layer in layers:
+        layer.is_enabled = False
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.is_enabled = True
 
 
 def _training_differences(model: UserModel, found: Axes) -> list[str]:

@@ -29,6 +29,7 @@ from models_torch.convert.containers import key_name, lost_outputs_in, outputs_i
 from models_torch.convert.one_precision import OnePrecision
 from models_torch.convert.rounding import OtherRounding
 from models_torch.convert.without_gpu import gpu_requests_ignored
+from models_torch.twins.example_loader import as_loader
 
 _CONVERTED: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
 """The models that came in another precision. One worker may wrap a model several times."""
@@ -239,7 +240,7 @@ class UserModel(nn.Module):
 
 
 def job_parts(factory: Factory, returned: Any) -> JobParts:
-    return JobParts.of(factory, returned, nn.Module, "torch.nn.Module")
+    return JobParts.of(factory, returned, nn.Module, "torch.nn.Module").with_pipelines(as_loader)
 
 
 def call_factory(factory: Factory) -> Any:

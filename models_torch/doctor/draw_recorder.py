@@ -32,11 +32,25 @@ class Draw(NamedTuple):
     """False for a generator that is new in this batch: one seeded for an example is deterministic on purpose."""
 
 
-class DrawRecorder(TorchFunctionMode):
-    """Appends each batch's draws to one file, since forked workers inherit the recorder but share no memory.
+class DrawWatcher(TorchFunctionMode):
+    """Notices random draws. It sees torch's itself; those of NumPy and Python must be passed to `record`."""
 
-    It sees torch's draws itself. Those of NumPy and Python must be passed to `record`.
-    """
+    has_drawn = False
+
+    def record(self, generator: Any) -> None:
+        """Note that the generator has just drawn."""
+        self.has_drawn = True
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        if getattr(func, "__name__", "").startswith(_TORCH_DRAWS):
+            self.record(kwargs.get("generator") or torch.default_generator)
+        return result
+
+
+class DrawRecorder(DrawWatcher):
+    """Appends each batch's draws to one file, since forked workers inherit the recorder but share no memory."""
 
     def __init__(self, here: Callable[[], str], path: Path) -> None:
         super().__init__()
@@ -53,7 +67,6 @@ class DrawRecorder(TorchFunctionMode):
         """They are kept alive, so that no later one gets the same id."""
 
     def record(self, generator: Any) -> None:
-        """Note that the generator has just drawn."""
         if id(generator) not in self.first_batches:
             self.first_batches[id(generator)] = self.batch
             self.generators.append(generator)
@@ -62,13 +75,6 @@ class DrawRecorder(TorchFunctionMode):
             state = hashlib.sha1(state_of(generator)).hexdigest()
             lasting = self.first_batches[id(generator)] < self.batch
             self.pending.append(Draw(self.epoch.value, worker.id if worker else 0, state, self.here(), lasting))
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        result = func(*args, **kwargs)
-        if getattr(func, "__name__", "").startswith(_TORCH_DRAWS):
-            self.record(kwargs.get("generator") or torch.default_generator)
-        return result
 
     def recording(self) -> contextlib.AbstractContextManager[None]:
         """Return a context in which the draws of every loader are recorded."""

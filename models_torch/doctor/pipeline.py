@@ -20,8 +20,9 @@ from harness.doctor.step_time import Training
 from harness.errors import InputError
 from harness.scratch import scratch_folder
 from models_torch import compat
-from models_torch.doctor.draw_recorder import Draw, DrawRecorder
+from models_torch.doctor.draw_recorder import Draw, DrawRecorder, DrawWatcher
 from models_torch.doctor.slow_loader import check_loader_speed
+from models_torch.runtime.planned_loader import PlanSampler
 
 _MOST_BATCHES = 24
 _READING_S = 4.0
@@ -39,7 +40,7 @@ def examine_pipeline(
         raise InputError(f"The pipeline of {examination.factory} gives no batch. Check its length and batch size.")
     check = functools.partial(examination.check, of="pipeline")
     check("duplicate-workers", lambda: _check_workers(examination, loader, drawn, epochs[0]))
-    check("repeated-epochs", lambda: _check_epochs(examination, drawn))
+    check("repeated-epochs", lambda: _check_epochs(examination, loader, draws, drawn, epochs))
     if training or (isinstance(loader.dataset, IterableDataset) and epochs[0] != epochs[1] and drawn):
         check("weak-shuffle", lambda: _check_mixing(examination, loader))  # any other loader may be for validation
     check("per-example-map", lambda: check_loader_speed(examination, loader, training))
@@ -137,8 +138,12 @@ def _come_in_pairs(digests: list[bytes]) -> bool:
     return len(set(digests[::2])) > 1 and digests[0] == digests[1]
 
 
-def _check_epochs(examination: Examination, drawn: list[Draw]) -> None:
-    """Report a random stream that starts again in the second epoch."""
+def _check_epochs(
+    examination: Examination, loader: DataLoader[Any], draws: Draws, drawn: list[Draw], epochs: list[list[bytes]]
+) -> None:
+    """Report a random stream that starts again in the second epoch, or a random loader whose passes are equal."""
+    first, second = (digests[: min(map(len, epochs))] for digests in epochs)
+    are_equal = first == second and len(set(first)) > 1
     first_states = {draw.state for draw in drawn if draw.epoch == 0}
     if found := _find_repetition(drawn, lambda draw: draw.epoch):
         examination.find(
@@ -149,8 +154,41 @@ def _check_epochs(examination: Examination, drawn: list[Draw]) -> None:
             "Workers are copied anew for each epoch, with any generator that the dataset holds. Draw with torch's own "
             "functions, or seed from get_worker_info().seed, never from a constant or the worker's id alone.",
         )
+    elif are_equal and drawn:
+        examination.find(
+            "repeated-epochs",
+            f"The loader draws random numbers, yet two passes gave the very same {len(first):,} batches.",
+            drawn[0].place,
+            "Draw with torch's own functions, or put the epoch into the seed. Only validation data should repeat.",
+        )
+    elif are_equal and _sampler_draws(loader, draws):
+        examination.find(
+            "repeated-epochs",
+            f"The loader shuffles, yet two passes gave the very same {len(first):,} batches in the same order.",
+            examination.factory.place_of(type(_sampler_of(loader)).__iter__),
+            "Its seed starts again with each pass. Seed the generator once, or put the epoch into the seed.",
+        )
     elif any(draw.epoch > 0 and draw.state in first_states for draw in drawn):
         examination.note(
             "Each pass gives the same random draws. They are seeded for each example or batch, "
             "so that is taken as meant."
         )
+
+
+def _sampler_of(loader: DataLoader[Any]) -> Any:
+    """Return what chooses the loader's order."""
+    batches = loader.batch_sampler
+    return loader.sampler if batches is None else getattr(batches, "sampler", batches)
+
+
+def _sampler_draws(loader: DataLoader[Any], draws: Draws) -> bool:
+    """Return whether the loader's order is random."""
+    sampler = _sampler_of(loader)
+    if isinstance(sampler, PlanSampler):  # it keeps its recent orders, and would draw none again
+        return sampler.passes.plan.shuffle != "never"
+    watcher = DrawWatcher()
+    draws.on_draw = watcher.record
+    with watcher:
+        next(iter(sampler), None)
+    draws.on_draw = lambda generator: None
+    return watcher.has_drawn

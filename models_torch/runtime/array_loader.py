@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, Dataset, default_collate
 
+from harness.data.passes import Passes
 from harness.workloads.job import ArrayJob
 from models_torch.runtime.planned_loader import Batches, Group, PlanSampler, group_size, planned_loader
 
@@ -13,7 +14,7 @@ def array_loader(job: ArrayJob, first_epoch: int, pin_memory: bool) -> DataLoade
     """Return an endless loader of the job's batches, each with its `epoch` and `step`."""
     dataset = _ArrayDataset(job)
     size = 1 if dataset.one_by_one else group_size(job.plan, job.training_set.example_bytes)
-    sampler = PlanSampler(job.plan, first_epoch, None, size)
+    sampler = PlanSampler(Passes(job.plan, first_epoch, None), size)
     return planned_loader(dataset, sampler, job.settings.loader_workers, pin_memory)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, Sampler
 
+from harness.data.passes import Passes
 from harness.data.plan import Plan
 
 _GATHERED_BYTES = 2**20
@@ -34,14 +35,16 @@ def group_size(plan: Plan, example_bytes: int) -> int:
 class PlanSampler(Sampler[Group]):
     """Yields the plan's batches in groups of up to `group_size`."""
 
-    plan: Plan
-    first_epoch: int
-    epochs: int | None
+    passes: Passes
     group_size: int
     first_rows: Callable[[np.ndarray], np.ndarray] = np.asarray
 
+    def set_epoch(self, epoch: int) -> None:
+        self.passes.set_epoch(epoch)
+
     def __iter__(self) -> Iterator[Group]:
-        for epoch, first_step, numbers in self.plan.blocks(self.first_epoch, self.epochs):
+        # A pass begins with its first group, and not with iter(), which a loader with workers calls twice.
+        for epoch, first_step, numbers in self.passes.plan.blocks(self.passes.begin(), self.passes.epochs):
             rows = self.first_rows(numbers)
             for start in range(0, len(numbers), self.group_size):
                 part = slice(start, start + self.group_size)
@@ -53,16 +56,21 @@ class PlannedLoader(DataLoader[Any]):
 
     sampler: PlanSampler
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:  # type: ignore[override]
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass begin with this epoch. Those after it go on from there."""
+        self.sampler.set_epoch(epoch)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return itertools.chain.from_iterable(super().__iter__())
 
     def __len__(self) -> int:
-        if self.sampler.epochs is None:
+        passes = self.sampler.passes
+        if passes.epochs is None:
             raise TypeError("An endless loader has no length.")
-        return self.sampler.epochs * self.sampler.plan.steps
+        return passes.epochs * passes.plan.steps
 
 
-def planned_loader(dataset: Dataset[Batches], sampler: PlanSampler, workers: int, pin_memory: bool) -> PlannedLoader:
+def planned_loader(dataset: Dataset[Any], sampler: PlanSampler, workers: int, pin_memory: bool) -> PlannedLoader:
     """Return the loader for a dataset that is indexed by `Group`."""
     return PlannedLoader(
         dataset,

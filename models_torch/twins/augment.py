@@ -37,9 +37,12 @@ class Augmenter(nn.Module):
         for name, table in tables.items():
             self.register_buffer(name, torch.tensor(table), persistent=False)
 
-    def forward(self, x: Tensor, step: int) -> Tensor:
-        """Return the batch augmented. `step` must differ from one batch to the next, as a batch's `step` does."""
-        return self.transform(x, *self._draws(x, step, None))
+    def forward(self, x: Tensor, step: int, mask: Tensor | None = None) -> Tensor:
+        """Return the batch augmented. `step` must differ from one batch to the next, as a batch's `step` does.
+
+        A `mask` of (batch, time) is false at the padding after each example, which then stays as it is.
+        """
+        return self.transform(x, *self._draws(x, step, None), mask=mask)
 
     def example(self, x: Tensor, step: int, slot: int) -> Tensor:
         """Return one (time, channels) example augmented. `slot` is its place in the batch of this `step`."""
@@ -53,15 +56,12 @@ class Augmenter(nn.Module):
                 torch.tensor(table[min(step, len(table) - 1), rows], device=x.device) for table in self.given
             )
             return uniform, normal
-        # The CPU generator keeps 32 bits of its seed. An odd multiplier keeps all steps of one slot apart in them.
         stream = self.seed + 0x9E3779B1 * (0 if slot is None else slot + 1)
-        generator = torch.Generator(x.device).manual_seed((stream + 0x85EBCA6B * step) & 0xFFFFFFFF)
-        uniform = torch.rand(len(x), self.spec.uniform_count, generator=generator, device=x.device)
-        if "noise" not in self.spec.strengths:
-            return uniform, uniform[:, :0]  # nothing reads the normal numbers
-        return uniform, torch.randn(x.shape, generator=generator, device=x.device)
+        return seeded_draws(x, stream, step, self.spec.uniform_count, "noise" in self.spec.strengths)
 
-    def transform(self, x: Tensor, uniform: Tensor, normal: Tensor, branch: bool = False) -> Tensor:
+    def transform(
+        self, x: Tensor, uniform: Tensor, normal: Tensor, branch: bool = False, mask: Tensor | None = None
+    ) -> Tensor:
         """Return the batch augmented with these random numbers. It is the same function in both frameworks.
 
         Args:
@@ -69,10 +69,12 @@ class Augmenter(nn.Module):
             uniform: `Augmentation.uniform_count` numbers in [0, 1) for each example.
             normal: Standard normal numbers in the shape of `x`. Only `noise` reads them.
             branch: Decide the swap with a branch and not with a mask. The batch must then be one example.
+            mask: False at the padding after each example.
         """
         spec = self.spec
         strength = spec.strengths
         frames = x.shape[1]
+        given = x
         if "swap" in strength:
             chosen = uniform[:, slots.SWAP, None, None] < strength["swap"]
             if not branch:
@@ -91,23 +93,40 @@ class Augmenter(nn.Module):
         if "resample" in strength:
             slowest = RATE_UNIT - spec.rate_spread
             rate = slowest + _random_integer(uniform[:, slots.RATE], 2 * spec.rate_spread + 1)
-            points = _resampled(points, rate)
+            points = _resampled(points, rate, _own_lengths(x, mask))
         if "noise" in strength:
             points = points + strength["noise"] * normal.reshape(points.shape)
         if "time-mask" in strength:
-            length = _random_integer(draw(slots.MASK_LENGTH), int(strength["time-mask"] * frames) + 1)
-            start = _random_integer(draw(slots.MASK_START), frames - length + 1)
+            own = _own_lengths(x, mask)[:, None, None, None]
+            length = _random_integer(draw(slots.MASK_LENGTH), spec.longest_mask(own) + 1)
+            start = _random_integer(draw(slots.MASK_START), own - length + 1)
             since_start = torch.arange(frames, device=x.device)[:, None, None] - start
             points = points.masked_fill((since_start >= 0) & (since_start < length), spec.blank)
         if "channel-dropout" in strength:
             dropped = uniform[:, None, slots.DROPOUT :, None] < strength["channel-dropout"]
             points = points.masked_fill(dropped, spec.blank)
-        return points.reshape(x.shape)
+        x = points.reshape(x.shape)
+        return x if mask is None else torch.where(mask[..., None], x, given)
 
     def _swapped(self, x: Tensor) -> Tensor:
         """Return the landmarks with left and right exchanged, and x mirrored."""
         runs = x.split(self.run_sizes, -1)
         return torch.addcmul(self.offset, torch.cat([runs[number] for number in self.run_order], -1), self.factor)
+
+
+def seeded_draws(x: Tensor, seed: int, step: int, uniform_count: int, with_normal: bool) -> tuple[Tensor, Tensor]:
+    """Return uniform random numbers for each example of the batch, and normal ones for each value or for none."""
+    # The CPU generator keeps 32 bits of its seed. An odd multiplier keeps all steps of one seed apart in them.
+    generator = torch.Generator(x.device).manual_seed((seed + 0x85EBCA6B * step) & 0xFFFFFFFF)
+    uniform = torch.rand(len(x), uniform_count, generator=generator, device=x.device)
+    return uniform, torch.randn(x.shape if with_normal else (len(x), 0), generator=generator, device=x.device)
+
+
+def _own_lengths(x: Tensor, mask: Tensor | None) -> Tensor:
+    """Return how many frames each example has up to its padding, and at least 1."""
+    if mask is None:
+        return torch.full((x.shape[0],), x.shape[1], device=x.device)
+    return (torch.arange(x.shape[1], device=x.device) * mask).amax(1) + 1
 
 
 def _random_integer(draw: Tensor, count: int | Tensor) -> Tensor:
@@ -123,13 +142,15 @@ def _rotated(points: Tensor, angle: Tensor) -> Tensor:
     return torch.stack([x * cos - y * sin + 0.5, x * sin + y * cos + 0.5, *depth], -1)
 
 
-def _resampled(points: Tensor, rate: Tensor) -> Tensor:
+def _resampled(points: Tensor, rate: Tensor, lengths: Tensor) -> Tensor:
     """Return each example played at its own rate, which is in 256ths, by linear interpolation.
 
     Past the end, the last frame is held. Beside an undetected point, the nearer frame is taken.
     """
     count, frames = points.shape[:2]
-    positions = (torch.arange(frames, device=points.device) * rate[:, None]).clamp(max=(frames - 1) * RATE_UNIT)
+    positions = torch.minimum(
+        torch.arange(frames, device=points.device) * rate[:, None], (lengths[:, None] - 1) * RATE_UNIT
+    )
     rows = torch.arange(count, device=points.device)[:, None]
     before = points[rows, positions // RATE_UNIT]
     after = points[rows, (positions + RATE_UNIT - 1) // RATE_UNIT]

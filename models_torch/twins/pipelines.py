@@ -1,17 +1,17 @@
 """`window_loader`: `DataLoader`s that deliver windows in the order of a plan."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import Dataset, default_collate
 
+from harness.data.passes import Passes
 from harness.data.plan import Plan
 from harness.data.store import writable_view
 from harness.data.windows import Windows
 from harness.workloads.contract import check_pipeline
-from models_torch.runtime.planned_loader import Batches, Group, PlanSampler, group_size, planned_loader
+from models_torch.runtime.planned_loader import Batches, Group, PlannedLoader, PlanSampler, group_size, planned_loader
 from models_torch.twins.augment import Augmenter
 
 
@@ -25,17 +25,19 @@ def window_loader(
     augmenter: Augmenter | None = None,
     workers: int = 0,
     pin_memory: bool = False,
-) -> DataLoader[Any]:
+) -> PlannedLoader:
     """Return a loader of the windows, in the plan's batches.
 
     Each batch is a dict. It has `x` of shape (batch, window, channels), `epoch`, `step` counted from the start of epoch
     0 and, if the windows have labels, `y`.
 
+    Each further pass over the loader goes on with the next epochs. Its `set_epoch(n)` makes the next begin with `n`.
+
     Args:
         windows: The examples.
         plan: Their order and the batch size. It must be a plan for `len(windows)` examples.
         first_epoch: The epoch to start from, when resuming.
-        epochs: How many epochs to deliver. With None there is no end.
+        epochs: How many epochs a pass delivers. With None there is no end.
         mode: How the windows are fetched. All modes deliver the same windows.
 
             - `"gather"` or `"batched"`: whole batches, from the flat array.
@@ -47,7 +49,7 @@ def window_loader(
     """
     check_pipeline(mode, list(_DATASETS), windows, plan)
     size = 1 if mode == "per-item" else group_size(plan, windows.window * windows.values[:1].nbytes)
-    sampler = PlanSampler(plan, first_epoch, epochs, size, windows.first_rows)
+    sampler = PlanSampler(Passes(plan, first_epoch, epochs), size, windows.first_rows)
     return planned_loader(_DATASETS[mode](windows, augmenter), sampler, workers, pin_memory)
 
 

@@ -8,8 +8,8 @@ import pyarrow.parquet
 import pytest
 
 from harness import InputError, Source, read_data
-from harness.data import cache, landmarks
-from harness.data.labels import read_labelled
+from harness.data import ingest, landmarks
+from harness.data.label_table import with_label_table
 from harness.data.sentences import draw_pairs, read_sentences
 from harness.data.store import writable_view
 
@@ -80,11 +80,12 @@ def test_labels_are_matched_by_path_never_by_order(tmp_path):
         write_clip(f"clips/{number}.parquet", np.full((2, 543, 3), number, np.float32))
     (tmp_path / "train.csv").write_text("Path;Sign\nclips/2.parquet;two\nclips/0.parquet;nil\nclips\\1.parquet;one\n")
     for source in (Source("clips", labels="train.csv"), Source(tmp_path), Source("train.csv")):
-        store, labels = read_labelled(source)
+        store = read_data(with_label_table(source))
+        labels = store.labels
         assert {int(store.series(at)[0, 0]): label for at, label in enumerate(labels)} == {0: "nil", 1: "one", 2: "two"}
     write_clip("clips/3.parquet", np.zeros((1, 543, 3)))
     with pytest.raises(InputError, match=r"no label for clips/3\.parquet"):
-        read_labelled(Source("clips", labels="train.csv"))
+        read_data(Source("clips", labels="train.csv"))
 
 
 def test_sentences_keep_open_quotes_and_unicode_line_breaks(tmp_path):
@@ -113,7 +114,7 @@ def test_missing_values_follow_the_policy_within_each_series(tmp_path, policy, s
 
 
 def test_the_cache_is_used_but_never_when_stale_or_damaged(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "LARGE_BYTES", 0)
+    monkeypatch.setattr(ingest, "LARGE_BYTES", 0)
     monkeypatch.setenv("TWINBENCH_CACHE", str(tmp_path / "cache"))
     path = tmp_path / "t.csv"
     path.write_text("1,2\n3,4\n")

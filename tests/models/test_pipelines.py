@@ -119,11 +119,11 @@ def test_the_gate_catches_a_wrong_window(tmp_path):
 @inside("tf")
 def test_no_pipeline_is_made_from_a_generator(framework):
     """TensorFlow lowers malloc's thresholds for the whole process when one runs, which slows every large op."""
-    from harness.data.plan import Plan
+    from harness.data.passes import Passes
     from models_tf import compat
     from models_tf.runtime.planned_dataset import planned_blocks
 
-    stage = planned_blocks(Plan(10, 3), 0, None)
+    stage = planned_blocks(Passes(Plan(10, 3), 0, None))
     while compat.dataset_inputs(stage):
         assert not [
             op for graph in compat.dataset_graphs(stage) for op in graph.get_operations() if "Generator" in op.type

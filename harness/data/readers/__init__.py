@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from harness.data.file_source import Source
+from harness.data.file_source import LabelSource, Source
 from harness.data.formats import reader_of
 from harness.data.readers.rows import Findings, Rows
 from harness.errors import InputError, Unavailable
@@ -29,7 +29,9 @@ def read_files(files: Sequence[Path], source: Source, findings: Findings) -> Ite
 
     def small_table_kind(path: Path) -> str | None:
         reader = reader_of(path)
-        is_table = reader in ("delimited", "parquet") and source.layout != "rows"
+        is_table = (
+            reader in ("delimited", "parquet") and source.layout != "rows" and not isinstance(source, LabelSource)
+        )
         return reader if is_table and path.stat().st_size < _SMALL_BYTES else None
 
     for kind, group in itertools.groupby(files, small_table_kind):

@@ -12,11 +12,11 @@ import pyarrow as pa
 from numpy.lib.recfunctions import structured_to_unstructured
 from scipy.io import arff
 
-from harness.data.file_source import Source
+from harness.data.file_source import LabelSource, Source
 from harness.data.readers import columns, series_in_rows
 from harness.data.readers.cells import Chunk
 from harness.data.readers.lines import read_lines
-from harness.data.readers.rows import Findings, Rows, as_float32, refuse_table_options
+from harness.data.readers.rows import Findings, Rows, as_floats, refuse_table_options, series_label
 from harness.data.readers.table import Table
 from harness.errors import InputError, listed
 
@@ -81,7 +81,11 @@ def _nested_series(
     if len(nested) > 1:
         raise InputError(f"{path} has several relational attributes: {listed(nested)}. Save a file for each.")
     refuse_table_options(dataclasses.replace(source, layout=None), path)
-    findings.skipped_columns |= {name: "label" for name in kinds if name not in nested}
+    others = [name for name in kinds if name not in nested]
+    if isinstance(source, LabelSource):
+        yield from _nested_labels(records, others, source, path)
+        return
+    findings.skipped_columns |= dict.fromkeys(others, "label")
     steps = records[nested[0]][0].dtype
     if any(steps[name].kind != "f" for name in steps.names):
         raise InputError(f"{path}: '{nested[0]}' holds more than numbers, so its rows are no channels. {_AS_CSV}")
@@ -94,7 +98,16 @@ def _nested_series(
             values = values.T
         names = columns.positional_names(values.shape[1]) if is_channels_first else list(steps.names)
         chosen = columns.select(names, source.columns, path)
-        series = series_in_rows.without_padding(as_float32(values[:, chosen], source, path))
+        series = series_in_rows.without_padding(as_floats(values[:, chosen], source, path))
         if not len(series):
             raise InputError(f"{path}: series {number + 1} holds no value. Remove its line.")
         yield Rows(f"{path}#{number}", [names[at] for at in chosen], series)
+
+
+def _nested_labels(records: np.ndarray, attributes: list[str], source: Source, path: Path) -> Iterator[Rows]:
+    """Yield each series' label: the attribute that the user has named, or else the last, as in Weka."""
+    if not attributes:
+        raise InputError(f"{path} has no attribute besides its series, so no labels. Pass them as an array.")
+    name = attributes[columns.select(attributes, source.columns, path, "labels")[-1]]
+    for number, label in enumerate(records[name].astype(str)):
+        yield series_label(f"{path}#{number}", label, name)

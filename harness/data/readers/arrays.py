@@ -14,7 +14,7 @@ from harness.data import limits
 from harness.data.file_source import Source
 from harness.data.readers import columns, series_in_rows
 from harness.data.readers.array_choice import StoredArray, choose_arrays
-from harness.data.readers.rows import Findings, Rows, as_float32
+from harness.data.readers.rows import Findings, Rows, as_floats
 from harness.data.store import blocks
 from harness.errors import InputError, listed
 
@@ -69,14 +69,14 @@ def _one_series(series: Any, source: Source, name: str, names: list[str] | None 
         values = block.reshape(len(block), width)
         if source.columns is not None:
             values = values[:, chosen]
-        yield Rows(name, [names[position] for position in chosen], as_float32(values, source, name))
+        yield Rows(name, [names[position] for position in chosen], as_floats(values, source, name))
 
 
 def _each_row(array: Any, source: Source, findings: Findings, name: str) -> Iterator[Rows]:
     steps = columns.select(columns.positional_names(array.shape[1]), source.columns, name)
     rows_before = 0
     for block in blocks(array):
-        yield from series_in_rows.row_series(as_float32(block[:, steps], source, name), rows_before, findings, name)
+        yield from series_in_rows.row_series(as_floats(block[:, steps], source, name), rows_before, findings, name)
         rows_before += len(block)
 
 
@@ -93,7 +93,7 @@ def _side_by_side(arrays: Sequence[StoredArray], source: Source, name: str) -> I
     names = []
     for array, part in zip(arrays, parts, strict=True):
         names += [array.key] if part.ndim == 1 else [f"{array.key} {at}" for at in range(part.shape[1])]
-    yield from _one_series(np.column_stack([as_float32(part, source, name) for part in parts]), source, name, names)
+    yield from _one_series(np.column_stack([as_floats(part, source, name) for part in parts]), source, name, names)
 
 
 def _as_table(array: Any, source: Source, findings: Findings, name: str) -> Iterator[Rows]:

@@ -9,7 +9,7 @@ import soundfile
 from harness.data import limits
 from harness.data.file_source import Source
 from harness.data.readers import columns
-from harness.data.readers.rows import Findings, Rows, as_float32, refuse_table_options
+from harness.data.readers.rows import Findings, Rows, as_floats, refuse_table_options
 from harness.data.store import BLOCK_BYTES
 
 # How libsndfile logs that the header promises more samples than the file has.
@@ -27,6 +27,6 @@ def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
                 findings.note(f"{path} is shorter than its header says, and may have been cut off.")
             chosen = columns.select(columns.positional_names(sound.channels), source.columns, path)
             for block in sound.blocks(BLOCK_BYTES // (4 * sound.channels), dtype="float32", always_2d=True):
-                yield Rows(str(path), [str(at) for at in chosen], as_float32(block[:, chosen], source, path))
+                yield Rows(str(path), [str(at) for at in chosen], as_floats(block[:, chosen], source, path))
     except soundfile.LibsndfileError as error:
         raise ValueError(error.error_string) from None

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from harness.errors import InputError, unknown_name
+from harness.errors import InputError, listed, unknown_name
 
 _POSITION_OR_RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
 _TIME_NAME = re.compile(r"(unix[ _]?)?(t|time|date|date[ _]?time|time[ _]?stamp|frame|index)([ _]?\(?[mnu]?s(ec)?\)?)?")
@@ -68,3 +68,13 @@ def select(names: Sequence[str], wanted: str | None, file: object, option: str =
     if repeated:
         raise InputError(f"{option} names the column '{repeated[0]}' twice. Name each once.")
     return positions
+
+
+def check_same(found: Sequence[str], wanted: Sequence[str]) -> None:
+    """Raise unless the data has a model's columns. Where some have no name, only their number is compared."""
+    all_named = not any(name.isdigit() for name in [*found, *wanted])
+    if len(found) != len(wanted) or (all_named and list(map(key, found)) != list(map(key, wanted))):
+        raise InputError(
+            f"The model takes the {len(wanted)} columns {listed(wanted)}, but the data has the "
+            f"{len(found)} columns {listed(found)}. Choose and order them with --columns."
+        )

@@ -12,7 +12,7 @@ import numpy as np
 from harness.data.file_source import Source
 from harness.data.formats import suffix_of
 from harness.data.readers import columns
-from harness.data.readers.rows import Findings, Rows, as_float32, refuse_table_options
+from harness.data.readers.rows import Findings, Rows, as_floats, refuse_table_options
 from harness.errors import InputError, listed
 
 
@@ -30,7 +30,7 @@ def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
         if len(rates) > 1:
             each = listed(f"{names[at]} {signals[at].sampling_frequency:g} Hz" for at in chosen)
             raise InputError(f"{path}: these signals differ in their sample rates: {each}. Name those of one rate.")
-        values = np.stack([as_float32(signals[position].data, source, path) for position in chosen], 1)
+        values = np.stack([as_floats(signals[position].data, source, path) for position in chosen], 1)
     for warning in raised or ():  # such as that the file is cut off, or a signal has no calibration
         findings.note(f"{path}: {warning.message}")
     findings.sample_rates |= rates

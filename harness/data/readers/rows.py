@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from harness.data.file_source import Source
+from harness.data.file_source import PreciseSource, Source
 from harness.errors import InputError, listed
 
 _MOST_NOTES = 20
@@ -46,6 +46,11 @@ class Findings:
         return notes
 
 
+def series_label(series: str, label: str, column: str = "label") -> Rows:
+    """Return a whole series' label, as a reader yields it for a `LabelSource`."""
+    return Rows(series, [column], np.array([[label]], object))
+
+
 def refuse_table_options(source: Source, path: object) -> None:
     """Raise if the user has asked for an arrangement that this file, which has its own, cannot take."""
     if source.series_by:
@@ -54,12 +59,15 @@ def refuse_table_options(source: Source, path: object) -> None:
         raise InputError(f"{path} says itself which values make a channel. Leave out --layout.")
 
 
-def as_float32(values: np.ndarray, source: Source, name: object) -> np.ndarray:
-    """Return the values as float32, with NaN for infinities and for the numbers that --na names."""
+def as_floats(values: np.ndarray, source: Source, name: object) -> np.ndarray:
+    """Return the values as floats, with NaN for infinities and for the numbers that --na names.
+
+    They are float32, unless the source is a `PreciseSource`.
+    """
     if values.dtype == np.float32 and not source.na and not np.isinf(values).any():
         return values
     with np.errstate(over="ignore"):
-        narrow = values.astype(np.float32)
+        narrow = values.astype(np.float64 if isinstance(source, PreciseSource) else np.float32)
         narrow[np.isinf(values)] = np.nan
         for marker in numeric_markers(source.na):
             # A marker such as -999.9 equals the data's only when it is rounded to the data's precision.

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from harness.data import landmarks, limits
 from harness.data.file_search import names_labels
-from harness.data.file_source import Source
+from harness.data.file_source import LabelSource, Source
 from harness.data.readers import columns, long_landmarks, numbers, series_in_rows
 from harness.data.readers.cells import (
     Chunk,
@@ -22,8 +22,8 @@ from harness.data.readers.cells import (
     kind_of_text,
     telling_cells,
 )
-from harness.data.readers.rows import Findings, Rows, as_float32
-from harness.errors import InputError
+from harness.data.readers.rows import Findings, Rows, as_floats, series_label
+from harness.errors import InputError, listed
 
 _SAMPLED_CELLS = 100_000
 
@@ -62,6 +62,9 @@ class Table:
 
     def rows(self) -> Iterator[Rows]:
         """Yield the rows of each series in the table."""
+        if isinstance(self.source, LabelSource):
+            yield from self._label_rows()
+            return
         if self.holds_landmarks:
             yield from self._landmark_rows(list(self.chunks))
             return
@@ -77,9 +80,9 @@ class Table:
             rows_before += len(values)
 
     def values(self, chunk: Chunk) -> np.ndarray:
-        """Return the chunk's channels, as float32."""
+        """Return the chunk's channels, as floats."""
         values = np.stack([self._numbers(chunk, position) for position in self.channels], 1)
-        return as_float32(values, self.source, self.name)
+        return as_floats(values, self.source, self.name)
 
     def series_of(self, chunk: Chunk, values: np.ndarray, name: object) -> Iterator[Rows]:
         """Yield a chunk's values, split by --series-by."""
@@ -168,6 +171,37 @@ class Table:
         label = series_in_rows.label_column(np.stack([self._numbers(self.first, at) for at in numeric], 1))
         return [] if label is None else [label]
 
+    def _label_rows(self) -> Iterator[Rows]:
+        """Yield the labels as text."""
+        position = self._label_position()
+        column, rows_before = self.names[position], 0
+        for chunk in self.chunks:
+            cells = numbers.trimmed(pc.cast(self._cells(chunk, position), pa.string()))
+            labels = cells.to_numpy(zero_copy_only=False)
+            if self.source.layout == "rows":
+                for number, label in enumerate(labels, rows_before):
+                    yield series_label(f"{self.name}#{number}", label, column)
+            else:
+                for series, rows in self._groups(chunk, self.name):
+                    yield Rows(series, [column], labels[rows, None])
+            rows_before += len(labels)
+
+    def _label_position(self) -> int:
+        """Return the column that the user has named, or else the only one that seems to hold labels."""
+        if self.source.columns is not None:
+            found = columns.select(self.names, self.source.columns, self.name, "labels")
+        else:
+            found = [at for at, name in enumerate(self.names) if names_labels(name) and columns.key(name) != "y"]
+        if not found:
+            reasons = ("label", "text", "categories") if self.source.layout == "rows" else ("categories",)
+            found = [at for at, why in self.skipped.items() if why in reasons and columns.key(self.names[at]) != "id"]
+        if len(found) != 1:
+            raise InputError(
+                f"It is not clear which one column of {self.name} holds the labels. "
+                f"Name it, as labels=NAME. The columns are {listed(self.names, 12)}."
+            )
+        return found[0]
+
     def _hint_at_layout(self, values: np.ndarray) -> None:
         names = [self.names[position] for position in self.channels]
         is_numbered = len({re.sub(r"[0-9]+", "", name) for name in names[1:-1]}) == 1
@@ -184,7 +218,7 @@ class Table:
             return numbers.parse(pc.cast(cells, pa.string()), self.decimal or ".", self.source.na)
         if pa.types.is_float32(cells.type):
             # The markers of --na must be found now: once widened to float64, the values no longer equal them.
-            values = as_float32(cells.to_numpy(zero_copy_only=False), self.source, self.name)
+            values = as_floats(cells.to_numpy(zero_copy_only=False), self.source, self.name)
         else:
             values = pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return values, np.zeros(len(cells), bool)
@@ -248,7 +282,7 @@ class Table:
             clip_fields = {name: column[rows] for name, column in fields.items()}
             names, values = long_landmarks.to_frames(parts[rows], clip_fields, series)
             chosen = columns.select(names, self.source.columns, self.name)
-            yield Rows(series, [names[at] for at in chosen], as_float32(values[:, chosen], self.source, series))
+            yield Rows(series, [names[at] for at in chosen], as_floats(values[:, chosen], self.source, series))
 
 
 def _check_layout(source: Source, name: object) -> None:

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from harness.data import limits
-from harness.data.file_source import Source
+from harness.data.file_source import LabelSource, Source
 from harness.data.readers import columns
 from harness.data.readers.lines import read_lines
-from harness.data.readers.rows import Findings, Rows, as_float32, refuse_table_options
+from harness.data.readers.rows import Findings, Rows, as_floats, refuse_table_options, series_label
 from harness.errors import InputError
 
 # Matches `(timestamp,value)`, and captures the value.
@@ -27,8 +27,13 @@ def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
     lines = ((number, text) for number, text in lines if text and text[0] not in "#%")
     flags = _header_flags(lines, path)
     labelled = bool(flags & {"@classlabel", "@targetlabel"})
+    if isinstance(source, LabelSource) and source.columns is None:
+        if "@classlabel" not in flags:
+            raise InputError(f"{path} has no classes: its header lacks '@classLabel true'. Pass labels as an array.")
+        yield from (series_label(f"{path}#{at}", text.rpartition(":")[2]) for at, (_, text) in enumerate(lines))
+        return
     if labelled:
-        findings.note("The label of each series is not read.")
+        findings.note("The label of each series is no channel.")
     for index, (number, text) in enumerate(lines):
         if "@timestamps" in flags:
             text = _STAMPED.sub(r"\1", text)
@@ -38,7 +43,7 @@ def read(path: Path, source: Source, findings: Findings) -> Iterator[Rows]:
         limits.check_channels(len(channels), path)
         chosen = columns.select(columns.positional_names(len(channels)), source.columns, path)
         values = _values([channels[position] for position in chosen], source, f"{path}, line {number}")
-        yield Rows(f"{path}#{index}", [str(position) for position in chosen], as_float32(values, source, path))
+        yield Rows(f"{path}#{index}", [str(position) for position in chosen], as_floats(values, source, path))
 
 
 def _header_flags(lines: Iterator[tuple[int, str]], path: Path) -> set[str]:

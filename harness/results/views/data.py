@@ -5,7 +5,7 @@ from typing import cast
 import numpy as np
 
 from harness.data.store import SeriesStore, blocks
-from harness.data.windows import Windows
+from harness.data.windows import cut_windows
 from harness.errors import listed
 from harness.results.documents import DataDocument
 from harness.results.phrases import reading_notes
@@ -21,7 +21,7 @@ def describe_data(store: SeriesStore, window: int | None = None, stride: int | N
     """Return what `twinbench data --json` prints. With a `window`, count the windows that the series give."""
     document = cast(DataDocument, {"format": FORMAT, "kind": "data", **store.describe()})
     if window is not None:
-        windows = Windows.over(store, window, stride)
+        windows = cut_windows(store, window, stride)
         document["windows"] = len(windows)
         document["short_series"] = [store.names[index] for index in windows.too_short]
     return document

@@ -15,6 +15,7 @@ import tensorflow as tf
 from harness.model.factory import Factory
 from models_tf.convert.capture.weights import is_stock, layer_names
 from models_tf.convert.layer_places import place_of
+from models_tf.twins.augmentation_layer import AugmentationLayer
 
 _LAYER_SCOPE = re.compile(r"twinbench_layer_(\d+)_")
 _STAND_IN = re.compile(r"twinbench_stand_in_(\d+)_[^/]*$")
@@ -109,7 +110,9 @@ class StandIns:
             return
         layer = self._running[-1]
         rates = [getattr(layer, name) for name in ("dropout", "recurrent_dropout") if hasattr(layer, name)]
-        if not is_stock(layer):
+        if isinstance(layer, AugmentationLayer):
+            self.not_ported[f"the augmentation in {self.names[layer]}"] = None
+        elif not is_stock(layer):
             self.not_ported[f"the branch on training at {self.factory.here()}"] = None
         elif not rates or any(rates):
             self.not_ported[f"{'the dropout of ' if rates else ''}{self.names[layer]}"] = None

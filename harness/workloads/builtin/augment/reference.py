@@ -34,7 +34,7 @@ def _augmented_example(spec: Augmentation, x: np.ndarray, uniform: np.ndarray, n
     if "noise" in strength:
         points = points + strength["noise"] * normal.reshape(points.shape)
     if "time-mask" in strength:
-        length = _random_integer(uniform[slots.MASK_LENGTH], int(strength["time-mask"] * frames) + 1)
+        length = _random_integer(uniform[slots.MASK_LENGTH], spec.longest_mask(frames) + 1)
         start = _random_integer(uniform[slots.MASK_START], frames - length + 1)
         points[start : start + length] = spec.blank
     if "channel-dropout" in strength:

@@ -14,6 +14,7 @@ import numpy as np
 from harness.data import synthetic
 from harness.data.examples import Examples, Preprocessing
 from harness.data.file_source import Source
+from harness.data.ingest import read_data
 from harness.data.landmarks import Point
 from harness.data.store import SeriesStore
 from harness.data.windows import Batch
@@ -98,8 +99,10 @@ class Landmarks(ModelWorkload):
     ) -> Examples:
         store, labels, classes = _read_clips(settings, source, known) if source else _synthetic_clips(settings)
         whole_clips = dataclasses.replace(settings, stride=None)
-        train, validation, description = split_store(store, whole_clips, source, labels)
-        return Examples(train, validation, Preprocessing(store.columns, classes=classes), description)
+        by_class = known.split_by_class if known else bool(source) and settings.loss != "ctc"
+        train, validation, description = split_store(store, whole_clips, source, labels, classes if by_class else ())
+        preprocessing = Preprocessing(store.columns, classes=classes, split_by_class=by_class)
+        return Examples(train, validation, preprocessing, description)
 
     def sized_for(self, settings: LandmarksSettings, preprocessing: Preprocessing) -> LandmarksSettings:
         return dataclasses.replace(settings, classes=len(preprocessing.classes))
@@ -200,11 +203,13 @@ def _synthetic_clips(settings: LandmarksSettings) -> _Clips:
 
 def _read_clips(settings: LandmarksSettings, source: Source, known: Preprocessing | None) -> _Clips:
     """Return the user's clips. For CTC, each character of a clip's label is a class."""
-    from harness.data.labels import read_labelled
+    from harness.data.label_table import with_label_table
 
     if known and not known.classes:
         raise InputError("The model's labels are unknown. Put the port.json of its port beside it.")
-    store, texts = read_labelled(source)
+    store = read_data(with_label_table(source))
+    texts = store.labels
+    assert texts is not None
     symbols = [list(text) if settings.loss == "ctc" else [text] for text in texts]
     classes = known.classes if known else sorted({symbol for clip in symbols for symbol in clip})
     number = {symbol: index for index, symbol in enumerate(classes)}

@@ -1,6 +1,7 @@
-"""Reading landmark clips together with the table that gives their labels."""
+"""The table that gives the label of each file or series."""
 
 import dataclasses
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,6 @@ import pyarrow as pa
 
 from harness.data.file_source import Source
 from harness.data.formats import PARQUET_SUFFIXES, TEXT_SUFFIXES, suffix_of
-from harness.data.ingest import read_data
 from harness.data.readers import columns, explaining_read_errors
 from harness.data.readers.cells import Chunk
 from harness.data.readers.delimited import TextTable
@@ -17,7 +17,6 @@ from harness.data.readers.lines import read_lines
 from harness.data.readers.parquet import parquet_chunks
 from harness.data.readers.rows import Findings
 from harness.data.readers.workbook import sheet_table
-from harness.data.store import SeriesStore
 from harness.errors import InputError, listed
 
 _FILE_COLUMNS = ("path", "file", "filename")
@@ -26,31 +25,44 @@ _LABEL_COLUMNS = ("label", "sign", "phrase", "class")
 _USUAL_NAMES = ("labels", "train")
 
 
-def read_labelled(source: Source) -> tuple[SeriesStore, list[str]]:
-    """Return the series and the label of each. The table is `source.labels`, or is found among the files."""
-    files, _ = source.files()
-    table_path = Path(source.labels) if source.labels else _find_table(files)
-    table = _read_table(table_path)
-    labels = _first_column(table, _LABEL_COLUMNS)
-    paths = [path.replace("\\", "/") for path in _first_column(table, _FILE_COLUMNS)]
-    keys = _first_column(table, _SERIES_COLUMNS)
-    if not labels or not (paths or keys):
-        raise InputError(
-            f"{table_path} has the columns {listed(table)}. A table of labels needs one of {listed(_LABEL_COLUMNS)}, "
-            f"and one of {listed(_FILE_COLUMNS + _SERIES_COLUMNS)} to say which clip is meant."
-        )
-    if files == [table_path] and paths:  # the table alone was given, and it lists the files
-        source = dataclasses.replace(source, paths=[table_path.parent / path for path in dict.fromkeys(paths)])
-    store = read_data(dataclasses.replace(source, labels=table_path))
+class LabelTable:
+    """A table with a column of labels, and one of files or of the keys that `--series-by` splits a table by."""
 
-    by_name: defaultdict[str, set[str]] = defaultdict(set)
-    for row, label in enumerate(labels):
-        if keys:
-            by_name[keys[row]].add(label)
-        if paths and not (keys and source.series_by):
-            by_name[str((table_path.parent / paths[row]).resolve())].add(label)
-            by_name[Path(paths[row]).name].add(label)
-    return store, [_label_of(name, by_name, table_path, bool(source.series_by)) for name in store.names]
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        table = _read_table(path)
+        self.labels = _first_column(table, _LABEL_COLUMNS)
+        self.files = [file.replace("\\", "/") for file in _first_column(table, _FILE_COLUMNS)]
+        self.keys = _first_column(table, _SERIES_COLUMNS)
+        if not self.labels or not (self.files or self.keys):
+            raise InputError(
+                f"{path} has the columns {listed(table)}. A table of labels needs one of {listed(_LABEL_COLUMNS)}, "
+                f"and one of {listed(_FILE_COLUMNS + _SERIES_COLUMNS)} to say which clip is meant."
+            )
+
+    def labels_of(self, series_names: Sequence[str], source: Source) -> list[str]:
+        """Return the label of each series that was read from the source."""
+        by_name: defaultdict[str, set[str]] = defaultdict(set)
+        for row, label in enumerate(self.labels):
+            if self.keys:
+                by_name[self.keys[row]].add(label)
+            if self.files and not (self.keys and source.series_by):
+                by_name[str((self.path.parent / self.files[row]).resolve())].add(label)
+                by_name[Path(self.files[row]).name].add(label)
+        if source.missing == "split":  # a piece is named after its series and its first row
+            series_names = [re.sub(r"@[0-9]+$", "", name) for name in series_names]
+        return [_label_of(name, by_name, self.path, bool(source.series_by)) for name in series_names]
+
+
+def with_label_table(source: Source) -> Source:
+    """Return the source with its table of labels, which is found among its files unless it names one."""
+    if source.labels:
+        return source
+    files, _ = source.files()
+    path = _find_table(files)
+    if files == [path] and (listed_files := LabelTable(path).files):  # the table alone was given
+        source = dataclasses.replace(source, paths=[path.parent / file for file in dict.fromkeys(listed_files)])
+    return dataclasses.replace(source, labels=path)
 
 
 def _first_column(table: dict[str, list[str]], names: Sequence[str]) -> list[str]:
