@@ -19,7 +19,6 @@ class Case:
     settings: dict[str, Any]
     ratios: list[tuple[str, str]]
     """Pairs of an arm and its baseline."""
-    on_myo: bool = True
 
 
 def variants(base: str, *changes: str) -> list[tuple[str, str]]:
@@ -34,9 +33,6 @@ CASES = {
     ),
     "windows-in-order": Case("windows", {"shuffle": "never"}, [("tf:gather", "tf:timeseries")]),
     "lstm-ae-pipelines": Case("lstm-ae", {}, variants("@pipeline=materialised", "", "@pipeline=per-item")),
-    "landmarks-swap": Case(
-        "landmarks", {"sequences": 320}, variants("", "@augment=swap", "@augment=swap@pipeline=per-item"), on_myo=False
-    ),
 }
 
 
@@ -57,7 +53,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs"))
     options = parser.parse_args()
     case = CASES[options.case]
-    data = harness.Source(options.myo, columns="0-7") if case.on_myo and options.myo else None
+    data = harness.Source(options.myo, columns="0-7") if options.myo else None
     arms = list(dict.fromkeys(arm for pair in case.ratios for arm in pair))
     with tempfile.TemporaryDirectory() as folder:
         result = harness.compare(case.workload, data=data, settings=case.settings, arms=arms, out=folder)

@@ -10,22 +10,30 @@ from harness.errors import InputError, listed
 NO_CLASS = -1
 """The number of a label that is missing."""
 _MISSING_WORDS = ("", "?", "nan", "<na>", "n/a", "#n/a")
+_TYPED_LABELS = 100
 
 Class = int | str
 
 
-def numbered_classes(labels: Any, missing_words: Sequence[str] = ()) -> tuple[np.ndarray, list[Class]]:
+def numbered_classes(
+    labels: Any, missing_words: Sequence[str] = (), keeps_words: bool = False
+) -> tuple[np.ndarray, list[Class]]:
     """Return each label's class number, and the classes in their order.
 
-    If all labels are numbers, the classes are whole numbers, so that `1`, `"1"` and `"1.0"` are one class.
+    If all labels are numbers, the classes are whole numbers, so that `1`, `"1"` and `"1.0"` are one class. With
+    `keeps_words`, labels that are given as text stay text.
     """
     array = np.asarray(labels)
+    are_words = keeps_words and any(isinstance(label, str) for label in array.flat[:_TYPED_LABELS])
+    if array.dtype == bool:
+        array = array.astype(np.int8)
     if array.dtype == object:
         array = np.where(np.frompyfunc(lambda label: label is None, 1, 1)(array).astype(bool), "", array).astype(str)
     distinct, places = np.unique(array, return_inverse=True)
     words = [str(label).strip() for label in distinct.astype(str)]
     present = [word for word in words if word.lower() not in _MISSING_WORDS and word not in missing_words]
-    class_of = _whole_numbers(present) or {word: word for word in present}
+    numbers_of_words = None if are_words else _whole_numbers(present)
+    class_of = numbers_of_words or {word: word for word in present}
     classes: list[Class] = sorted(set(class_of.values()))
     number_of = {name: number for number, name in enumerate(classes)}
     numbers = np.array([number_of[class_of[word]] if word in class_of else NO_CLASS for word in words], np.int64)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from harness.data.file_source import Source
-from harness.data.readers.arrays import array_rows
+from harness.data.readers.arrays import array_rows, series_rows
 from harness.data.readers.rows import Findings, Rows
+from harness.data.store import SeriesStore
 from harness.errors import InputError
 
 _ACCEPTED = "Pass a path, a Source, an array, a DataFrame, or a list of arrays or DataFrames."
@@ -16,6 +17,10 @@ _ACCEPTED = "Pass a path, a Source, an array, a DataFrame, or a list of arrays o
 
 def read_objects(data: Any, source: Source, findings: Findings) -> Iterator[tuple[str, Iterator[Rows]]]:
     """Yield the name and the rows of the data or, if it is a list, of each of its items."""
+    if isinstance(data, SeriesStore):
+        for number, name in enumerate(data.names):
+            yield name, series_rows(data.series(number), source, name, data.columns)
+        return
     if not isinstance(data, list | tuple) or _is_nested_numbers(data):
         yield "the data", _rows_of(data, source, findings, "the data")
         return
@@ -45,6 +50,8 @@ def _is_nested_numbers(items: list[Any] | tuple[Any, ...]) -> bool:
 
 
 def _rows_of(data: Any, source: Source, findings: Findings, name: str) -> Iterator[Rows]:
+    if hasattr(data, "to_frame"):  # one column, which keeps its name so
+        data = data.to_frame()
     if isinstance(data, Mapping) or hasattr(data, "columns"):
         return _table_rows(data, source, findings, name)
     try:
@@ -69,5 +76,11 @@ def _table_rows(frame: Any, source: Source, findings: Findings, name: str) -> It
         raise InputError(
             f"Cannot read {name} as a table ({error}). Give each column its own name, one type and the same length."
         ) from None
+    for position, column in enumerate(table.columns):  # Arrow computes little on the views in which Polars holds text
+        if pa.types.is_dictionary(column.type) and column.type.value_type == pa.string_view():
+            column = column.cast(pa.dictionary(column.type.index_type, pa.string()))
+        elif column.type == pa.string_view():
+            column = column.cast(pa.string())
+        table = table.set_column(position, table.column_names[position], column)
     chunks = [chunk_of(batch, 1) for batch in table.combine_chunks().to_batches() if batch.num_rows]
     return Table(lambda: iter(chunks), source, findings, name).rows()

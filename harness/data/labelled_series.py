@@ -17,7 +17,7 @@ from harness.data.formats import READERS, suffix_of
 from harness.data.in_memory import as_numpy, read_objects
 from harness.data.ingest import read_data
 from harness.data.readers import columns, read_files
-from harness.data.readers.rows import Findings, Rows
+from harness.data.readers.rows import ALL_SERIES, Findings, Rows
 from harness.data.store import SeriesStore, blocks, held_rows
 from harness.errors import InputError, unknown_name
 
@@ -76,7 +76,7 @@ class GivenData:
         if self.source.labels and (not self.source.paths or not (labels is None or labels is True)):
             raise InputError("A table of labels is for data in files that has no other labels. Give them in one way.")
         store = self._store()
-        if store.labels is not None:
+        if store.labels is not None and (labels is None or labels is True):
             return store, Labels(*numbered_classes(store.labels), are_per_row=False)
         if labels is None:
             return store, None
@@ -93,6 +93,8 @@ class GivenData:
             return read_data(source)
         findings = Findings()
         store = collect(self._rows(source, findings), source, findings, lambda parts: np.concatenate(list(parts)))
+        if isinstance(self.objects, SeriesStore):
+            store = dataclasses.replace(store, labels=self.objects.labels)
         return missing.interpolate(store) if store.missing and source.missing else store
 
     def _rows(self, source: Source, findings: Findings) -> Iterator[tuple[object, Iterator[Rows]]]:
@@ -112,6 +114,10 @@ class GivenData:
                     )
                 by_series.setdefault(piece.series, []).append(piece.values[:, 0])
                 name = piece.columns[0]
+        if list(by_series) == [ALL_SERIES]:
+            return store, self._given_labels(np.concatenate(by_series[ALL_SERIES]), store, are_typed=False)
+        if not by_series.keys() >= set(store.names):
+            raise InputError("Some of the files have their labels in another form. Pass all labels as an array.")
         parts = [np.concatenate(by_series[series]) for series in store.names]
         are_per_row = list(map(len, parts)) == store.lengths.tolist()
         values = np.concatenate(parts) if are_per_row else np.array(list(map(_only_label, parts, store.names)))
@@ -124,7 +130,8 @@ class GivenData:
             )
         return store, labels
 
-    def _given_labels(self, given: Any, store: SeriesStore) -> Labels:
+    def _given_labels(self, given: Any, store: SeriesStore, are_typed: bool = True) -> Labels:
+        """Return the labels in an array, or in one for each series. Unless they `are_typed`, digits are numbers."""
         rows, lengths = len(store.values), store.lengths.tolist()
         is_list = isinstance(given, list | tuple) and len(given) and np.ndim(given[0])
         parts = [as_numpy(part) for part in given] if is_list else as_numpy(given)
@@ -144,7 +151,10 @@ class GivenData:
         are_per_row = len(parts) != len(store)
         if are_per_row and self.source.series_by:
             raise InputError("series_by puts the rows into another order. Name the labels' column instead.")
-        return Labels(*numbered_classes(parts, self.source.na), are_per_row)
+        labels = Labels(*numbered_classes(parts, self.source.na, keeps_words=are_typed), are_per_row)
+        if are_per_row and parts.dtype.kind in "fiub" and len(labels.classes) > 1:
+            _refuse_labels_among_channels(parts, store)
+        return labels
 
 
 def is_label_table(labels: Any) -> bool:
@@ -167,7 +177,18 @@ def _without_column(store: SeriesStore, name: str) -> SeriesStore:
     kept = [position for position, own in enumerate(store.columns) if columns.key(own) != columns.key(name)]
     if not kept:
         raise InputError(f"The data has no column but its labels, '{name}'. Add the channels to columns.")
+    store = dataclasses.replace(store, skipped_columns={**store.skipped_columns, name: "label"})
     return store if len(kept) == len(store.columns) else only_columns(store, kept)
+
+
+def _refuse_labels_among_channels(labels: np.ndarray, store: SeriesStore) -> None:
+    for position in np.flatnonzero(store.values[0] == labels[0]):
+        if np.array_equal(store.values[:, position], labels):
+            name = store.columns[position]
+            raise InputError(
+                f"The channel '{name}' equals the labels, so a model would only have to read them off. "
+                f"Pass labels='{name}', which takes it out of the channels."
+            )
 
 
 def _only_label(labels: np.ndarray, series: str) -> str:

@@ -54,7 +54,7 @@ def make_examples(
             (batch, horizon, columns).
         horizon: How many rows after the window are predicted, by default one.
         labels: An array with a label for each row or each series; the name of their column; the path of a table of
-            labels; or True for those in a `.ts`, ARFF or UCR file. A window has the label of its last row.
+            labels; or True for those that a file has. A window has the label of its last row.
         validation: The share to hold out, or other data. With 0, the second part is empty.
         pad: Whether series that are too short are padded, so that inputs are `(values, mask)`. By default they are if
             there is no window and their lengths differ. With False, those shorter than the window are left out.
@@ -75,11 +75,14 @@ def make_examples(
     store = _named(store, names)
     whole, classes, problems = cut(store, found, recipe)
     problems += _doubts(store, classes, given)
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
 
     share = float(validation) if isinstance(validation, Real) else 0.0
     train, held_out = _split(whole, share, seed, classes)
     if classes and (note := _class_note(whole, train, held_out if share else train, classes)):
         problems.append(note)
+        warnings.warn(note, stacklevel=2)
     scaling = Scaling.fit(train) if scale and not landmarks.points_of(store.columns) else None
     values = scaled_values(store.values, scaling)
 
@@ -94,8 +97,6 @@ def make_examples(
         is_for_training=True,
         notes=[*_reading_notes(store), *problems],
     )
-    for problem in problems:
-        warnings.warn(problem, stacklevel=2)
     if not (validation is None or isinstance(validation, Real)):
         return training, training.like(validation)
     held_out = dataclasses.replace(held_out, values=values)
@@ -141,6 +142,8 @@ def _split(whole: Windows, share: float, seed: int, classes: list[Class]) -> spl
         raise InputError(f"Every label is '{classes[0]}'. A classifier needs at least two classes.")
     split = splitting.split_by_class if classes else splitting.split_by_place
     train, held_out = split(whole, share, seed)
+    if share and not len(held_out) and len(classes) == len(whole):
+        raise InputError("Each example has a label of its own, so these are no classes. Check the labels.")
     if not len(train) or (share and not len(held_out)):
         raise InputError(
             f"The {len(whole):,} example(s) of {whole.window:,} rows cannot be split into two parts that share no row. "

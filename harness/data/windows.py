@@ -179,5 +179,6 @@ def short_series_note(windows: Windows, names: Sequence[str]) -> str | None:
     return (
         f"{len(short):,} of {len(lengths):,} series are shorter than the window of {windows.window:,} rows "
         f"and are not used: {listed((names[index] for index in short), 3)}. They hold "
-        f"{lengths[short].sum() / lengths.sum():.1%} of the rows. A shorter window would use more."
+        f"{lengths[short].sum() / lengths.sum():.1%} of the rows, and the longest of them has "
+        f"{lengths[short].max():,}. A shorter window would use more."
     )

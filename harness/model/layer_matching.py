@@ -102,6 +102,9 @@ class Inspected(Protocol):
 
     def dropout_rates(self) -> list[float]: ...
 
+    def augmentations(self) -> list[str]:
+        """Return what the model's `AugmentationLayer`s apply, each with its strength."""
+
     def read(self, name: str) -> Tensors:
         """Return a layer's weights by role, in the neutral layouts."""
 

@@ -46,6 +46,7 @@ class Survey:
     """By layer and role."""
     probe: Case
     dropout_rates: list[float]
+    augmentations: list[str]
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class SurveyModel(Task[Survey]):
             places={layer.name: model.places(layer.name) for layer in layers},
             probe=Case(inputs, model.run(inputs)),
             dropout_rates=model.dropout_rates(),
+            augmentations=model.augmentations(),
         )
 
 
@@ -201,6 +203,9 @@ class MatchModel(Task[Match]):
         if rates != self.survey.dropout_rates:
             first_rates, second_rates = (listed(each) or "none" for each in (self.survey.dropout_rates, rates))
             differences.append(f"The dropout rate is {first_rates} against {second_rates}. Give both the same.")
+        if model.augmentations() != self.survey.augmentations:
+            of_a, of_b = (listed(each) or "none" for each in (self.survey.augmentations, model.augmentations()))
+            differences.append(f"The augmentation in the model is {of_a} against {of_b}. Give both the same.")
 
 
 def _is_the_frameworks_doing(key: str, layers: dict[str, Layer]) -> bool:

@@ -20,6 +20,7 @@ from models_tf.convert.call_recorder import CallRecorder
 from models_tf.convert.capture.weights import named_variables
 from models_tf.convert.layer_places import place_of
 from models_tf.convert.user_model import UserModel
+from models_tf.twins.augmentation_layer import AugmentationLayer
 
 _IDENTITIES = stock.InputLayer | stock.Dropout | stock.Identity
 
@@ -108,6 +109,10 @@ class Inspection:
         rates = [layer.rate if isinstance(layer, stock.Dropout) else getattr(layer, "dropout", 0) for layer in layers]
         return sorted({round(rate, 6) for rate in rates if isinstance(rate, float) and rate})
 
+    def augmentations(self) -> list[str]:
+        layers = [layer for layer in compat.all_layers(self.program.model) if isinstance(layer, AugmentationLayer)]
+        return [wanted for layer in layers for wanted in layer.augmenter.spec.wanted]
+
     def read(self, name: str) -> Tensors:
         return layer_map.read(self.slots.get(name) or self._buffer_slots[name])
 
@@ -146,7 +151,7 @@ def _walk(layer: keras.Layer) -> Iterator[keras.Layer]:
 
 def _own_frozen_variables(layer: keras.Layer) -> list[keras.Variable]:
     """Return the variables that a layer of no known kind has made itself, and does not train."""
-    if layer_map.layer_kind(layer) != layer_map.UNKNOWN_KIND:
+    if layer_map.layer_kind(layer) != layer_map.UNKNOWN_KIND or isinstance(layer, AugmentationLayer):
         return []
     if isinstance(layer, stock.Normalization):  # its count serves only `adapt`
         return [variable for variable in layer.weights if variable.name != "count"]

@@ -19,6 +19,7 @@ from models_torch import compat, layer_map
 from models_torch.convert.call_log import log_training_calls
 from models_torch.convert.user_model import UserModel
 from models_torch.layer_map import Kind
+from models_torch.twins.augmentation_layer import AugmentationLayer
 
 # The functions without weights that can explain why two models differ.
 _NOTABLE_FUNCTIONS = re.compile(r"elu|ilu|tanh|sigmoid|soft|swish|mish|pool|pad|flatten|mean|interpolate")
@@ -88,7 +89,7 @@ class Inspection:
         found = []
         for prefix, module in _modules(self.program.model, ""):
             for name, buffer in module.named_buffers(prefix, recurse=False):
-                if name in saved and not layer_map.kind_of(module):
+                if name in saved and not layer_map.kind_of(module) and not isinstance(module, AugmentationLayer):
                     self.slots[name] = {"value": Slot(buffer, np.squeeze)}
                     found.append(Layer(name, "buffer", {"value": _neutral_shape(self.slots[name]["value"])}))
         return found
@@ -100,6 +101,10 @@ class Inspection:
         rates = log.rates if log else [module.p for module in modules if isinstance(module, nn.Dropout)]
         rates += [module.dropout for module in modules if isinstance(module, nn.MultiheadAttention | nn.RNNBase)]
         return sorted({round(rate, 6) for rate in rates if rate})
+
+    def augmentations(self) -> list[str]:
+        layers = [module for module in self.program.model.modules() if isinstance(module, AugmentationLayer)]
+        return [wanted for layer in layers for wanted in layer.augmenter.spec.wanted]
 
     def read(self, name: str) -> Tensors:
         return layer_map.read(self.slots[name])

@@ -1,5 +1,6 @@
 """`Augmenter`, which augments batches with torch's own ops."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,6 +25,7 @@ class Augmenter(nn.Module):
     centre: Tensor
     factor: Tensor
     offset: Tensor
+    partners: Tensor
 
     def __init__(self, augmentation: Augmentation, seed: int = 0, draws: Draws | None = None) -> None:
         super().__init__()
@@ -32,7 +34,8 @@ class Augmenter(nn.Module):
         self.given = draws
         tables = {"centre": augmentation.centre}
         if "swap" in augmentation.strengths:
-            self.run_sizes, self.run_order = augmentation.swap_runs()
+            axes = np.arange(augmentation.axes)
+            tables["partners"] = np.ravel(augmentation.swap_order()[:, None] * augmentation.axes + axes)
             tables["factor"], tables["offset"] = augmentation.mirror()
         for name, table in tables.items():
             self.register_buffer(name, torch.tensor(table), persistent=False)
@@ -77,10 +80,8 @@ class Augmenter(nn.Module):
         given = x
         if "swap" in strength:
             chosen = uniform[:, slots.SWAP, None, None] < strength["swap"]
-            if not branch:
-                x = torch.where(chosen, self._swapped(x), x)
-            elif chosen:
-                x = self._swapped(x)
+            if not branch or chosen:
+                x = self._swapped_where(chosen, x)
         points = x.reshape(-1, frames, spec.groups, spec.axes)
 
         def draw(slot: int) -> Tensor:
@@ -108,10 +109,11 @@ class Augmenter(nn.Module):
         x = points.reshape(x.shape)
         return x if mask is None else torch.where(mask[..., None], x, given)
 
-    def _swapped(self, x: Tensor) -> Tensor:
-        """Return the landmarks with left and right exchanged, and x mirrored."""
-        runs = x.split(self.run_sizes, -1)
-        return torch.addcmul(self.offset, torch.cat([runs[number] for number in self.run_order], -1), self.factor)
+    def _swapped_where(self, chosen: Tensor, x: Tensor) -> Tensor:
+        """Return the landmarks of the chosen examples with left and right exchanged, and x mirrored."""
+        columns = torch.where(chosen, self.partners, torch.arange(len(self.partners), device=x.device))
+        exchanged = x.gather(2, columns.expand_as(x))
+        return torch.addcmul(chosen * self.offset, exchanged, torch.where(chosen, self.factor, 1.0))
 
 
 def seeded_draws(x: Tensor, seed: int, step: int, uniform_count: int, with_normal: bool) -> tuple[Tensor, Tensor]:

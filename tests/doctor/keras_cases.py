@@ -136,3 +136,26 @@ def taken_after_a_filter():
 
 def sorted_dicts():
     return tf.data.Dataset.from_tensor_slices({"x": X, "label": np.arange(64) // 16}).shuffle(4).batch(8)
+
+
+def _float_rows():
+    return tf.data.Dataset.from_tensor_slices(np.arange(128, dtype=np.float32).reshape(64, 2))
+
+
+def fixed_shuffle():
+    return _float_rows().shuffle(64, seed=0, reshuffle_each_iteration=False).batch(8)
+
+
+def fixed_shuffle_for_a_split():
+    return _float_rows().shuffle(64, seed=0, reshuffle_each_iteration=False).take(32).batch(8)
+
+
+def noise_seeded_by_place():
+    return _float_rows().enumerate().map(lambda at, x: x + tf.random.stateless_normal([2], [at, 0])).shuffle(64)
+
+
+def cached_examples():
+    from harness import make_examples
+    from models_tf import as_dataset
+
+    return as_dataset(make_examples(np.arange(99.0), 4)[0], 16).cache()

@@ -73,6 +73,15 @@ OUTCOMES = {
         "keras_cases.py:sequences_then_shuffle": None,
         "keras_cases.py:small_buffer_on_mixed_rows": None,
     },
+    "repeated-epochs": {
+        "keras_cases.py:fixed_shuffle": "reshuffle_each_iteration",
+        "keras_cases.py:fixed_shuffle_for_a_split": None,
+        "keras_cases.py:noise_seeded_by_place": "the very same 64 examples",
+        "keras_cases.py:cached_examples": "cache() keeps the first pass",
+        "torch_cases.py:reseeded_sampler": "The loader shuffles",
+        "torch_cases.py:noise_seeded_by_place": "The loader draws random numbers",
+        "torch_cases.py:in_order": None,
+    },
     "leaking-split": {
         "torch_cases.py:shuffled_job": None,
         "torch_cases.py:validated_on_training_rows": "20 of 60 validation examples",

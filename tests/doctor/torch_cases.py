@@ -272,3 +272,26 @@ def scanning():
         )[1]
 
     return Applying(run, nn.RNNCell(4, 4)), (torch.randn(6, 20, 4),)
+
+
+def reseeded_sampler():
+    class Reseeded(torch.utils.data.Sampler):
+        def __iter__(self):
+            return iter(torch.randperm(64, generator=torch.Generator().manual_seed(0)).tolist())
+
+    return torch.utils.data.DataLoader(torch.arange(64.0), 8, sampler=Reseeded())
+
+
+def noise_seeded_by_place():
+    class Noisy(torch.utils.data.Dataset):
+        def __len__(self):
+            return 64
+
+        def __getitem__(self, at):
+            return at + torch.randn(2, generator=torch.Generator().manual_seed(at))
+
+    return torch.utils.data.DataLoader(Noisy(), 8)
+
+
+def in_order():
+    return torch.utils.data.DataLoader(torch.arange(64.0), 8)

@@ -51,11 +51,22 @@ def test_frameworks_agree_given_the_same_draws(name):
 def test_the_swap_exchanges_sides_and_twice_is_the_identity(framework):
     swap, x = twins(framework).Augmenter(Augmentation(["swap=1"], COLUMNS)), clips()
     once = swap(tensor(framework, x), 0)
-    for this, that in (("left_hand_4", "right_hand_4"), ("pose_15", "pose_16"), ("face_13", "face_13")):
+    pairs = [("left_hand_4", "right_hand_4"), ("pose_15", "pose_16"), ("face_13", "face_13"), ("face_61", "face_291")]
+    for this, that in pairs:
         at, source = COLUMNS.index(f"x_{this}"), COLUMNS.index(f"x_{that}")
         expected = x[..., source : source + 3] * [-1, 1, 1] + [1, 0, 0]
         np.testing.assert_allclose(np.asarray(once)[..., at : at + 3], expected, atol=1e-7)
     np.testing.assert_allclose(np.asarray(swap(once, 1)), x, atol=1e-7)
+
+
+def test_each_face_point_has_a_partner_or_keeps_its_place_with_a_warning():
+    order = Augmentation(["swap"], landmarks.column_names()).swap_order()
+    corners_of_lips_eyes_and_cheeks = {61: 291, 78: 308, 33: 263, 133: 362, 234: 454, 7: 249, 247: 467}
+    assert {point: order[point] for point in corners_of_lips_eyes_and_cheeks} == corners_of_lips_eyes_and_cheeks
+    assert (order[order] == np.arange(543)).all() and (order[:468] == np.arange(468)).sum() == 28
+    with pytest.warns(UserWarning, match="face points 33, 470 but leaves them"):
+        lone = Augmentation(["swap"], landmarks.column_names([("face", at) for at in (1, 33, 61, 291, 470)]))
+    assert lone.swap_order().tolist() == [0, 1, 3, 2, 4]
 
 
 @inside(*BOTH)

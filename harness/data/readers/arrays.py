@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from harness.data import limits
-from harness.data.file_source import Source
+from harness.data.file_search import names_labels
+from harness.data.file_source import LabelSource, Source
 from harness.data.readers import columns, series_in_rows
 from harness.data.readers.array_choice import StoredArray, choose_arrays
-from harness.data.readers.rows import Findings, Rows, as_floats
+from harness.data.readers.rows import ALL_SERIES, Findings, Rows, as_floats
 from harness.data.store import blocks
 from harness.errors import InputError, listed
 
@@ -23,12 +24,21 @@ def rows_of_arrays(
     path: Path, arrays: Sequence[StoredArray], source: Source, findings: Findings, alike_are_series: bool = False
 ) -> Iterator[Rows]:
     """Yield the series of those of the file's arrays that are data. `choose_arrays` explains `alike_are_series`."""
+    if isinstance(source, LabelSource) and (labels := _label_array(arrays, source.columns)):
+        yield Rows(ALL_SERIES, [labels.key], np.asarray(labels.load()[:]).reshape(-1, 1).astype(str).astype(object))
+        return
     for joined in choose_arrays(path, arrays, source, findings, alike_are_series):
         name = f"{path}#{'+'.join(array.key for array in joined)}"
         if len(joined) == 1:
             yield from array_rows(joined[0].load(), source, findings, name)
         else:
             yield from _side_by_side(joined, source, name)
+
+
+def _label_array(arrays: Sequence[StoredArray], wanted: str | None) -> StoredArray | None:
+    """Return the one array of this name or, without a name, the one that is called as labels are."""
+    found = [array for array in arrays if (names_labels(array.own_name) if wanted is None else array.key == wanted)]
+    return found[0] if len(found) == 1 else None
 
 
 def array_rows(array: Any, source: Source, findings: Findings, name: str) -> Iterator[Rows]:
@@ -51,14 +61,15 @@ def array_rows(array: Any, source: Source, findings: Findings, name: str) -> Ite
             f"Pass {cure}--layout channels-first if it is time."
         )
     if array.ndim < 3:
-        yield from _one_series(array, source, name)
+        yield from series_rows(array, source, name)
         return
     each = (series for block in blocks(array) for series in block)
     for number, series in enumerate(each):
-        yield from _one_series(series, source, f"{name}#{number}")
+        yield from series_rows(series, source, f"{name}#{number}")
 
 
-def _one_series(series: Any, source: Source, name: str, names: list[str] | None = None) -> Iterator[Rows]:
+def series_rows(series: Any, source: Source, name: str, names: list[str] | None = None) -> Iterator[Rows]:
+    """Yield one series. `names` has those of its channels, if they have any."""
     if source.layout == "channels-first" and names is None:
         series = series[:].T
     width = series.shape[1] if series.ndim == 2 else 1
@@ -93,7 +104,7 @@ def _side_by_side(arrays: Sequence[StoredArray], source: Source, name: str) -> I
     names = []
     for array, part in zip(arrays, parts, strict=True):
         names += [array.key] if part.ndim == 1 else [f"{array.key} {at}" for at in range(part.shape[1])]
-    yield from _one_series(np.column_stack([as_floats(part, source, name) for part in parts]), source, name, names)
+    yield from series_rows(np.column_stack([as_floats(part, source, name) for part in parts]), source, name, names)
 
 
 def _as_table(array: Any, source: Source, findings: Findings, name: str) -> Iterator[Rows]:

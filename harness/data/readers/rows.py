@@ -8,6 +8,8 @@ import numpy as np
 from harness.data.file_source import PreciseSource, Source
 from harness.errors import InputError, listed
 
+ALL_SERIES = "all series"
+"""Stands for the series in `Rows` of labels that a file keeps apart from its series."""
 _MOST_NOTES = 20
 
 

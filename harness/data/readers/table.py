@@ -198,7 +198,8 @@ class Table:
         if len(found) != 1:
             raise InputError(
                 f"It is not clear which one column of {self.name} holds the labels. "
-                f"Name it, as labels=NAME. The columns are {listed(self.names, 12)}."
+                f"Name it, as labels=NAME; they are {listed(self.names, 12)}. If each row is a label and a whole "
+                "series, as in the UCR archive, pass layout='rows'."
             )
         return found[0]
 
