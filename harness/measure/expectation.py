@@ -13,7 +13,9 @@ from harness.workloads.contract import Trace
 from harness.workloads.description import Tensors
 from harness.workloads.job import PARITY_STEPS, Job
 from harness.workloads.optimiser import Algorithm, at_steps
+from harness.workloads.recorded_job import RecordedJob
 from harness.workloads.reference import Reference, in_precision
+from harness.workloads.update_rules import clipped
 
 # Float32 knows a gradient to about 1e-7 of its tensor's largest, and Adam moves every weight about equally far
 # however small its gradient. Below this share, the direction of that move is therefore partly rounding.
@@ -65,7 +67,7 @@ def expect_training(job: Job, reference: Reference, initial: Tensors, dtype: typ
         expected.near_ties += done.near_ties
         vanishing = {name: np.ones(done.gradients[name].shape, bool) for name in _vanishing(done.gradients)}
         if optimiser.steps == 1:
-            expected.stages[Stage.GRADIENTS] = done.gradients
+            expected.stages[Stage.GRADIENTS] = _as_observed(job, done.gradients)
             expected.left_out[Stage.GRADIENTS] = vanishing
         for name, noise in (_steered_by_rounding(optimiser) | vanishing).items():
             noisy_weights[name] = noise | noisy_weights.get(name, False)
@@ -80,6 +82,11 @@ def expect_training(job: Job, reference: Reference, initial: Tensors, dtype: typ
     expected.stages[Stage.WEIGHTS] = weights
     expected.stages[Stage.LOSSES] = {"losses": np.array(losses)}
     return expected
+
+
+def _as_observed(job: Job, gradients: Tensors) -> Tensors:
+    """A user's job keeps its gradients before they are clipped. A workload's are read from Adam's first moment."""
+    return gradients if isinstance(job, RecordedJob) else clipped(np, job.optimiser, gradients)
 
 
 def _steered_by_rounding(optimiser: ReferenceOptimiser) -> Tensors:

@@ -22,7 +22,7 @@ from harness.workloads.optimiser import Optimiser
 from harness.workloads.settings import TrainingSettings, setting
 
 LOSSES = ("mse", "l1", "cross-entropy", "bce")
-ADAM_SETTINGS = ("beta1", "beta2", "epsilon")
+ADAM_SETTINGS = ("beta1", "beta2", "epsilon", "clip_norm", "schedule", "schedule_steps")
 WEIGHTS_FILE = "initial.safetensors"
 PLACES_FILE = "places.safetensors"
 CAVEATS = {

@@ -15,7 +15,7 @@ from harness.model.user_data import read_arrays
 from harness.workloads.optimiser import Optimiser
 from harness.workloads.recorded_job import Recording
 
-_SETTINGS = ("batch_size", "seed", "learning_rate", "beta1", "beta2", "epsilon", "loss", "dropout")
+_SETTINGS = ("batch_size", "seed", "learning_rate", *ADAM_SETTINGS, "loss", "dropout")
 
 
 def chosen_settings(request: JobRequest) -> GeneratedSettings:

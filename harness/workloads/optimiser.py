@@ -8,6 +8,7 @@ from enum import StrEnum
 import numpy as np
 
 from harness.errors import InputError, listed
+from harness.workloads.schedule import scheduled_rate
 from harness.workloads.settings import TrainingSettings
 
 
@@ -89,10 +90,13 @@ class Optimiser:
 
     @classmethod
     def adam(cls, settings: TrainingSettings, weights: Iterable[str]) -> "Optimiser":
-        """Return the plain Adam that these settings describe."""
-        rates, momenta = np.array([settings.learning_rate]), np.array([settings.beta1])
+        """Return the Adam that these settings describe."""
+        schedule = None if settings.schedule == "constant" else f"a {settings.schedule} schedule"
+        steps = np.arange(settings.schedule_steps + 1.0 if schedule else 1.0)
+        rates, momenta = scheduled_rate(np, settings, steps), np.array([settings.beta1])
         group = Group(tuple((name,) for name in weights), rates, momenta, settings.beta2, settings.epsilon)
-        return cls(Algorithm.ADAM, (group,))
+        clipping = Clipping(Clip.GLOBAL_NORM, settings.clip_norm) if settings.clip_norm else None
+        return cls(Algorithm.ADAM, (group,), clipping=clipping, schedule=schedule)
 
     @property
     def peak_rate(self) -> float:

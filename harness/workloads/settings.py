@@ -14,6 +14,8 @@ from harness.data.plan import LAST_BATCHES, SHUFFLES, Plan
 from harness.errors import InputError, unknown_name
 
 PIPELINES = ("gather", "batched", "materialised", "per-item", "ragged", "timeseries", "tfrecord", "tfrecord-autotune")
+SCHEDULES = ("constant", "cosine", "linear")
+MOST_SCHEDULED_STEPS = 10**7
 
 _NO_UPPER_LIMIT = 1e9
 
@@ -90,6 +92,9 @@ class TrainingSettings(Settings):
     beta1: float = setting(0.9, "Adam's decay of the first moment", low=0, high=0.999)
     beta2: float = setting(0.999, "Adam's decay of the second moment", low=0, high=0.9999)
     epsilon: float = setting(1e-8, "Adam's epsilon, added after the bias correction", low=1e-15, high=1)
+    clip_norm: float | None = setting(None, "limit of the gradients' joint norm; none means no clipping", low=1e-12)
+    schedule: str = setting("constant", "how the learning rate falls to a hundredth", choices=SCHEDULES)
+    schedule_steps: int = setting(1000, "steps over which it falls; train takes the run's", high=MOST_SCHEDULED_STEPS)
 
 
 def settings_of_a_given_model(chosen: Mapping[str, Any]) -> Settings:

@@ -12,7 +12,7 @@ from harness.workloads.optimiser import Algorithm, Clip, Group, Optimiser
 Memory = dict[str, Any]
 """What an optimiser keeps for one weight. All of it starts at zero."""
 
-_TORCH_NORM_EPSILON = 1e-6
+TORCH_NORM_EPSILON = 1e-6
 
 
 class StepValues(NamedTuple):
@@ -64,7 +64,7 @@ def clipped(xp: Any, optimiser: Optimiser, gradients: Mapping[str, Any]) -> dict
     for names in together:
         norm = xp.sqrt(sum(xp.sum(xp.square(gradients[name])) for name in names))
         if optimiser.convention == "torch":
-            norm = norm + _TORCH_NORM_EPSILON
+            norm = norm + TORCH_NORM_EPSILON
         scale = clipping.limit / xp.maximum(norm, clipping.limit)
         result |= {name: gradients[name] * scale for name in names}
     return result

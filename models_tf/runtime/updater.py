@@ -12,7 +12,7 @@ from harness.workloads.description import Tensors
 from harness.workloads.settings import TrainingSettings
 from models_tf import compat, layer_map
 from models_tf.layer_map import Slots
-from models_tf.runtime.optimiser import AlignedAdam
+from models_tf.runtime.optimiser import AlignedAdam, Schedule
 
 
 class Updater(Protocol):
@@ -43,7 +43,10 @@ def slots_beside(slots: Slots, variables: Sequence[keras.Variable], companions: 
 class PlainAdam:
     def __init__(self, settings: TrainingSettings, variables: Sequence[keras.Variable], slots: Slots) -> None:
         self.settings = settings
-        self.optimiser = AlignedAdam(settings.learning_rate, settings.beta1, settings.beta2, settings.epsilon)
+        rate = settings.learning_rate if settings.schedule == "constant" else Schedule(settings)
+        self.optimiser = AlignedAdam(
+            rate, settings.beta1, settings.beta2, settings.epsilon, clip_norm=settings.clip_norm
+        )
         self.optimiser.build(variables)
         self.moments = [slots_beside(slots, variables, moments) for moments in compat.adam_moments(self.optimiser)]
 
@@ -61,4 +64,8 @@ class PlainAdam:
         return {name: moment / (1 - self.settings.beta1) for name, moment in layer_map.read(self.moments[0]).items()}
 
     def learning_rates(self, steps: Sequence[int]) -> Tensors:
-        return dict.fromkeys(self.moments[0], np.full(len(steps), self.settings.learning_rate))
+        rates = []
+        for step in steps:
+            self.optimiser.iterations.assign(step)
+            rates.append(float(self.optimiser.learning_rate))
+        return dict.fromkeys(self.moments[0], np.array(rates))

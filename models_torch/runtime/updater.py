@@ -6,10 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from harness.workloads.contract import State
 from harness.workloads.description import Tensors
+from harness.workloads.schedule import scheduled_rate
 from harness.workloads.settings import TrainingSettings
 from models_torch import layer_map
 from models_torch.layer_map import Slots
@@ -62,6 +63,24 @@ class PlainAdam:
             # XLA fuses Adam's update, so the tuned arms take torch's fused one.
             **(options or {"fused": mode != "eager" or None}),
         )
+        if settings.clip_norm:
+            self.optimiser.register_step_pre_hook(self._clip)
+        if settings.schedule != "constant":
+            self.optimiser.register_step_pre_hook(self._follow_schedule)
+
+    def _clip(self, *_: Any) -> None:
+        assert self.settings.clip_norm is not None
+        gradients = [each.grad for each in self.parameters if each.grad is not None]
+        # On a CPU, torch's float32 norm of 8 million values is off by 3e-4.
+        norms = torch.stack([torch.linalg.vector_norm(each, dtype=torch.float64) for each in gradients])
+        nn.utils.clip_grads_with_norm_(self.parameters, self.settings.clip_norm, norms.norm().float())
+
+    def _follow_schedule(self, *_: Any) -> None:
+        """Set the rate from Adam's own count of steps. In a CUDA graph, both stay on the device."""
+        (group,) = self.optimiser.param_groups
+        steps_done = self.optimiser.state[self.parameters[0]].get("step", torch.zeros(()))
+        rate = scheduled_rate(torch, self.settings, steps_done)
+        group["lr"] = rate if group["capturable"] else float(rate)
 
     def load(self, state: State) -> None:
         saved = self.optimiser.state_dict()
@@ -85,7 +104,12 @@ class PlainAdam:
         return {name: moment / (1 - self.settings.beta1) for name, moment in moments.items()}
 
     def learning_rates(self, steps: Sequence[int]) -> Tensors:
-        return dict.fromkeys(self._moments()[0], np.full(len(steps), self.settings.learning_rate))
+        rates = []
+        for step in steps:
+            self.optimiser.state[self.parameters[0]]["step"].fill_(step)
+            self._follow_schedule()
+            rates.append(float(self.optimiser.param_groups[0]["lr"]))
+        return dict.fromkeys(self._moments()[0], np.array(rates))
 
     def _moments(self) -> list[Slots]:
         state = self.optimiser.state

@@ -55,7 +55,7 @@ def wrong_activation(patch):
 def stock_epsilon(patch):
     import keras
 
-    patch.setattr("models_tf.runtime.updater.AlignedAdam", keras.optimizers.Adam)
+    patch.setattr("models_tf.runtime.updater.AlignedAdam", lambda *given, clip_norm: keras.optimizers.Adam(*given))
 
 
 def transposed_square_weight(patch):

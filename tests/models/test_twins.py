@@ -7,12 +7,13 @@ from tests.gate import assert_parity, tiny_job
 
 STOCK = ("tf:graph", "torch:eager")
 ODD_FRAE = {"hidden": "7,5,4", "activations": "relu,elu,sigmoid", "history": 3, "channels": 2, "codebook_size": 5}
+FALLING = {"schedule": "cosine", "schedule_steps": 7, "clip_norm": 0.001}
 
 
 @pytest.mark.parametrize(
     ("name", "changes", "arms"),
     [
-        ("frae", {}, ("tf:eager", "tf:unrolled", "tf:fit")),
+        ("frae", FALLING, ("tf:eager", "tf:unrolled", "tf:fit", "torch:fused")),
         ("frae", {**ODD_FRAE, "augment": "all"}, (*STOCK, "tf:xla", "torch:compile")),
         ("frae", {"hidden": "", "latent_activation": "tanh", "last_batch": "keep", "batch_size": 10}, STOCK),
         ("frae", {"feedback_gradient": False, "history": 2, "hidden": 4, "train_encoder": False}, (*STOCK, "tf:xla")),
@@ -21,7 +22,7 @@ ODD_FRAE = {"hidden": "7,5,4", "activations": "relu,elu,sigmoid", "history": 3, 
         ("lstm-ae", {"cell": "gru", "pipeline": "materialised"}, STOCK),
         ("landmarks", {"augment": "all"}, (*STOCK, "tf:fit")),
         ("landmarks", {"loss": "ctc"}, (*STOCK, "tf:xla", "torch:compile")),
-        ("siamese", {}, (*STOCK, "tf:xla")),
+        ("siamese", {**FALLING, "schedule": "linear"}, (*STOCK, "tf:xla")),
     ],
 )
 def test_twins_compute_the_reference(tmp_path, name, changes, arms):

@@ -98,4 +98,4 @@ def test_a_stored_port_is_a_source_again(stored, file):
     before = json.loads(Path("ported/port.json").read_text())
     report = harness.port(f"ported/{file}", to="torch", out="again")
     assert report["passed"] and report["source"]["weights_sha256"] == before["source"]["weights_sha256"]
-    assert report["preprocessing"] == {**before["preprocessing"], "normalised_text": False}
+    assert report["preprocessing"] == {**before["preprocessing"], "normalised_text": False, "split_by_class": False}
