@@ -8,12 +8,14 @@ from models_tf.twins.frae_model import Frae
 from models_tf.twins.landmarks import sign_recogniser
 from models_tf.twins.lstm_ae import lstm_autoencoder
 from models_tf.twins.pipelines import window_dataset
+from models_tf.twins.search_codec import SearchCodec
 from models_tf.twins.siamese import siamese_model
 
 __all__ = [
     "AugmentationLayer",
     "Augmenter",
     "Frae",
+    "SearchCodec",
     "as_dataset",
     "lstm_autoencoder",
     "scan",

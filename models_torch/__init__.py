@@ -10,6 +10,7 @@ from models_torch.twins.frae_model import Frae
 from models_torch.twins.landmarks import SignRecogniser
 from models_torch.twins.lstm_ae import LstmAutoencoder
 from models_torch.twins.pipelines import window_loader
+from models_torch.twins.search_codec import SearchCodec
 from models_torch.twins.siamese import Siamese
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Augmenter",
     "Frae",
     "LstmAutoencoder",
+    "SearchCodec",
     "Siamese",
     "SignRecogniser",
     "accelerate",

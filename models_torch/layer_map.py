@@ -154,7 +154,7 @@ def _checkpoint_slots(layer: Any) -> Slots:
     """Return the table's slots for one layer of a twin, with the exceptions that the checkpoint format makes."""
     kind = kind_of(layer)
     if kind is None:  # such as the quantiser, with its codebook
-        return {name: Slot(buffer) for name, buffer in layer.named_buffers()}
+        return {name: Slot(tensor) for name, tensor in (*layer.named_parameters(), *layer.named_buffers())}
     found = layer_slots(layer)[""]
     if kind is Kind.LSTM:  # Keras's LSTM has one bias, so a twin keeps torch's second at zero
         del found["recurrent_bias"]

@@ -32,8 +32,8 @@ def encode(
 ) -> None:
     """Compress time series with a trained autoencoder.
 
-    This writes indices.npz, which has one codebook index for each frame, and reports the bits for each frame and the
-    distortion. 'twinbench decode' rebuilds the series.
+    This chooses one codebook index for each frame, and writes them entropy-coded as compressed.twb and plainly as
+    indices.npz. It reports the bytes and the distortion. 'twinbench decode' rebuilds the series from either file.
     """
     from harness.results.views.codec import encode_page
 

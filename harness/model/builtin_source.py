@@ -14,7 +14,7 @@ from harness.errors import InputError, adding_to_input_errors
 from harness.frameworks import framework_module, other_framework
 from harness.model.architecture import architecture_name, not_ours
 from harness.model.cases import Difficulty, standardised_pair
-from harness.model.checkpoint import Checkpoint, load_checkpoint
+from harness.model.checkpoint import Checkpoint, better_checkpoint_note, load_checkpoint
 from harness.model.checkpoint import Run as TrainingRun
 from harness.model.layer_trace import OUTPUT
 from harness.model.ported_file import is_ported_file, read_ported_file
@@ -142,7 +142,9 @@ class BuiltinSource(ModelSource):
         scaling = model.preprocessing.scaling
         signatures = model.workload.extra_signatures(model.settings)
         framework = self.framework if workspace.is_installed(self.framework) else other_framework(self.framework)
+        note = better_checkpoint_note(model, self.path) if self.path else None
         return Interface(
+            notes=[note] if note else [],
             framework=framework,
             example=example,
             traced_example=model.workload.traced_batch({"x": raw}),

@@ -5,7 +5,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 import safetensors
@@ -13,8 +13,10 @@ import safetensors.numpy
 
 from harness.data.examples import Preprocessing
 from harness.data.file_source import Source
-from harness.errors import InputError
+from harness.errors import InputError, listed
 from harness.files import PathLike, write_atomically
+from harness.results.documents import CodecFigures
+from harness.results.phrases import loss_text
 from harness.workloads.contract import State
 from harness.workloads.description import ModelWorkload, Tensors
 from harness.workloads.epochs import Epoch
@@ -23,6 +25,7 @@ from harness.workloads.registry import find_workload
 FORMAT = 1
 KIND = "twinbench-checkpoint"
 LAST_FILE, BEST_FILE = "checkpoint.safetensors", "best.safetensors"
+_CLEARLY_WORSE = 1.1
 _GROUPS = ("weights", "first_moment", "second_moment")
 
 
@@ -34,6 +37,8 @@ class CodecPlan(TypedDict, total=False):
     after_epoch: int
     loss_unquantised: float
     loss_when_fitted: float | None
+    baselines: dict[str, CodecFigures]
+    started_from: str
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Run:
     best_epoch: int = 0
     best_score: float | None = None
     codec: CodecPlan | None = None
+    schedule_steps_are: Literal["default", "set", "chosen"] = "default"
+    """A chosen number grows with the run's epochs."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,11 @@ class Checkpoint:
     @property
     def has_codebook(self) -> bool:
         return bool(getattr(self.settings, "codebook_size", 0))
+
+    @property
+    def searches(self) -> bool:
+        """Whether it is a codec that chooses each index by a search."""
+        return bool(getattr(self.settings, "searches", False))
 
     def with_run(self, **changes: Any) -> "Checkpoint":
         return dataclasses.replace(self, run=dataclasses.replace(self.run, **changes))
@@ -132,12 +144,31 @@ def load_checkpoint(path: PathLike) -> Checkpoint:
     )
 
 
+def better_checkpoint_note(last: Checkpoint, path: PathLike) -> str | None:
+    """Return a warning if `path` stands for a run's last checkpoint, and its best one is clearly better."""
+    run = last.run
+    best = Path(path, BEST_FILE) if Path(path).is_dir() else Path(path).with_name(BEST_FILE)
+    if run.best_score is None or run.best_epoch == last.epochs or not best.is_file():
+        return None
+    if run.history[-1].score <= _CLEARLY_WORSE * run.best_score:
+        return None
+    return (
+        f"The last checkpoint, from epoch {last.epochs}, has a loss of {loss_text(run.history[-1].score)}, against "
+        f"{loss_text(run.best_score)} after epoch {run.best_epoch}. The folder stands for the last one. "
+        f"To use the better one, name {best}."
+    )
+
+
 def _group(tensors: Tensors, group: str) -> Tensors:
     return {name.partition("/")[2]: value for name, value in tensors.items() if name.startswith(f"{group}/")}
 
 
 def _read(path: Path) -> tuple[Tensors, dict[str, str]]:
     if not path.is_file():
+        if inside := sorted(path.parent.glob(f"*/{LAST_FILE}")):
+            raise InputError(
+                f"No checkpoint at {path}. Name one of its runs: {listed(each.parent for each in inside)}."
+            )
         raise InputError(f"No checkpoint at {path}. Name a folder or a .safetensors file written by 'twinbench train'.")
     try:
         with safetensors.safe_open(path, "numpy") as file:

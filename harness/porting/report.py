@@ -5,7 +5,7 @@ from pathlib import Path
 from harness.graph.guards import Guard
 from harness.porting.delivery import other_models
 from harness.porting.destination import Original, Written
-from harness.porting.snippets import snippet
+from harness.porting.snippets import codec_snippet, snippet
 from harness.porting.targets import Format
 from harness.results.port_report import FileRow, GuardRow, LayerRow, PortReport, TensorRow, Verification
 from harness.results.records import FORMAT
@@ -65,11 +65,14 @@ def _verification(original: Original, written: Written) -> Verification:
 
 
 def _snippet(written: Written, rows: list[FileRow], folder: Path) -> str | None:
-    """Return code for the TFLite file that streams, if there is one, and else for the whole model."""
+    """Return code for a codec's two TFLite files, or else for the one that streams, or else for the whole model."""
     pairs = zip(written.files, rows, strict=True)
     files = {row["part"]: (file, row) for file, row in pairs if file.is_delivered and row["format"] == Format.TFLITE}
     if not files:
         return None
+    if {"encoder", "decoder"} <= files.keys():
+        (encoder, encoder_row), (_, decoder_row) = files["encoder"], files["decoder"]
+        return codec_snippet(folder / encoder_row["name"], folder / decoder_row["name"], encoder.target.signature)
     file, row = files.get(STREAM) or next(iter(files.values()))
     scales = row["quantised"]["scales"] if row["quantised"] else {}
     return snippet(folder / row["name"], file.target.signature, written.cases.example.inputs, scales)

@@ -20,6 +20,20 @@ _CONVERSIONS = """\
 quantise = lambda x, scale, zero: np.clip(np.round(x / scale) + zero, {low}, {high}).astype(np.{dtype})
 dequantise = lambda q, scale, zero: (q.astype(np.float32) - zero) * scale
 """
+_CODEC = """\
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+encode = Interpreter({encoder!r}).get_signature_runner()
+decode = Interpreter({decoder!r}).get_signature_runner()
+recording = np.zeros(({frames}, {channels}), np.float32)  # your data, in its own units
+sender = receiver = np.zeros((1, {state_size}), np.float32)  # each side has its own state
+for frame in recording:
+    sent = encode(frame=frame[None], state=sender)
+    index, sender = sent['index'], sent['next_state']  # only the index travels
+    received = decode(index=index, state=receiver)
+    output, receiver = received['output'][0], received['next_state']
+"""
 _SHOWN_CHUNKS = 100
 
 
@@ -36,6 +50,14 @@ def snippet(path: Path, signature: Signature, example: Tensors, scales: Mapping[
         dtype = next(iter(scales.values()))["dtype"]
         opening += _CONVERSIONS.format(dtype=dtype, low=np.iinfo(dtype).min, high=np.iinfo(dtype).max)
     return opening + "".join(f"{line}\n" for line in lines)
+
+
+def codec_snippet(encoder: Path, decoder: Path, signature: Signature) -> str:
+    """Return code that turns a recording into indices with one file, and those back into frames with the other."""
+    channels, state_size = signature.inputs["frame"].shape[1], signature.inputs[STATE].shape[1]
+    return _CODEC.format(
+        encoder=str(encoder), decoder=str(decoder), frames=_SHOWN_CHUNKS, channels=channels, state_size=state_size
+    )
 
 
 class _Code:

@@ -11,7 +11,9 @@ class BitsPerFrame(TypedDict):
     fixed: int
     """With the same number of bits for every index."""
     entropy: float
-    """With ideal entropy coding."""
+    """With ideal entropy coding, whose table of frequencies costs nothing."""
+    cross_entropy: NotRequired[float]
+    """From `encode`: under the compressed file's own model, which learns that table, and marks where series end."""
 
 
 class CodecFigures(TypedDict):
@@ -25,12 +27,39 @@ class CodecFigures(TypedDict):
     snr_db: float | None
 
 
+class MeasuredOn(TypedDict):
+    held_out: bool
+    whole: bool
+    """False if the recordings are stretches, sampled from more data."""
+    recordings: int
+    frames: int
+
+
 class TrainedCodec(CodecFigures):
-    """A codec's figures, and where its training stood when the codebook was fitted."""
+    """A codec's figures beside the baselines', and where its training stood when the codebook was fitted."""
 
     after_epoch: int
     loss_unquantised: float
     train_encoder: NotRequired[bool]
+    started_from: NotRequired[str]
+    """The baseline at which a searching codec began."""
+    baselines: dict[str, CodecFigures]
+    beats_baselines: bool
+    measured_on: MeasuredOn
+
+
+class CodecSize(TypedDict):
+    folder: str
+    codec: TrainedCodec
+    warnings: list[str]
+
+
+class RateDistortion(TypedDict):
+    """The codecs of several sizes that one command trained."""
+
+    sizes: list[CodecSize]
+    file: str
+    picture: str | None
 
 
 class EpochRow(TypedDict):
@@ -73,6 +102,13 @@ class TrainDocument(TypedDict):
     codec: TrainedCodec | None
     history: list[EpochRow]
     files: TrainingFiles
+    chosen: dict[str, Any]
+    """The settings that this call chose for the user."""
+    warnings: list[str]
+    continue_with: str | None
+    """The command that goes on, if the loss was still falling fast."""
+    rate_distortion: NotRequired[RateDistortion]
+    """With several sizes of codebook. The other fields are then those of the last one that was trained."""
 
 
 class EncodeDocument(CodecFigures):
@@ -84,7 +120,11 @@ class EncodeDocument(CodecFigures):
     series: int
     frames: int
     notes: list[str]
+    warnings: list[str]
     file: str
+    """The indices as they are."""
+    compressed_file: str
+    compressed_bytes: int
 
 
 class DecodeDocument(TypedDict):
@@ -96,6 +136,7 @@ class DecodeDocument(TypedDict):
     series: int
     frames: int
     columns: list[str]
+    notes: list[str]
     file: str
 
 

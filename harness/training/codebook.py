@@ -1,20 +1,44 @@
-"""Giving a trained FRAE its codebook, and measuring what that costs."""
+"""Giving a FRAE its codebook: at the start if it searches, and else once its encoder network has been trained."""
 
 import dataclasses
 import math
-import warnings
 
 import numpy as np
 
 from harness.errors import InputError
 from harness.model.checkpoint import Checkpoint, CodecPlan
-from harness.results.documents import CodecFigures
-from harness.training.codec_tasks import CodecTotals
+from harness.training.baselines import fit_baselines, k_means
+from harness.training.codec_figures import baseline_figures
 from harness.workloads.builtin.frae.reference import latents
 from harness.workloads.contract import State
 from harness.workloads.job import WindowJob
 
 _FITTED_FRAMES = 100_000
+
+
+def start_at_a_baseline(job: WindowJob) -> tuple[State, CodecPlan]:
+    """Return a searching codec that computes just what the better baseline does, and the record of both."""
+    settings = job.settings
+    _check_size(settings.codebook_size, int(job.training_set.lengths.sum()))
+    baselines = fit_baselines(job.training_set, settings.codebook_size, settings.history, settings.seed)
+    figures = baseline_figures(baselines, job)
+    better = min(figures, key=lambda name: figures[name]["distortion"])
+    codebook = baselines[better].codebook
+    # In this unit, one learning rate suits a coarse codebook and the tiny steps of a smooth signal alike.
+    scale = np.array([np.sqrt(np.mean(np.square(codebook))) or 1.0], np.float32)
+    weights = job.initial_weights()
+    layers = settings.search_layers()
+    last_layers = [layers.skip, *(layers.decoder[-1:] or [layers.context, layers.code])]
+    silent = tuple(f"{layer.name}." for layer in last_layers)
+    weights |= {name: np.zeros_like(value) for name, value in weights.items() if name.startswith(silent)}
+    weights |= {
+        "predictor.kernel": baselines[better].predictor,
+        "quantiser.codebook": codebook / scale,
+        "quantiser.scale": scale,
+    }
+    # Without its quantiser, such a codec would pass each frame on as it is.
+    plan = CodecPlan(codebook_size=len(codebook), after_epoch=0, loss_unquantised=0.0)
+    return State(weights), plan | CodecPlan(baselines=figures, started_from=better)
 
 
 def is_pending(checkpoint: Checkpoint) -> bool:
@@ -27,11 +51,7 @@ def schedule_codebook(start: Checkpoint, job: WindowJob, epochs: int) -> Checkpo
     codec = start.run.codec
     if codec is None or "after_epoch" in codec:
         return start
-    frames = len(job.training_set) * job.settings.window
-    if codec["codebook_size"] > frames:
-        raise InputError(
-            f"A codebook of {codec['codebook_size']:,} cannot be fitted on {frames:,} frames. Lower codebook_size."
-        )
+    _check_size(codec["codebook_size"], int(job.training_set.lengths.sum()))
     return start.with_run(codec=codec | CodecPlan(after_epoch=start.epochs or max(1, epochs // 2)))
 
 
@@ -57,30 +77,13 @@ def with_fitted_codebook(checkpoint: Checkpoint, job: WindowJob) -> Checkpoint:
 
 def _cluster_latents(checkpoint: Checkpoint, job: WindowJob, size: int) -> np.ndarray:
     """Run k-means on the latents of training windows. They come from the reference, so both frameworks get the same."""
-    from sklearn.cluster import KMeans
-
     settings, windows = checkpoint.settings, job.training_set
     count = min(len(windows), math.ceil(max(_FITTED_FRAMES, 4 * size) / settings.window))
     chosen = np.random.default_rng([settings.seed, 5]).choice(len(windows), count, replace=False)
     seen = latents(settings, checkpoint.state.weights, windows.take(chosen)["x"].astype(np.float64))
-    with warnings.catch_warnings(action="ignore"):  # about repeated latents, which the report shows as unused vectors
-        clusters = KMeans(size, n_init=1, random_state=settings.seed).fit(seen.reshape(-1, settings.latent))
-    return np.asarray(clusters.cluster_centers_, np.float32)
+    return k_means(seen.reshape(-1, settings.latent), size, settings.seed)
 
 
-def codec_figures(totals: CodecTotals) -> CodecFigures:
-    """Return the rate and the distortion of what was encoded."""
-    shares = np.array([count for count in totals.counts if count]) / sum(totals.counts)
-    snr_db = None
-    if totals.squared_error and totals.squared_signal:
-        snr_db = 10 * math.log10(totals.squared_signal / totals.squared_error)
-    return CodecFigures(
-        codebook_size=len(totals.counts),
-        vectors_used=len(shares),
-        bits_per_frame={
-            "fixed": (len(totals.counts) - 1).bit_length(),
-            "entropy": float((shares * np.log2(1 / shares)).sum()),
-        },
-        distortion=totals.squared_error / totals.values,
-        snr_db=snr_db,
-    )
+def _check_size(size: int, frames: int) -> None:
+    if size > frames:
+        raise InputError(f"A codebook of {size:,} cannot be fitted on {frames:,} frames. Lower codebook_size.")

@@ -1,10 +1,12 @@
-"""The codec's two files: the indices that `encode` writes, and the table that `decode` writes."""
+"""The codec's plain files, the indices and the decoded table, and reading whichever file `decode` is given."""
 
 import csv
 import io
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from harness.errors import InputError
 from harness.files import replacing, spreadsheet_text, write_atomically
 from harness.model.checkpoint import Checkpoint
 from harness.results.records import FORMAT
+from harness.training.compressed_file import COMPRESSED_FILE, identity_of, is_compressed, read_compressed
 
 INDICES_FILE = "indices.npz"
 DECODED_FILE = "decoded.csv"
@@ -31,34 +34,56 @@ def write_indices(path: Path, indices: np.ndarray, store: SeriesStore, model: Ch
     write_atomically(path, archive.getvalue())
 
 
-def read_indices(path: Path, model: Checkpoint) -> tuple[np.ndarray, np.ndarray]:
-    """Return the indices and the offsets of their series, from what `encode` wrote or a plain .npy of one series."""
+class Encoding(NamedTuple):
+    indices: np.ndarray
+    offsets: np.ndarray
+    """Where each series starts, and where the last one ends."""
+    is_from: Callable[[Checkpoint], bool]
+    """Whether this codec wrote it. A plain .npy file does not say, so any may have."""
+
+
+def encoded_file(path: Path) -> Path:
+    """Return the file itself, or the one to read in a folder that `encode` wrote."""
+    if not path.is_dir():
+        return path
+    has_only_compressed = (path / COMPRESSED_FILE).exists() and not (path / INDICES_FILE).exists()
+    return path / (COMPRESSED_FILE if has_only_compressed else INDICES_FILE)
+
+
+def read_encoding(path: Path) -> Encoding:
+    """Read a file that `encode` wrote, or a plain .npy of one series' indices."""
     try:
-        indices, offsets = _read_arrays(path, model)
+        if not is_compressed(path):
+            return _read_arrays(path)
+        indices, offsets, identity = read_compressed(path)
     except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(
-            f"{path} is missing, damaged or holds no indices. Name the {INDICES_FILE} from 'twinbench encode'."
+            f"{path} is missing, damaged or holds no indices. "
+            f"Name the {COMPRESSED_FILE} or the {INDICES_FILE} from 'twinbench encode'."
         ) from None
-    size = model.settings.codebook_size
+    return Encoding(indices, offsets, lambda model: identity_of(model) == identity)
+
+
+def check_indices(encoding: Encoding, size: int, path: Path) -> None:
+    indices = encoding.indices
     are_whole = indices.ndim == 1 and indices.dtype.kind in "iu" and len(indices) > 0
-    if not (are_whole and _are_offsets(offsets, indices.size) and indices.min() >= 0 and indices.max() < size):
+    is_divided = _are_offsets(encoding.offsets, indices.size)
+    if not (are_whole and is_divided and indices.min() >= 0 and indices.max() < size):
         raise InputError(f"{path} must hold one whole number from 0 to {size - 1} for each frame, along one axis.")
-    return indices, offsets
 
 
-def _read_arrays(path: Path, model: Checkpoint) -> tuple[np.ndarray, np.ndarray]:
+def _read_arrays(path: Path) -> Encoding:
     stored = np.load(path)
     if isinstance(stored, np.ndarray):
-        return stored, np.array([0, stored.size])
+        return Encoding(stored, np.array([0, stored.size]), lambda model: True)
     with stored:
         indices, offsets = stored["indices"], stored["offsets"]
         if int(stored["format"]) != FORMAT:
             raise InputError(
                 f"{path} has format {stored['format']}, and this twinbench reads {FORMAT}. Upgrade twinbench."
             )
-        if str(stored["model"]) != model.weights_sha256():
-            raise InputError(f"{path} was encoded with other weights. Decode it with the checkpoint that encoded it.")
-    return indices, offsets
+        weights = str(stored["model"])
+    return Encoding(indices, offsets, lambda model: model.weights_sha256() == weights)
 
 
 def _are_offsets(offsets: np.ndarray, frames: int) -> bool:

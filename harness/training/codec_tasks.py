@@ -6,36 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.data.recordings import CodecTotals
 from harness.data.store import map_rows, write_rows
 from harness.model.checkpoint import Checkpoint
 from harness.workers.task import Activity, Context, Task
-from harness.workloads.job import WindowJob
 from harness.workloads.signatures import Tensors
-
-
-@dataclass
-class CodecTotals:
-    """What has been encoded so far, in standardised units."""
-
-    counts: list[int]
-    """How often each vector of the codebook was chosen."""
-    squared_error: float = 0.0
-    squared_signal: float = 0.0
-    values: int = 0
-
-
-@dataclass(frozen=True)
-class MeasureCodec(Task[CodecTotals]):
-    """Encode the job's validation windows, or its training windows if it has none."""
-
-    model: Checkpoint
-    job: WindowJob
-
-    def run(self, context: Context) -> CodecTotals:
-        codec, settings = _Codec(context, self.model), self.job.settings
-        for batch in (self.job.validation_set or self.job.training_set).in_order(settings.batch_size):
-            codec.encode(batch["x"], settings.window)
-        return codec.totals
 
 
 @dataclass(frozen=True)
@@ -83,7 +58,7 @@ class Decode(_SeriesTask, Task[None]):
 class _Codec:
     def __init__(self, context: Context, model: Checkpoint) -> None:
         self.predictor = context.backend.predictor(model.workload, model.settings, model.state.weights)
-        self.state_size = model.settings.history * model.settings.channels
+        self.state_size = model.settings.state_size
         self.totals = CodecTotals([0] * model.settings.codebook_size)
 
     def chunks(self, method: str, x: np.ndarray, frames: int) -> Iterator[tuple[np.ndarray, Tensors]]:
@@ -100,10 +75,5 @@ class _Codec:
         chunk_indices = []
         for chunk, results in self.chunks("run", x, frames):
             chunk_indices.append(results["indices"])
-            self.totals.squared_error += float(np.square(results["output"] - chunk, dtype=np.float64).sum())
-            self.totals.squared_signal += float(np.square(chunk, dtype=np.float64).sum())
-            self.totals.values += chunk.size
-        indices = np.concatenate(chunk_indices, 1)
-        for index, count in zip(*np.unique(indices, return_counts=True), strict=True):
-            self.totals.counts[index] += int(count)
-        return indices
+            self.totals.add(chunk, results["output"], results["indices"])
+        return np.concatenate(chunk_indices, 1)

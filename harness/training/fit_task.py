@@ -70,8 +70,8 @@ class Fit(Task[TrainingStatus]):
         return status
 
     def _begin(self, trainer: Trainer) -> Checkpoint:
-        """Save the start as the best so far, with its loss if it has been trained before."""
-        score = validation_loss(trainer, self.job) if self.start.epochs else None
+        """Save the start as the best so far, with its loss unless its weights are random."""
+        score = validation_loss(trainer, self.job) if self.start.epochs or self.start.has_codebook else None
         codec = self.start.run.codec
         if codec and self.start.settings.codebook_size:
             codec = CodecPlan(loss_when_fitted=score) | codec
@@ -93,6 +93,10 @@ class Fit(Task[TrainingStatus]):
         """Return why training stops here, or None if it goes on."""
         if checkpoint.epochs >= self.epochs:
             return TrainingStatus.FINISHED
+        settings = checkpoint.settings
+        # It starts at a baseline, and may well be worse than that until its learning rate has fallen.
+        if checkpoint.searches and settings.schedule != "constant" and checkpoint.state.step < settings.schedule_steps:
+            return None
         if 0 < self.patience <= checkpoint.epochs - checkpoint.run.best_epoch:
             return TrainingStatus.STOPPED_EARLY
         return None

@@ -3,42 +3,81 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness.data.file_source import Source, flags_text
 from harness.errors import InputError, adding_to_input_errors, listed
 from harness.model.checkpoint import Checkpoint, CodecPlan, Run
+from harness.training import choices
+from harness.training.codebook import start_at_a_baseline
 from harness.training.earlier_reading import possible_options
 from harness.workloads.contract import State
 from harness.workloads.description import ModelWorkload
 from harness.workloads.job import WindowJob
 from harness.workloads.preparation import prepare_job
+from harness.workloads.settings import MOST_SCHEDULED_STEPS
 
 # Any other setting decides the model, the data or its order.
-_FREE_ON_RESUME = ("learning_rate", "pipeline", "loader_workers", "codebook_size")
+_FREE_ON_RESUME = (
+    "learning_rate",
+    "schedule",
+    "schedule_steps",
+    "clip_norm",
+    "pipeline",
+    "loader_workers",
+    "codebook_size",
+)
+
+
+class Start(NamedTuple):
+    job: WindowJob
+    checkpoint: Checkpoint
+    chosen: dict[str, Any]
+    """The settings that were chosen for the user."""
 
 
 def start_new(
     workload: ModelWorkload, changes: dict[str, Any], source: Source | None, arm: str, scratch: Path
-) -> tuple[WindowJob, Checkpoint]:
-    """Return the job and the first checkpoint of a new run. A codebook is left out until the model is trained."""
-    wanted = workload.defaults.changed(changes)
-    size = getattr(wanted, "codebook_size", 0)
-    job = prepare_job(workload, wanted.changed({"codebook_size": 0}) if size else wanted, source, scratch, changes)
-    if job.settings.validation and job.validation_set is None:
-        raise InputError(
-            "The data is too small to hold out a validation example. Pass a shorter --window, more data, "
-            "or --set validation=0 to train without."
+) -> Start:
+    """Return the start of a new run. An encoder network's codebook is left out until the model is trained."""
+
+    def job_with(chosen: dict[str, Any]) -> WindowJob:
+        job = prepare_job(
+            workload, workload.defaults.changed(changes | chosen), source, scratch, changes.keys() - chosen
         )
-    state = State(job.initial_weights())
-    run = Run(arm, _stored(source), _fingerprint(job), codec=_codec_request(wanted, changes))
-    return job, Checkpoint(workload, job.settings, job.examples.preprocessing, state, run)
+        if job.settings.validation and job.validation_set is None:
+            raise InputError(
+                "The data is too small to hold out a validation example. Pass a shorter --window, more data, "
+                "or --set validation=0 to train without."
+            )
+        return job
+
+    codec: CodecPlan | None
+    if choices.is_searching_codec(workload, changes):
+        chosen = choices.codec_shape(workload.defaults, changes, source)
+        job = job_with(chosen)
+        chosen |= choices.codec_steps(job, changes)
+        job = job.with_settings(**chosen)
+        state, codec = start_at_a_baseline(job)
+    else:
+        codec = _codec_request(workload.defaults.changed(changes), changes)
+        without_codebook = {"codebook_size": 0} if codec else {}
+        job = job_with(without_codebook)
+        chosen = choices.smaller_stride(job, changes) if source else {}
+        if chosen:  # the data is small, so it is quickly read again
+            job = job_with(without_codebook | chosen)
+        if source:
+            chosen |= choices.more_steps(job, changes)
+        job = job.with_settings(**chosen)
+        state = State(job.initial_weights())
+    run = Run(arm, _stored(source), _fingerprint(job), codec=codec)
+    return Start(job, Checkpoint(workload, job.settings, job.examples.preprocessing, state, run), chosen)
 
 
 def start_again(
     checkpoint: Checkpoint, changes: dict[str, Any], source: Source | None, arm: str, scratch: Path
-) -> tuple[WindowJob, Checkpoint]:
-    """Return the job and the checkpoint with which a run goes on, or refuse if its data or model would change."""
+) -> Start:
+    """Return the start from which a run goes on, or refuse if its data or model would change."""
     before, codec = checkpoint.settings, checkpoint.run.codec
     wanted = before.changed(changes)
     for name in (field.name for field in dataclasses.fields(wanted)):
@@ -58,7 +97,27 @@ def start_again(
         job = _job_on_the_same_data(checkpoint, wanted, source, scratch)
     if note:
         job.data_description["notes"].append(note)
-    return job, dataclasses.replace(checkpoint, settings=wanted).with_run(arm=arm, source=_stored(source), codec=codec)
+    checkpoint = dataclasses.replace(checkpoint, settings=wanted)
+    return Start(job, checkpoint.with_run(arm=arm, source=_stored(source), codec=codec), {})
+
+
+def with_schedule_to_the_end(start: Start, changes: dict[str, Any], epochs: int) -> Start:
+    """Let the learning rate fall over the whole run, unless the user has ever said over how many steps."""
+    job, checkpoint, chosen = start
+    run = checkpoint.run
+    if "schedule_steps" in changes or run.schedule_steps_are == "set":
+        return Start(job, checkpoint.with_run(schedule_steps_are="set"), chosen)
+    if job.settings.schedule == "constant":
+        return start
+    steps = min(checkpoint.state.step + (epochs - checkpoint.epochs) * job.plan.steps, MOST_SCHEDULED_STEPS)
+    if steps < 1 or (run.schedule_steps_are == "chosen" and steps <= job.settings.schedule_steps):
+        return start
+    checkpoint = dataclasses.replace(checkpoint, settings=checkpoint.settings.changed({"schedule_steps": steps}))
+    return Start(
+        job.with_settings(schedule_steps=steps),
+        checkpoint.with_run(schedule_steps_are="chosen"),
+        chosen | {"schedule_steps": steps},
+    )
 
 
 def _job_on_the_same_data(checkpoint: Checkpoint, settings: Any, source: Source | None, scratch: Path) -> WindowJob:

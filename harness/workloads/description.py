@@ -15,6 +15,7 @@ import numpy as np
 
 from harness.data.examples import Examples, Preprocessing
 from harness.data.file_source import Source
+from harness.data.recordings import Recordings
 from harness.data.windows import Batch
 from harness.workloads.optimiser import Optimiser
 from harness.workloads.settings import Settings
@@ -137,6 +138,14 @@ class TrainableWorkload(Workload):
     def traced_batch(self, batch: Batch) -> Batch:
         """Return the small part of a batch that is followed layer by layer, to say where two models part."""
         return {name: value[:2] for name, value in batch.items()}
+
+    def validates_recordings(self, settings: Any) -> bool:
+        """Return whether its validation loss is `recordings_loss`, and not the mean over windows."""
+        return False
+
+    def recordings_loss(self, settings: Any, weights: Tensors, recordings: Recordings) -> float:
+        """Return the loss of going through each recording from end to end."""
+        raise NotImplementedError
 
     def trained_shapes(self, settings: Any) -> dict[str, tuple[int, ...]]:
         """Return the shapes of the weights that Adam updates."""

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from harness.data.recordings import Recordings
 from harness.workloads.contract import Backend, Trainer
-from harness.workloads.job import Job
+from harness.workloads.job import Job, WindowJob
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ def run_epochs(
 
 def validation_loss(trainer: Trainer, job: Job) -> float | None:
     """Return the mean loss of the validation examples, or None if there are none."""
+    if isinstance(job, WindowJob) and job.validation_set and job.model.validates_recordings(job.settings):
+        return job.model.recordings_loss(job.settings, trainer.state().weights, Recordings.of(job.validation_set))
     losses, sizes = [], []
     for batch, size in job.validation_batches():
         losses.append(trainer.evaluate(batch)[0])

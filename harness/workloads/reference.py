@@ -49,3 +49,16 @@ def near_zero(values: np.ndarray) -> int:
     """Count the values that are a near-tie with zero. An exact tie is the same in every precision."""
     size = np.abs(values)
     return int(((size > 1e-12 * size.max()) & (size < TIE_MARGIN * size.max())).sum())
+
+
+def nearest(targets: np.ndarray, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the index of each target's nearest candidate, and whether the next nearest is a near-tie.
+
+    The candidates are (count, width), or (targets, count, width) if each target has its own.
+    """
+    distances = np.linalg.norm(targets[:, None] - candidates, axis=-1)
+    if distances.shape[1] == 1:
+        return distances.argmin(1), np.zeros(len(targets), bool)
+    nearest_two = np.partition(distances, 1, axis=1)
+    margin = nearest_two[:, 1] - nearest_two[:, 0]
+    return distances.argmin(1), margin < TIE_MARGIN * max(np.abs(targets).max(), np.abs(candidates).max())

@@ -118,7 +118,7 @@ def _converted(name: str, value: Any, kind: Any, rule: Rule) -> Any:
             return None
         return _converted(name, value, typing.get_args(kind)[0], rule)
     if typing.get_origin(kind) is tuple:
-        return tuple(_converted(name, item, typing.get_args(kind)[0], rule) for item in _items(value))
+        return tuple(_converted(name, item, typing.get_args(kind)[0], rule) for item in items_of(value))
     if kind is bool:
         if text.lower() not in ("true", "false", "yes", "no", "1", "0"):
             raise InputError(f"{name} must be true or false, not '{text}'.")
@@ -130,7 +130,7 @@ def _converted(name: str, value: Any, kind: Any, rule: Rule) -> Any:
     return _number(name, value, kind, rule)
 
 
-def _items(value: Any) -> Sequence[Any]:
+def items_of(value: Any) -> Sequence[Any]:
     """Return the items of a list, which may be given as text such as `20,20` or `['a', 'b']`."""
     if isinstance(value, list | tuple):
         return value

@@ -17,6 +17,7 @@ from models_tf.compat import OperationKind
 from models_tf.convert.loop_layer import Loop
 from models_tf.convert.tflite_loops import TensorList, scan, scan_or_unroll
 from models_tf.twins.frae_model import Frae
+from models_tf.twins.search_codec import SearchCodec
 
 _OPS_OF_A_CELL = 20
 
@@ -65,7 +66,7 @@ def _replacements(layer: keras.Layer) -> Iterator[_Replacement]:
         yield _Replacement(layer, "call", _call_recurrent)
     elif isinstance(layer, Loop):
         yield _Replacement(layer, "call", _call_loop)
-    elif isinstance(layer, Frae) and not layer.unroll:
+    elif isinstance(layer, Frae | SearchCodec) and not layer.unroll:
         yield _Replacement(layer, "call", _call_frae)
     elif isinstance(layer, layers.Embedding):
         yield _Replacement(layer, "call", _call_embedding)
@@ -172,7 +173,7 @@ def _affine(x: tf.Tensor, kernel: Any, bias: Any) -> tf.Tensor:
     return product if bias is None else product + tf.convert_to_tensor(bias)
 
 
-def _call_frae(model: Frae, x: tf.Tensor, **_: Any) -> tf.Tensor:
+def _call_frae(model: Frae | SearchCodec, x: tf.Tensor, **_: Any) -> tf.Tensor:
     def step(frames: TensorList, states: TensorList) -> tuple[TensorList, TensorList]:
         result = model.step(frames[0], states[0])
         return [result["state"]], [result["output"]]

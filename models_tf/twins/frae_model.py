@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 # In place of a width, this marks a result that is one integer for each frame.
-_ONE_INTEGER = 0
+ONE_INTEGER = 0
 
 
 @keras.saving.register_keras_serializable("twinbench")
@@ -80,15 +80,15 @@ class Frae(keras.Model):
         if len(activations) == 1:
             activations = list(activations) * len(hidden)
         units = list(zip(hidden, activations, strict=True))
-        self.encoder = _dense_layers("encoder", channels + self.state_size, [*units, (latent, latent_activation)])
-        self.decoder = _dense_layers("decoder", latent + self.state_size, [*units[::-1], (channels, "linear")])
+        self.encoder = dense_layers("encoder", channels + self.state_size, [*units, (latent, latent_activation)])
+        self.decoder = dense_layers("decoder", latent + self.state_size, [*units[::-1], (channels, "linear")])
         if codebook_size:
             self.quantiser = Quantiser(codebook_size, name="quantiser")
             self.quantiser.build((None, latent))
         self.built = True
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
-        return self._scan(self.step, x, None, {"output": self.channels})["output"]
+        return scan_frames(self, self.step, x, None, {"output": self.channels})["output"]
 
     def run(self, x: tf.Tensor, state: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         """Return every frame's `output`, `latents` and, with a codebook, `indices`, and the last `state`.
@@ -97,17 +97,17 @@ class Frae(keras.Model):
         """
         widths = {"output": self.channels, "latents": self.latent}
         if self.codebook_size:
-            widths["indices"] = _ONE_INTEGER
-        return self._scan(self.step, x, state, widths)
+            widths["indices"] = ONE_INTEGER
+        return scan_frames(self, self.step, x, state, widths)
 
     def decode(self, indices: tf.Tensor, state: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         """Return the `output` and the last `state` from the (batch, time) codebook indices alone."""
         codes = tf.gather(self.quantiser.codebook, indices)
-        return self._scan(self.decode_step, codes, state, {"output": self.channels})
+        return scan_frames(self, self.decode_step, codes, state, {"output": self.channels})
 
     def step(self, frame: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
         """Return what `run` does, for one frame of shape (batch, channels)."""
-        latents = _apply_layers(self.encoder, tf.concat([frame, state], -1))
+        latents = apply_layers(self.encoder, tf.concat([frame, state], -1))
         if not self.codebook_size:
             return {**self.decode_step(latents, state), "latents": latents}
         code, indices = self.quantiser(latents)
@@ -115,24 +115,13 @@ class Frae(keras.Model):
 
     def decode_step(self, code: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
         """Return the `output` and the next `state` for one frame's code, of shape (batch, latent)."""
-        output = _apply_layers(self.decoder, tf.concat([code, state], -1))
+        output = apply_layers(self.decoder, tf.concat([code, state], -1))
         state = output if self.state_size == self.channels else tf.concat([output, state[:, : -self.channels]], -1)
         return {"output": output, "state": state if self.feedback_gradient else tf.stop_gradient(state)}
 
     def initial_state(self, batch_size: int | tf.Tensor) -> tf.Tensor:
         """Return the state before the first frame, which is zero."""
         return tf.zeros([batch_size, self.state_size], self.compute_dtype)
-
-    def _scan(
-        self, step: Callable[..., dict[str, tf.Tensor]], x: tf.Tensor, state: tf.Tensor | None, widths: dict[str, int]
-    ) -> dict[str, tf.Tensor]:
-        """Apply `step` to each frame in turn. Return the results that `widths` names, and the last state."""
-        frames = tf.transpose(tf.cast(x, self.compute_dtype), [1, 0, 2])
-        state = self.initial_state(tf.shape(frames)[1]) if state is None else tf.convert_to_tensor(state)
-        state = tf.ensure_shape(state, [frames.shape[1], self.state_size])
-        if self.unroll or tf.executing_eagerly():
-            return _python_loop(step, frames, state, widths)
-        return _graph_loop(step, frames, state, widths)
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> Sequence[int | None]:
         return input_shape
@@ -150,6 +139,22 @@ class Frae(keras.Model):
             "codebook_size": self.codebook_size,
             "unroll": self.unroll,
         }
+
+
+def scan_frames(
+    model: keras.Model,
+    step: Callable[..., dict[str, tf.Tensor]],
+    x: tf.Tensor,
+    state: tf.Tensor | None,
+    widths: dict[str, int],
+) -> dict[str, tf.Tensor]:
+    """Apply one of the model's steps to each frame in turn. Return the results that `widths` names, and the state."""
+    frames = tf.transpose(tf.cast(x, model.compute_dtype), [1, 0, 2])
+    state = model.initial_state(tf.shape(frames)[1]) if state is None else tf.convert_to_tensor(state)
+    state = tf.ensure_shape(state, [frames.shape[1], model.state_size])
+    if model.unroll or tf.executing_eagerly():
+        return _python_loop(step, frames, state, widths)
+    return _graph_loop(step, frames, state, widths)
 
 
 def _python_loop(
@@ -172,7 +177,7 @@ def _graph_loop(
     inputs = tf.TensorArray(frames.dtype, length).unstack(frames)
     arrays = {}
     for name, width in widths.items():
-        if width == _ONE_INTEGER:
+        if width == ONE_INTEGER:
             arrays[name] = tf.TensorArray(tf.int32, length, element_shape=[batch])
         else:
             arrays[name] = tf.TensorArray(frames.dtype, length, element_shape=[batch, width])
@@ -186,12 +191,12 @@ def _graph_loop(
     )
     stacked = {}
     for name, width in widths.items():
-        batch_first = [1, 0] if width == _ONE_INTEGER else [1, 0, 2]
+        batch_first = [1, 0] if width == ONE_INTEGER else [1, 0, 2]
         stacked[name] = tf.transpose(arrays[name].stack(), batch_first)
     return stacked | {"state": state}
 
 
-def _dense_layers(prefix: str, width: int, units: list[tuple[int, str]]) -> list[keras.layers.Dense]:
+def dense_layers(prefix: str, width: int, units: list[tuple[int, str]]) -> list[keras.layers.Dense]:
     """Return built layers for inputs of this width, one for each (size, activation) in `units`."""
     layers = [
         keras.layers.Dense(size, activation, name=f"{prefix}_{at}") for at, (size, activation) in enumerate(units)
@@ -202,7 +207,7 @@ def _dense_layers(prefix: str, width: int, units: list[tuple[int, str]]) -> list
     return layers
 
 
-def _apply_layers(layers: list[keras.layers.Dense], values: tf.Tensor) -> tf.Tensor:
+def apply_layers(layers: list[keras.layers.Dense], values: tf.Tensor) -> tf.Tensor:
     for layer in layers:
         values = layer(values)
     return values

@@ -6,18 +6,22 @@ import torch
 from torch import Tensor
 from torch.overrides import wrap_torch_function
 
-from harness.workloads.builtin.frae.description import FraeSettings
+from harness.errors import Unavailable
+from harness.workloads.builtin.frae.settings import FraeSettings
 from harness.workloads.contract import EXPORT_MODE, ExportOptions, Twin
 from harness.workloads.signatures import NEXT_STATE
 from models_torch import compat
 from models_torch.loops.compiling import compiler_options
 from models_torch.loops.scan import SCAN_MODES, LoopRunner
-from models_torch.twins.frae_model import Frae
+from models_torch.twins.frae_model import Frae, scan_frames
 from models_torch.twins.losses import lean_squared_error, squared_error
+from models_torch.twins.search_codec import SearchCodec
 
 
 def twin(settings: FraeSettings, mode: str) -> Twin:
     """Return the workload's model and loss, for an arm in this mode."""
+    if settings.searches:
+        return _search_twin(settings, mode)
     model = Frae(**settings.model_arguments())
     model.encoder.requires_grad_(settings.train_encoder or mode == EXPORT_MODE)
     if mode == "fused":
@@ -27,6 +31,26 @@ def twin(settings: FraeSettings, mode: str) -> Twin:
         forward = functools.partial(scanned_pass, model, LoopRunner(SCAN_MODES[mode]))
         return Twin(model, squared_error, forward, compiler_options() if mode == "compile" else {})
     return Twin(model, squared_error, export=_export_options(model))
+
+
+def _search_twin(settings: FraeSettings, mode: str) -> Twin:
+    if mode == "fused":
+        raise Unavailable("The fused kernel cannot search a codebook with the decoder. Use torch:eager.")
+    model = SearchCodec(**settings.model_arguments())
+    if mode == EXPORT_MODE:
+        return Twin(model, squared_error, export=_export_options(model))
+    step = torch.compile(model.step, dynamic=False) if mode == "compile" else model.step
+
+    def forward(x: Tensor) -> Tensor:
+        state = model.initial_state(len(x))
+        if model.training and settings.cold_starts is not None:
+            past, x = x[:, : settings.history].flip(1).flatten(1), x[:, settings.history :]
+            state[settings.cold_starts :, : past.shape[1]] = past[settings.cold_starts :]
+        return scan_frames(step, x, state, ["output"])["output"]
+
+    return Twin(
+        model, lambda outputs, batch: squared_error(outputs, {"x": batch["x"][:, -outputs.shape[1] :]}), forward
+    )
 
 
 @wrap_torch_function(lambda latents, codebook: (latents, codebook))
@@ -57,7 +81,7 @@ def _fused_pass(model: Frae, runner: LoopRunner, x: Tensor) -> Tensor:
     return triton_pass(model, x)
 
 
-def _export_options(model: Frae) -> ExportOptions:
+def _export_options(model: Frae | SearchCodec) -> ExportOptions:
     def stream(frame: Tensor, state: Tensor) -> dict[str, Tensor]:
         result = model.step(frame, state)
         return {"output": result["output"], NEXT_STATE: result["state"]}

@@ -125,11 +125,17 @@ class Frae(nn.Module):
     def scan(
         self, step: Callable[..., dict[str, Tensor]], x: Tensor, state: Tensor | None, names: list[str]
     ) -> dict[str, Tensor]:
-        """Apply `step` to each frame of `x` in turn. Return the results with these `names`, and the last state."""
-        state = self.initial_state(x.shape[0]) if state is None else state
-        results = []
-        # Indexing x[:, t] instead would make the backward pass quadratic whenever x needs a gradient.
-        for frame in x.unbind(1):
-            results.append(step(frame, state))
-            state = results[-1]["state"]
-        return {name: torch.stack([result[name] for result in results], 1) for name in names} | {"state": state}
+        """Return what `scan_frames` does. Without a state, it starts from the initial one."""
+        return scan_frames(step, x, self.initial_state(x.shape[0]) if state is None else state, names)
+
+
+def scan_frames(
+    step: Callable[..., dict[str, Tensor]], x: Tensor, state: Tensor, names: list[str]
+) -> dict[str, Tensor]:
+    """Apply `step` to each frame of `x` in turn. Return the results with these `names`, and the last state."""
+    results = []
+    # Indexing x[:, t] instead would make the backward pass quadratic whenever x needs a gradient.
+    for frame in x.unbind(1):
+        results.append(step(frame, state))
+        state = results[-1]["state"]
+    return {name: torch.stack([result[name] for result in results], 1) for name in names} | {"state": state}

@@ -5,7 +5,7 @@ import pytest
 
 from harness.errors import Unavailable
 from harness.workloads.builtin.frae import reference
-from harness.workloads.builtin.frae.description import ACTIVATIONS
+from harness.workloads.builtin.frae.settings import ACTIVATIONS
 from harness.workloads.reference import in_precision
 from harness.workloads.registry import find_workload
 from tests.frameworks import backend, inside, patched_python

@@ -7,6 +7,7 @@ from tests.gate import assert_parity, tiny_job
 
 STOCK = ("tf:graph", "torch:eager")
 ODD_FRAE = {"hidden": "7,5,4", "activations": "relu,elu,sigmoid", "history": 3, "channels": 2, "codebook_size": 5}
+SEARCH = {"encoder": "search", "codebook_size": 5, "channels": 3}
 FALLING = {"schedule": "cosine", "schedule_steps": 7, "clip_norm": 0.001}
 
 
@@ -18,6 +19,8 @@ FALLING = {"schedule": "cosine", "schedule_steps": 7, "clip_norm": 0.001}
         ("frae", {"hidden": "", "latent_activation": "tanh", "last_batch": "keep", "batch_size": 10}, STOCK),
         ("frae", {"feedback_gradient": False, "history": 2, "hidden": 4, "train_encoder": False}, (*STOCK, "tf:xla")),
         ("frae", {"pipeline": "per-item", "augment": "noise,time-mask"}, STOCK),
+        ("frae", {**SEARCH, "history": 3, "cold_starts": 2, **FALLING}, (*STOCK, "tf:xla", "tf:fit", "torch:compile")),
+        ("frae", {**SEARCH, "hidden": "", "feedback_gradient": False}, STOCK),
         ("lstm-ae", {}, (*STOCK, "tf:xla", "tf:fit", "torch:compile")),
         ("lstm-ae", {"cell": "gru", "pipeline": "materialised"}, STOCK),
         ("landmarks", {"augment": "all"}, (*STOCK, "tf:fit")),

@@ -1,11 +1,13 @@
 """How a training run is shown."""
 
+from collections.abc import Mapping
+
 from harness.results.documents import TrainDocument
-from harness.results.phrases import duration, loss_text
+from harness.results.phrases import counted, duration, loss_text, setting_text
 from harness.results.statuses import TrainingStatus
-from harness.results.views.codec import add_codec_table
+from harness.results.views.codec import add_sizes, add_trained_codec
 from harness.results.views.compare import add_data_summary
-from harness.results.views.page import Page
+from harness.results.views.page import Code, Page
 
 _MOST_EPOCHS = 20
 
@@ -13,21 +15,19 @@ _MOST_EPOCHS = 20
 def training_page(report: TrainDocument, with_failure: bool = True) -> Page:
     """Lay out the last epochs, the best loss and the files, and unless told otherwise why the run failed if it did."""
     page = Page()
-    size = f"{report['parameters']:,} parameters, {report['epochs']} epoch(s)"
-    page.line(f"{report['workload']['name']} with {report['arm']}: {size}", "bold")
-    add_data_summary(page, report["data"])
-    _add_epochs(page, report)
-    page.line()
-    _add_outcome(page, report)
-    if codec := report["codec"]:
-        add_codec_table(page, codec)
-        loss = loss_text(codec["loss_unquantised"])
-        page.line(f"Without the codebook the loss was {loss}, after epoch {codec['after_epoch']}.")
+    files: Mapping[str, object] = report["files"]
+    if curve := report.get("rate_distortion"):
+        page.line(f"{report['workload']['name']} with {report['arm']}: {counted(len(curve['sizes']), 'size')}", "bold")
+        _add_data_and_choices(page, report)
+        add_sizes(page, curve)
+        files = {"figures": curve["file"], "picture": curve["picture"]}
+    else:
+        _add_run(page, report)
     if report["device"] == "cuda":
         page.line("Some GPU kernels are not deterministic, so a repeated or resumed run will differ slightly.")
     page.line()
-    files = [[name, path or "not drawn, as matplotlib is missing"] for name, path in report["files"].items()]
-    page.table(["file", "path"], files, left=2)
+    rows = [[name, path or "not drawn, as matplotlib is missing"] for name, path in files.items()]
+    page.table(["file", "path"], rows, left=2)
     if with_failure and (message := failure_message(report)):
         page.line(message, "bold red")
     return page
@@ -44,6 +44,29 @@ def failure_message(report: TrainDocument) -> str | None:
     if report["status"] == TrainingStatus.INTERRUPTED:
         return f"Interrupted. {kept} Go on from it with --resume."
     return None
+
+
+def _add_run(page: Page, report: TrainDocument) -> None:
+    size = f"{report['parameters']:,} parameters, {report['epochs']} epoch(s)"
+    page.line(f"{report['workload']['name']} with {report['arm']}: {size}", "bold")
+    _add_data_and_choices(page, report)
+    _add_epochs(page, report)
+    page.line()
+    _add_outcome(page, report)
+    if report["codec"]:
+        add_trained_codec(page, report["codec"])
+    for warning in report["warnings"]:
+        page.line(warning, "yellow")
+    if report["continue_with"]:
+        page.line("The loss was still falling fast when the run ended. To go on:", "yellow")
+        page.blocks.append(Code([f"  {report['continue_with']}"]))
+
+
+def _add_data_and_choices(page: Page, report: TrainDocument) -> None:
+    add_data_summary(page, report["data"])
+    if report["chosen"]:
+        chosen = ", ".join(f"{name}={setting_text(value)}" for name, value in report["chosen"].items())
+        page.line(f"Chosen to suit the data and the run: {chosen}. --set overrides each.")
 
 
 def _add_epochs(page: Page, report: TrainDocument) -> None:

@@ -2,66 +2,19 @@
 
 import dataclasses
 import itertools
-from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 
+from harness.data.examples import Examples
+from harness.data.recordings import Recordings
 from harness.data.windows import Batch
-from harness.errors import InputError
+from harness.workloads.builtin.frae import reference
+from harness.workloads.builtin.frae.search_reference import FIXED_WEIGHTS
+from harness.workloads.builtin.frae.settings import FraeSettings
 from harness.workloads.contract import Predictor
 from harness.workloads.description import Tensors, dense_shapes
 from harness.workloads.series import Autoencoder
-from harness.workloads.settings import TrainingSettings, channels_setting, setting
 from harness.workloads.signatures import NEXT_STATE, STATE, Signature, TensorSpec
-
-ACTIVATIONS = ("tanh", "relu", "sigmoid", "swish", "elu", "linear")
-
-
-class Dense(NamedTuple):
-    name: str
-    inputs: int
-    outputs: int
-    activation: str
-
-
-@dataclass(frozen=True)
-class FraeSettings(TrainingSettings):
-    channels: int = channels_setting()
-    hidden: tuple[int, ...] = setting((20, 20), "hidden layer sizes; may be empty")
-    activations: tuple[str, ...] = setting(("tanh",), "one for each hidden layer, or one for all", choices=ACTIVATIONS)
-    latent: int = setting(6, "values in a frame's code")
-    latent_activation: str = setting("swish", "activation of the code", choices=ACTIVATIONS)
-    history: int = setting(1, "past outputs in the state")
-    feedback_gradient: bool = setting(True, "false stops the gradient at the state")
-    codebook_size: int = setting(0, "vectors of the quantiser; 0 means none", low=0, high=2**16)
-    train_encoder: bool = setting(True, "false freezes it, as train does once a codebook is fitted")
-
-    def __post_init__(self) -> None:
-        if len(self.activations) not in (1, len(self.hidden)):
-            raise InputError(
-                f"There are {len(self.hidden)} hidden layers but {len(self.activations)} activations. "
-                "Give one activation for each layer, or one for all."
-            )
-
-    def model_arguments(self) -> dict[str, Any]:
-        """Return the keyword arguments of both twins' `Frae`."""
-        shared = {field.name for field in dataclasses.fields(TrainingSettings)} | {"train_encoder"}
-        return {name: value for name, value in vars(self).items() if name not in shared}
-
-    def layers(self) -> tuple[list[Dense], list[Dense]]:
-        """Return the layers of the encoder, and those of the decoder."""
-        activations = self.activations * len(self.hidden) if len(self.activations) == 1 else self.activations
-        hidden = list(zip(self.hidden, activations, strict=True))
-
-        def stack(prefix: str, inputs: int, units: list[tuple[int, str]]) -> list[Dense]:
-            widths = [inputs + self.history * self.channels, *(size for size, _ in units)]
-            return [Dense(f"{prefix}_{at}", widths[at], *unit) for at, unit in enumerate(units)]
-
-        return (
-            stack("encoder", self.channels, [*hidden, (self.latent, self.latent_activation)]),
-            stack("decoder", self.latent, [*hidden[::-1], (self.channels, "linear")]),
-        )
 
 
 class Frae(Autoencoder):
@@ -71,11 +24,16 @@ class Frae(Autoencoder):
     feeds_back = True
 
     def step_values(self, settings: FraeSettings) -> int:
+        if settings.searches:
+            width = settings.channels + sum(settings.hidden)
+            return settings.batch_size * (settings.window + settings.codebook_size) * width
         encoder, decoder = settings.layers()
         frames = settings.window * sum(layer.inputs + layer.outputs for layer in encoder + decoder)
         return settings.batch_size * (frames + settings.codebook_size * settings.latent)
 
     def shapes(self, settings: FraeSettings) -> dict[str, tuple[int, ...]]:
+        if settings.searches:
+            return _search_shapes(settings)
         shapes: dict[str, tuple[int, ...]] = {}
         for layer in itertools.chain(*settings.layers()):
             shapes |= dense_shapes(layer.name, layer.inputs, layer.outputs)
@@ -84,27 +42,49 @@ class Frae(Autoencoder):
         return shapes
 
     def trained_shapes(self, settings: FraeSettings) -> dict[str, tuple[int, ...]]:
+        if settings.searches:
+            return {name: shape for name, shape in self.shapes(settings).items() if name not in FIXED_WEIGHTS}
         shapes = super().trained_shapes(settings)
         return {name: shape for name, shape in shapes.items() if settings.train_encoder or name.startswith("decoder")}
 
     def initial_weights(self, settings: FraeSettings, sample: Batch) -> Tensors:
-        """Return seeded weights. A codebook starts as latents of the sample, so that its vectors are in use."""
-        from harness.workloads.builtin.frae.reference import latents
-
+        """Return seeded weights. A codebook starts near the sample's latents or frames, so that it is in use."""
         weights = super().initial_weights(settings, sample)
-        if settings.codebook_size:
-            seen = latents(settings, weights, sample["x"][:, :200]).reshape(-1, settings.latent)
-            generator = np.random.default_rng([settings.seed, 2])
-            chosen = generator.choice(seen, settings.codebook_size)
-            weights["quantiser.codebook"] = generator.normal(chosen, 0.1 * seen.std() + 1e-3).astype(np.float32)
+        if not settings.codebook_size:
+            return weights
+        seen = sample["x"][:, :200]
+        if settings.searches:
+            weights["predictor.kernel"] /= 2  # which keeps it stable
+            weights["quantiser.scale"] = np.array([0.75], np.float32)
+        else:
+            seen = reference.latents(settings, weights, seen)
+        generator = np.random.default_rng([settings.seed, 2])
+        chosen = generator.choice(seen.reshape(-1, seen.shape[-1]), settings.codebook_size)
+        weights["quantiser.codebook"] = generator.normal(chosen, 0.1 * seen.std() + 1e-3).astype(np.float32)
         return weights
+
+    def smaller(self, settings: FraeSettings) -> FraeSettings:
+        if settings.cold_starts is None:
+            return super().smaller(settings)
+        return dataclasses.replace(settings, window=max(settings.history + 1, settings.window // 5))
+
+    def validates_recordings(self, settings: FraeSettings) -> bool:
+        return settings.searches
+
+    def recordings_loss(self, settings: FraeSettings, weights: Tensors, recordings: Recordings) -> float:
+        return reference.code_recordings(settings, weights, recordings).distortion
+
+    def trivial_loss(self, settings: FraeSettings, examples: Examples) -> float:
+        if settings.searches:
+            return float(np.mean(np.square(Recordings.of(examples.validation).rows(), dtype=np.float64)))
+        return super().trivial_loss(settings, examples)
 
     def traced_batch(self, batch: Batch) -> Batch:
         return {"x": batch["x"][:2, :4]}
 
     def extra_signatures(self, settings: FraeSettings) -> list[Signature]:
         """Return the stream, which takes one frame at a time, and with a codebook also its two halves."""
-        state = {STATE: TensorSpec((None, settings.history * settings.channels))}
+        state = {STATE: TensorSpec((None, settings.state_size))}
         from_frame = {"frame": TensorSpec((None, settings.channels)), **state}
         from_index = {"index": TensorSpec((None,), "int32"), **state}
         stream = Signature("stream", from_frame, ("output", NEXT_STATE), streams="x")
@@ -119,6 +99,18 @@ class Frae(Autoencoder):
         if not settings.codebook_size:
             return {}
         return {"index": predictor.call("run", x)["indices"].astype(np.int32)}
+
+
+def _search_shapes(settings: FraeSettings) -> dict[str, tuple[int, ...]]:
+    layers = settings.search_layers()
+    shapes: dict[str, tuple[int, ...]] = {
+        "quantiser.codebook": (settings.codebook_size, settings.channels),
+        "quantiser.scale": (1,),
+    }
+    for layer in (layers.predictor, layers.skip, layers.context, layers.code, *layers.decoder):
+        shapes |= dense_shapes(layer.name, layer.inputs, layer.outputs)
+    del shapes["predictor.bias"], shapes["code.bias"]
+    return shapes
 
 
 WORKLOAD = Frae()
