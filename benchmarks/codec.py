@@ -42,7 +42,8 @@ def round_trip(run: Path, model: Checkpoint, series: list[np.ndarray]) -> dict[s
     with scratch_folder() as folder:
         rows = np.concatenate(series)
         numbers = np.repeat(np.arange(len(series)), [len(each) for each in series])
-        header = ",".join(["series", *(f"c{at}" for at in range(rows.shape[1]))])
+        names = [f"channel_{name}" if name.isdigit() else name for name in model.preprocessing.columns]
+        header = ",".join(["series", *names])
         np.savetxt(folder / "rows.csv", np.column_stack([numbers, rows]), "%.9g", ",", header=header, comments="")
         source = harness.Source(folder / "rows.csv", series_by="series", inherit=False)
         encoded = harness.encode(run, source, framework="torch", out=folder / "coded")

@@ -150,10 +150,12 @@ def better_checkpoint_note(last: Checkpoint, path: PathLike) -> str | None:
     best = Path(path, BEST_FILE) if Path(path).is_dir() else Path(path).with_name(BEST_FILE)
     if run.best_score is None or run.best_epoch == last.epochs or not best.is_file():
         return None
-    if run.history[-1].score <= _CLEARLY_WORSE * run.best_score:
+    score, baselines = run.history[-1].score, (run.codec or CodecPlan()).get("baselines", {})
+    has_lost_its_lead = any(run.best_score < each["distortion"] < score for each in baselines.values())
+    if score <= _CLEARLY_WORSE * run.best_score and not has_lost_its_lead:
         return None
     return (
-        f"The last checkpoint, from epoch {last.epochs}, has a loss of {loss_text(run.history[-1].score)}, against "
+        f"The last checkpoint, from epoch {last.epochs}, has a loss of {loss_text(score)}, against "
         f"{loss_text(run.best_score)} after epoch {run.best_epoch}. The folder stands for the last one. "
         f"To use the better one, name {best}."
     )

@@ -51,15 +51,15 @@ def codec_shape(defaults: Any, changes: Mapping[str, Any], source: Source | None
     return _unless_set({"encoder": "search", "history": history, "window": window, **_CODEC_TRAINING}, changes)
 
 
-def codec_steps(job: WindowJob, changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a searching codec's steps in an epoch, and how many of a batch's windows start from zeros.
-
-    It meets a start about as often as it will in use. If every window were one, catching up with the signal would be
-    most of what it learns.
-    """
+def codec_training(job: WindowJob, changes: Mapping[str, Any], predicts: bool) -> dict[str, Any]:
+    """Return the other choices for a searching codec. `predicts` says whether it starts with a predictor."""
     settings, lengths = job.settings, job.training_set.lengths
-    steps = np.clip(lengths.sum() // _ROWS_FOR_EACH_STEP, _FEWEST_CODEC_STEPS, _MOST_CODEC_STEPS)
-    choices = {"steps_per_epoch": int(steps)}
+    steps = int(np.clip(lengths.sum() // _ROWS_FOR_EACH_STEP, _FEWEST_CODEC_STEPS, _MOST_CODEC_STEPS))
+    choices: dict[str, Any] = {"steps_per_epoch": steps}
+    # Without a predictor, the size of a code says less about the next one, and small data is overfitted with a gain.
+    if predicts or steps == _MOST_CODEC_STEPS:
+        choices["adaptive_gain"] = True
+    # It should meet a start about as often as it will in use, or catching up with the signal is most of what it learns.
     starts = settings.window / lengths.mean()
     if starts < 0.5 and settings.window > 2 * settings.history:
         choices["cold_starts"] = math.ceil(starts * settings.batch_size)

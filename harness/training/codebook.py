@@ -7,38 +7,43 @@ import numpy as np
 
 from harness.errors import InputError
 from harness.model.checkpoint import Checkpoint, CodecPlan
-from harness.training.baselines import fit_baselines, k_means
+from harness.training.baselines import LinearCodec, fit_baselines, k_means
 from harness.training.codec_figures import baseline_figures
 from harness.workloads.builtin.frae.reference import latents
 from harness.workloads.contract import State
+from harness.workloads.description import Tensors
 from harness.workloads.job import WindowJob
 
 _FITTED_FRAMES = 100_000
 
 
-def start_at_a_baseline(job: WindowJob) -> tuple[State, CodecPlan]:
-    """Return a searching codec that computes just what the better baseline does, and the record of both."""
+def better_baseline(job: WindowJob) -> tuple[LinearCodec, CodecPlan]:
+    """Fit both baselines. Return the better one, at which a searching codec starts, and the record of both."""
     settings = job.settings
     _check_size(settings.codebook_size, int(job.training_set.lengths.sum()))
     baselines = fit_baselines(job.training_set, settings.codebook_size, settings.history, settings.seed)
     figures = baseline_figures(baselines, job)
     better = min(figures, key=lambda name: figures[name]["distortion"])
-    codebook = baselines[better].codebook
+    # Without its quantiser, such a codec would pass each frame on as it is.
+    plan = CodecPlan(codebook_size=settings.codebook_size, after_epoch=0, loss_unquantised=0.0)
+    return baselines[better], plan | CodecPlan(baselines=figures, started_from=better)
+
+
+def weights_of(baseline: LinearCodec, job: WindowJob) -> Tensors:
+    """Return weights with which the job's searching codec computes just what the baseline does."""
+    settings, codebook = job.settings, baseline.codebook
     # In this unit, one learning rate suits a coarse codebook and the tiny steps of a smooth signal alike.
     scale = np.array([np.sqrt(np.mean(np.square(codebook))) or 1.0], np.float32)
     weights = job.initial_weights()
     layers = settings.search_layers()
-    last_layers = [layers.skip, *(layers.decoder[-1:] or [layers.context, layers.code])]
-    silent = tuple(f"{layer.name}." for layer in last_layers)
+    last_layers = [layers.gain, layers.skip, *(layers.decoder[-1:] or [layers.context, layers.code])]
+    silent = tuple(f"{layer.name}." for layer in last_layers if layer)
     weights |= {name: np.zeros_like(value) for name, value in weights.items() if name.startswith(silent)}
-    weights |= {
-        "predictor.kernel": baselines[better].predictor,
+    return weights | {
+        "predictor.kernel": baseline.predictor,
         "quantiser.codebook": codebook / scale,
         "quantiser.scale": scale,
     }
-    # Without its quantiser, such a codec would pass each frame on as it is.
-    plan = CodecPlan(codebook_size=len(codebook), after_epoch=0, loss_unquantised=0.0)
-    return State(weights), plan | CodecPlan(baselines=figures, started_from=better)
 
 
 def is_pending(checkpoint: Checkpoint) -> bool:

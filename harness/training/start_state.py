@@ -9,7 +9,7 @@ from harness.data.file_source import Source, flags_text
 from harness.errors import InputError, adding_to_input_errors, listed
 from harness.model.checkpoint import Checkpoint, CodecPlan, Run
 from harness.training import choices
-from harness.training.codebook import start_at_a_baseline
+from harness.training.codebook import better_baseline, weights_of
 from harness.training.earlier_reading import possible_options
 from harness.workloads.contract import State
 from harness.workloads.description import ModelWorkload
@@ -56,9 +56,10 @@ def start_new(
     if choices.is_searching_codec(workload, changes):
         chosen = choices.codec_shape(workload.defaults, changes, source)
         job = job_with(chosen)
-        chosen |= choices.codec_steps(job, changes)
+        baseline, codec = better_baseline(job)
+        chosen |= choices.codec_training(job, changes, predicts=bool(baseline.predictor.any()))
         job = job.with_settings(**chosen)
-        state, codec = start_at_a_baseline(job)
+        state = State(weights_of(baseline, job))
     else:
         codec = _codec_request(workload.defaults.changed(changes), changes)
         without_codebook = {"codebook_size": 0} if codec else {}

@@ -29,7 +29,7 @@ class SearchCodec(keras.Model):
 
     For each frame it decodes every vector of the codebook, and keeps the one whose output is nearest:
 
-        output = predictor(past outputs) + scale * (code + skip(past codes) + network(code, past codes))
+        output = predictor(past outputs) + scale * (gain * code + skip(past codes) + network(code, past codes))
 
     The predictor is not trained. As long as it is stable, a decoder with other rounding stays in step.
 
@@ -40,6 +40,7 @@ class SearchCodec(keras.Model):
         activations: One for each hidden layer, or one for all, as in `Frae`.
         history: How many past outputs, and past codes, the state holds.
         feedback_gradient: Whether gradients flow back through the state into earlier frames.
+        adaptive_gain: Whether the gain is 1 plus a linear function of the past codes' magnitudes. If not, it is 1.
         unroll: Whether a traced graph repeats the step for each frame, and has no loop. The length must be fixed.
         **kwargs: Passed on to `keras.Model`.
     """
@@ -52,6 +53,7 @@ class SearchCodec(keras.Model):
         activations: Sequence[str] = ("tanh",),
         history: int = 4,
         feedback_gradient: bool = True,
+        adaptive_gain: bool = False,
         unroll: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -71,6 +73,9 @@ class SearchCodec(keras.Model):
         self.predictor = keras.layers.Dense(
             channels, use_bias=False, kernel_initializer="zeros", trainable=False, name="predictor"
         )
+        self.gain = keras.layers.Dense(channels, name="gain") if adaptive_gain else None
+        if self.gain is not None:
+            self.gain.build((None, past))
         self.skip = keras.layers.Dense(channels, name="skip")
         # The network's first layer is in two parts, so that all candidates share the past's.
         self.context = keras.layers.Dense(width, name="context")
@@ -120,10 +125,11 @@ class SearchCodec(keras.Model):
 
     def _output(self, code: tf.Tensor, state: tf.Tensor) -> tf.Tensor:
         past_outputs, past_codes = tf.split(state, 2, -1)
+        scaled = code if self.gain is None else code * (1 + self.gain(tf.abs(past_codes)))
         prediction, skipped = self.predictor(past_outputs), self.skip(past_codes)
         hidden = keras.activations.get(self.activation)(self.context(past_codes) + self.code(code))
         scale = tf.cast(self.quantiser.scale, self.compute_dtype)
-        return prediction + scale * (code + skipped + apply_layers(self.decoder, hidden))
+        return prediction + scale * (scaled + skipped + apply_layers(self.decoder, hidden))
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> Sequence[int | None]:
         return input_shape
@@ -137,5 +143,6 @@ class SearchCodec(keras.Model):
             "activations": self.activations,
             "history": self.state_size // (2 * self.channels),
             "feedback_gradient": self.feedback_gradient,
+            "adaptive_gain": self.gain is not None,
             "unroll": self.unroll,
         }

@@ -24,7 +24,7 @@ class SearchCodec(nn.Module):
 
     For each frame it decodes every vector of the codebook, and keeps the one whose output is nearest:
 
-        output = predictor(past outputs) + scale * (code + skip(past codes) + network(code, past codes))
+        output = predictor(past outputs) + scale * (gain * code + skip(past codes) + network(code, past codes))
 
     The predictor is not trained. As long as it is stable, a decoder with other rounding stays in step.
 
@@ -35,6 +35,7 @@ class SearchCodec(nn.Module):
         activations: One for each hidden layer, or one for all, as in `Frae`.
         history: How many past outputs, and past codes, the state holds.
         feedback_gradient: Whether gradients flow back through the state into earlier frames.
+        adaptive_gain: Whether the gain is 1 plus a linear function of the past codes' magnitudes. If not, it is 1.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class SearchCodec(nn.Module):
         activations: Sequence[str] = ("tanh",),
         history: int = 4,
         feedback_gradient: bool = True,
+        adaptive_gain: bool = False,
     ) -> None:
         super().__init__()
         past = history * channels
@@ -58,6 +60,7 @@ class SearchCodec(nn.Module):
         self.quantiser = Codebook(codebook_size, channels)
         self.predictor = nn.Linear(past, channels, bias=False).requires_grad_(False)
         nn.init.zeros_(self.predictor.weight)
+        self.gain = nn.Linear(past, channels) if adaptive_gain else None
         self.skip = nn.Linear(past, channels)
         # The network's first layer is in two parts, so that all candidates share the past's.
         self.context = nn.Linear(past, width)
@@ -104,7 +107,8 @@ class SearchCodec(nn.Module):
 
     def _output(self, code: Tensor, state: Tensor) -> Tensor:
         past_outputs, past_codes = state[..., : self.state_size // 2], state[..., self.state_size // 2 :]
+        scaled = code if self.gain is None else code * (1 + self.gain(past_codes.abs()))
         prediction, skipped = self.predictor(past_outputs), self.skip(past_codes)
         hidden = ACTIVATIONS[self.activation](self.context(past_codes) + self.code(code))
-        output: Tensor = prediction + self.quantiser.scale * (code + skipped + self.decoder(hidden))
+        output: Tensor = prediction + self.quantiser.scale * (scaled + skipped + self.decoder(hidden))
         return output

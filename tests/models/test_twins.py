@@ -19,7 +19,11 @@ FALLING = {"schedule": "cosine", "schedule_steps": 7, "clip_norm": 0.001}
         ("frae", {"hidden": "", "latent_activation": "tanh", "last_batch": "keep", "batch_size": 10}, STOCK),
         ("frae", {"feedback_gradient": False, "history": 2, "hidden": 4, "train_encoder": False}, (*STOCK, "tf:xla")),
         ("frae", {"pipeline": "per-item", "augment": "noise,time-mask"}, STOCK),
-        ("frae", {**SEARCH, "history": 3, "cold_starts": 2, **FALLING}, (*STOCK, "tf:xla", "tf:fit", "torch:compile")),
+        (
+            "frae",
+            {**SEARCH, "history": 3, "cold_starts": 2, "adaptive_gain": True, **FALLING},
+            (*STOCK, "tf:xla", "tf:fit", "torch:compile"),
+        ),
         ("frae", {**SEARCH, "hidden": "", "feedback_gradient": False}, STOCK),
         ("lstm-ae", {}, (*STOCK, "tf:xla", "tf:fit", "torch:compile")),
         ("lstm-ae", {"cell": "gru", "pipeline": "materialised"}, STOCK),

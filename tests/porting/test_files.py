@@ -28,7 +28,7 @@ def assert_passed(report):
     ("name", "changes"),
     [
         ("frae", {"history": 2, "hidden": 5, "channels": 3, "codebook_size": 7}),
-        ("frae", {"encoder": "search", "history": 2, "hidden": "5,4", "channels": 3, "codebook_size": 7}),
+        ("frae", {"encoder": "search", "history": 2, "adaptive_gain": True, "channels": 3, "codebook_size": 7}),
         ("lstm-ae", {}),
         ("lstm-ae", {"cell": "gru"}),
         ("landmarks", {}),

@@ -107,7 +107,9 @@ def _search_shapes(settings: FraeSettings) -> dict[str, tuple[int, ...]]:
         "quantiser.codebook": (settings.codebook_size, settings.channels),
         "quantiser.scale": (1,),
     }
-    for layer in (layers.predictor, layers.skip, layers.context, layers.code, *layers.decoder):
+    for layer in filter(
+        None, (layers.predictor, layers.gain, layers.skip, layers.context, layers.code, *layers.decoder)
+    ):
         shapes |= dense_shapes(layer.name, layer.inputs, layer.outputs)
     del shapes["predictor.bias"], shapes["code.bias"]
     return shapes

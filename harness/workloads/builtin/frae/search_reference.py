@@ -1,6 +1,6 @@
 """The NumPy reference for the FRAE with `encoder=search`, which decodes every vector and keeps the nearest output.
 
-    output = predictor(past outputs) + scale * (code + skip(past codes) + network(code, past codes))
+    output = predictor(past outputs) + scale * (gain * code + skip(past codes) + network(code, past codes))
 
 Only the predictor feeds back, and it is linear, stable and never trained. A network that saw its own outputs could
 learn dynamics that the search keeps on track, but on which a decoder with other rounding drifts away.
@@ -81,12 +81,14 @@ def run(settings: FraeSettings, weights: Tensors, batch: Batch, training: bool, 
 def _decode(
     layers: SearchLayers, weights: Tensors, codes: np.ndarray, past_outputs: np.ndarray, past_codes: np.ndarray
 ) -> tuple[np.ndarray, list[DenseCall]]:
+    gain = [apply_layer(layers.gain, weights, np.abs(past_codes))] if layers.gain else []
+    scaled = codes * (1 + gain[0].outputs) if gain else codes
     predictor = apply_layer(layers.predictor, weights, past_outputs)
     skip = apply_layer(layers.skip, weights, past_codes)
     context = apply_layer(layers.context, weights, past_codes)
     code = apply_layer(layers.code, weights, codes, added=context.outputs)
-    calls = [predictor, skip, context, code, *apply_layers(layers.decoder, weights, code.outputs)]
-    return predictor.outputs + weights["quantiser.scale"] * (codes + skip.outputs + calls[-1].outputs), calls
+    calls = [*gain, predictor, skip, context, code, *apply_layers(layers.decoder, weights, code.outputs)]
+    return predictor.outputs + weights["quantiser.scale"] * (scaled + skip.outputs + calls[-1].outputs), calls
 
 
 def _backward(settings: FraeSettings, weights: Tensors, tape: list[Frame], d_outputs: np.ndarray) -> Tensors:
@@ -99,15 +101,19 @@ def _backward(settings: FraeSettings, weights: Tensors, tape: list[Frame], d_out
         return np.pad(d_past[:, channels:], ((0, 0), (0, channels)))
 
     for frame, d_loss in zip(reversed(tape), d_outputs.swapaxes(0, 1)[::-1], strict=True):
-        predictor, skip, context, code, *decoder = frame.decoded
+        predictor, skip, context, code, *decoder = frame.decoded[settings.adaptive_gain :]
         d_output = d_loss + d_past_outputs[:, :channels]
         d_sum = weights["quantiser.scale"] * d_output
         d_hidden = back_through(decoder, weights, gradients, d_sum)
         d_code = d_sum + back_through([code], weights, gradients, d_hidden) + d_past_codes[:, :channels]
+        d_from_here = back_through([skip], weights, gradients, d_sum)
+        d_from_here += back_through([context], weights, gradients, back_to_sums(code, d_hidden))
+        if settings.adaptive_gain:
+            gain = frame.decoded[0]
+            d_code += d_sum * gain.outputs
+            d_from_here += np.sign(skip.inputs) * back_through([gain], weights, gradients, d_sum * code.inputs)
         np.add.at(gradients["quantiser.codebook"], frame.indices, d_code)
-        d_skip = back_through([skip], weights, gradients, d_sum)
-        d_context = back_through([context], weights, gradients, back_to_sums(code, d_hidden))
         if settings.feedback_gradient:
             d_past_outputs = shifted(d_past_outputs) + back_through([predictor], weights, gradients, d_output)
-            d_past_codes = shifted(d_past_codes) + d_skip + d_context
+            d_past_codes = shifted(d_past_codes) + d_from_here
     return {name: gradient for name, gradient in gradients.items() if name not in FIXED_WEIGHTS}

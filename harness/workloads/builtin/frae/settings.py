@@ -26,6 +26,8 @@ class SearchLayers(NamedTuple):
     skip: Dense
     context: Dense
     """This and `skip` read the past codes."""
+    gain: Dense | None
+    """From the magnitudes of the past codes."""
     code: Dense
     """Its sums are joined by the context's, so it has no bias of its own."""
     decoder: list[Dense]
@@ -43,6 +45,7 @@ class FraeSettings(TrainingSettings):
     codebook_size: int = setting(0, "vectors of the quantiser; 0 means none", low=0, high=2**16)
     train_encoder: bool = setting(True, "false freezes it, as train does once a codebook is fitted")
     encoder: str = setting("network", "search decodes every vector; train's codecs use it", choices=ENCODERS)
+    adaptive_gain: bool = setting(False, "with search, scale each code by how large the last ones were")
     cold_starts: int | None = setting(None, "with search, a batch's windows that start from zeros; none is all", low=0)
 
     def __post_init__(self) -> None:
@@ -53,6 +56,8 @@ class FraeSettings(TrainingSettings):
             )
         if self.searches and not self.codebook_size:
             raise InputError("encoder=search needs a codebook to search. Add --set codebook_size=64, or another size.")
+        if self.adaptive_gain and not self.searches:
+            raise InputError("adaptive_gain needs encoder=search. Leave it out.")
         if self.cold_starts is not None and not (self.searches and self.window > self.history):
             raise InputError("cold_starts needs encoder=search, and a window longer than the history. Leave it out.")
 
@@ -68,7 +73,7 @@ class FraeSettings(TrainingSettings):
     def model_arguments(self) -> dict[str, Any]:
         """Return the keyword arguments of both twins' `Frae` or, with a search, of their `SearchCodec`."""
         others = {field.name for field in dataclasses.fields(TrainingSettings)} | {"encoder", "cold_starts"}
-        others |= set(NETWORK_SETTINGS) if self.searches else {"train_encoder"}
+        others |= set(NETWORK_SETTINGS) if self.searches else {"train_encoder", "adaptive_gain"}
         return {name: value for name, value in vars(self).items() if name not in others}
 
     def layers(self) -> tuple[list[Dense], list[Dense]]:
@@ -93,6 +98,7 @@ class FraeSettings(TrainingSettings):
             predictor=Dense("predictor", past, self.channels, "linear"),
             skip=Dense("skip", past, self.channels, "linear"),
             context=Dense("context", past, width, "linear"),
+            gain=Dense("gain", past, self.channels, "linear") if self.adaptive_gain else None,
             code=Dense("code", self.channels, width, activation),
             decoder=[Dense(f"decoder_{at}", widths[at], *unit) for at, unit in enumerate(rest)],
         )
