@@ -25,6 +25,7 @@ from harness.workloads.registry import find_workload
 FORMAT = 1
 KIND = "twinbench-checkpoint"
 LAST_FILE, BEST_FILE = "checkpoint.safetensors", "best.safetensors"
+NEGLIGIBLE_LOSS = 1e-7
 _CLEARLY_WORSE = 1.1
 _GROUPS = ("weights", "first_moment", "second_moment")
 
@@ -152,7 +153,7 @@ def better_checkpoint_note(last: Checkpoint, path: PathLike) -> str | None:
         return None
     score, baselines = run.history[-1].score, (run.codec or CodecPlan()).get("baselines", {})
     has_lost_its_lead = any(run.best_score < each["distortion"] < score for each in baselines.values())
-    if score <= _CLEARLY_WORSE * run.best_score and not has_lost_its_lead:
+    if score <= _CLEARLY_WORSE * run.best_score + NEGLIGIBLE_LOSS and not has_lost_its_lead:
         return None
     return (
         f"The last checkpoint, from epoch {last.epochs}, has a loss of {loss_text(score)}, against "

@@ -4,8 +4,8 @@ import numpy as np
 
 from harness.data.store import blocks
 from harness.errors import listed
-from harness.model.checkpoint import Checkpoint
-from harness.results.phrases import loss_text, significant
+from harness.model.checkpoint import NEGLIGIBLE_LOSS, Checkpoint
+from harness.results.phrases import loss_text
 
 _FAR_DEVIATIONS = 3
 _MUCH_WORSE = 3
@@ -20,10 +20,12 @@ def far_data_warnings(values: np.ndarray, distortion: float, model: Checkpoint) 
     signs = []
     if len(far := np.flatnonzero(distance > _FAR_DEVIATIONS)):
         names = listed(model.preprocessing.columns[at] for at in far)
-        signs.append(f"{names} lie(s) up to {significant(distance.max())} standard deviations from the training mean")
-    if expected is not None and distortion > _MUCH_WORSE * expected:
+        signs.append(
+            f"it lies up to {distance.max():.3g} standard deviations from the training mean, in column {names}"
+        )
+    if expected is not None and distortion > _MUCH_WORSE * expected + NEGLIGIBLE_LOSS:
         signs.append(f"the distortion is {loss_text(distortion)}, against {loss_text(expected)} in training")
-    if len(values) > 1 and distortion > np.mean(variance) and not signs:
+    if len(values) > 1 and distortion > _MUCH_WORSE * np.mean(variance) + NEGLIGIBLE_LOSS and not signs:
         signs.append("it varies so little that each channel's mean would be nearer to it than the decoded series")
     if not signs:
         return []

@@ -130,6 +130,7 @@ def replayed_on_the_cpu(patch):
     [
         ("frae", {"window": 53, "history": 2, "augment": "all", "last_batch": "keep", "batch_size": 10}),
         ("landmarks", {}),
+        ("frae", {"encoder": "search", "codebook_size": 4, "cold_starts": 1, "schedule": "cosine", "clip_norm": 0.1}),
     ],
 )
 def test_all_of_the_cuda_graph_arm_but_the_capture_passes_parity(tmp_path, name, changes):

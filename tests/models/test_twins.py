@@ -86,10 +86,11 @@ def test_an_uncompiled_lstm_is_reported(framework, tmp_path):
     assert "uncompiled: nn.LSTM" in trainer.notes()[0]
 
 
+@pytest.mark.parametrize("name", ["Frae", "SearchCodec"])
 @inside(*BOTH)
-def test_streaming_equals_the_whole_sequence(framework):
+def test_streaming_equals_the_whole_sequence(framework, name):
     to_numpy = backend(framework).to_numpy
-    model = twins(framework).Frae(channels=3, history=2, codebook_size=16)
+    model = getattr(twins(framework), name)(channels=3, history=2, codebook_size=16)
     x = np.random.default_rng(0).standard_normal((2, 9, 3), np.float32)
     whole, state = model.run(tensor(framework, x)), None
     for time in range(9):

@@ -13,7 +13,9 @@ from harness.model.checkpoint import load_checkpoint
 from harness.numerics import relative_error
 from tests.frameworks import patched_python
 
-SETTINGS = {"window": 8, "batch_size": 16, "learning_rate": 0.01}
+ONE_PASS = {"stride": 8, "steps_per_epoch": None}
+FALLING = {"learning_rate": 0.01, "schedule": "cosine", "schedule_steps": 12, "clip_norm": 0.1}
+SETTINGS = {"window": 8, "batch_size": 16, **ONE_PASS, **FALLING}
 
 
 @pytest.fixture(scope="module")

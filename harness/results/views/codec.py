@@ -2,7 +2,7 @@
 
 from harness.errors import listed
 from harness.results.documents import CodecFigures, DecodeDocument, EncodeDocument, RateDistortion, TrainedCodec
-from harness.results.phrases import counted, loss_text
+from harness.results.phrases import counted, loss_text, significant
 from harness.results.views.page import Page
 
 
@@ -75,7 +75,9 @@ def add_sizes(page: Page, curve: RateDistortion) -> None:
 
 def verdict(codec: TrainedCodec) -> str:
     name, best = min(codec["baselines"].items(), key=lambda each: each[1]["distortion"])
-    share = f"{codec['distortion'] / best['distortion']:.2f} times that of {name}" if best["distortion"] else None
+    share = (
+        f"{significant(codec['distortion'] / best['distortion'])} times that of {name}" if best["distortion"] else None
+    )
     if codec["beats_baselines"]:
         return f"The codec beats both baselines: its distortion is {share}, the better one."
     if "started_from" in codec:

@@ -68,6 +68,17 @@ class Frae(Autoencoder):
             return super().smaller(settings)
         return dataclasses.replace(settings, window=max(settings.history + 1, settings.window // 5))
 
+    def multiply_adds(self, settings: FraeSettings) -> int:
+        if not settings.searches:
+            return super().multiply_adds(settings)
+        layers = settings.search_layers()
+        decoding = super().multiply_adds(settings) // settings.window
+        each_candidate = sum(layer.inputs * layer.outputs for layer in layers.decoder)
+        search = decoding + (settings.codebook_size - 1) * each_candidate
+        frames = settings.window - (0 if settings.cold_starts is None else settings.history)
+        # A step is taken to be three forward passes, and the search has no backward pass.
+        return frames * (decoding + search // 3)
+
     def validates_recordings(self, settings: FraeSettings) -> bool:
         return settings.searches
 
