@@ -13,7 +13,8 @@ from harness.results.statuses import TrainingStatus
 
 EXAMPLE = "twinbench train lstm-ae --epochs 2 --out run"
 EPILOG = help_text.epilog(
-    [help_text.ARM, help_text.WORKLOAD], [EXAMPLE, "twinbench train --resume run --arm tf:graph --epochs 3"]
+    [help_text.ARM, help_text.WORKLOAD, help_text.CODEC],
+    [EXAMPLE, "twinbench train --resume run --arm tf:graph --epochs 3"],
 )
 
 
@@ -27,7 +28,7 @@ def train(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="The arm to train with.  [default: torch:eager; for frae on cpu, torch:fused; "
+            help="The arm to train with.  [default: torch:eager; for frae on cpu, torch:fused unless it searches; "
             "with --resume, that run's]",
         ),
     ] = None,
@@ -58,7 +59,8 @@ def train(
     """Train a built-in model to a checkpoint that both frameworks read.
 
     This writes the last and the best checkpoint, history.json and a picture of the losses. Without --data, it trains
-    on synthetic data.
+    on synthetic data. With --set codebook_size=64, frae is trained for 'twinbench encode', beside two baselines; several
+    sizes, such as 16,64,256, give a plot of distortion against rate.
     """
     from harness.results.views.terminal import say
     from harness.results.views.train import failure_message, training_page

@@ -50,7 +50,8 @@ def train(
     """Train one arm up to `epochs` in total, as `twinbench train` does. Return what its `--json` prints.
 
     `settings` are those of `--set`, and the other arguments are the command's options.
-    The result's `status` is finished, stopped_early, diverged or interrupted.
+    The result's `status` is finished, stopped_early, diverged or interrupted. With a list as `codebook_size`, it is
+    the last size's, and `rate_distortion` has the figures of all.
     """
     if epochs < 1 or patience < 0:
         raise InputError("--epochs must be at least 1, and --patience at least 0, which turns early stopping off.")
