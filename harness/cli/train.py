@@ -59,8 +59,8 @@ def train(
     """Train a built-in model to a checkpoint that both frameworks read.
 
     This writes the last and the best checkpoint, history.json and a picture of the losses. Without --data, it trains
-    on synthetic data. With --set codebook_size=64, frae is trained for 'twinbench encode', beside two baselines; several
-    sizes, such as 16,64,256, give a plot of distortion against rate.
+    on synthetic data. With --set codebook_size=64, frae is trained for 'twinbench encode', beside two baselines;
+    several sizes, such as 16,64,256, give a plot of distortion against rate.
     """
     from harness.results.views.terminal import say
     from harness.results.views.train import failure_message, training_page

@@ -15,6 +15,8 @@ from harness.data.store import SeriesStore
 lengths = st.lists(st.integers(1, 60), min_size=1, max_size=8)
 small = st.integers(1, 12)
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* series are shorter than the window")
+
 
 def numbered(lengths):
     """Return a store with series of these lengths, in which each row holds its series' number and its own."""
