@@ -16,7 +16,7 @@ def classifier() -> Returned:
     h = layers.Conv2D(8, 3, padding="same", name="stem")(image)
     h = layers.ReLU()(layers.BatchNormalization(name="norm")(h))
     logits = layers.Dense(5, name="head")(layers.GlobalAveragePooling2D()(h))
-    return keras.Model(image, logits), (np.random.default_rng(0).random((16, 32, 32, 3), np.float32),)
+    return keras.Model(image, logits), (np.random.default_rng(0).random((16, 12, 12, 3), np.float32),)
 
 
 def tagger() -> Returned:

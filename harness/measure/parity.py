@@ -82,7 +82,9 @@ class Gate:
             outcome = gate.judge(observer.observe(gate.job))
             excuse = gate._excuse(outcome)
         if excuse is not None:
-            first.ill_conditioned = f"{first_excuse}, and no smaller case settled it. Try a lower learning_rate."
+            before_any_update = first.stage in (Stage.OUTPUTS, Stage.GRADIENTS)
+            cure = "shorter or smaller inputs" if before_any_update else "a lower learning_rate"
+            first.ill_conditioned = f"{first_excuse}, and no smaller case settled it. Try {cure}."
             return self._with_wrong_layer(first, observer)
         if outcome.passed and first_excuse is not None:
             before, after = vars(self.job.settings), vars(gate.job.settings)
