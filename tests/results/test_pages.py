@@ -32,6 +32,13 @@ CODEC = {
     "distortion": 0.25,
     "snr_db": None,
 }
+TRAINED_CODEC = CODEC | {
+    "after_epoch": 1,
+    "loss_unquantised": 0.125,
+    "baselines": {"k-means": CODEC | {"distortion": 0.2}, "linear prediction": CODEC},
+    "beats_baselines": False,
+    "measured_on": {"held_out": True, "whole": True, "recordings": 2, "frames": 90},
+}
 
 
 class Html(HTMLParser):
@@ -86,15 +93,26 @@ def training(**changes):
         "best_epoch": 2,
         "best_loss": 0.5,
         "trivial_loss": None,
-        "codec": CODEC | {"after_epoch": 1, "loss_unquantised": 0.125},
+        "codec": TRAINED_CODEC,
+        "chosen": {"stride": 1},
+        "warnings": [TEXT],
+        "continue_with": TEXT,
         "history": [{"epoch": epoch, "loss": 1 / epoch, "validation_loss": None, "seconds": 2.0} for epoch in (1, 2)],
         "files": {"checkpoint": TEXT, "picture": None},
         **changes,
     }
 
 
+def sizes():
+    size = {"folder": TEXT, "codec": TRAINED_CODEC, "warnings": [TEXT]}
+    return training(rate_distortion={"sizes": [size | {"folder": "16"}, size], "file": TEXT, "picture": None})
+
+
 def coded():
-    return CODEC | {"framework": "tf", "series": 1, "frames": 1200, "notes": [TEXT], "columns": [TEXT], "file": TEXT}
+    bits = CODEC["bits_per_frame"] | {"cross_entropy": 3.6}
+    files = {"file": TEXT, "compressed_file": TEXT, "compressed_bytes": 585, "bits_per_frame": bits}
+    texts = {name: [TEXT] for name in ("notes", "warnings", "columns")}
+    return CODEC | files | texts | {"framework": "tf", "series": 1, "frames": 1200}
 
 
 def diagnosis():
@@ -128,7 +146,9 @@ PAGES = {
     "compare": (lambda: comparison_page(load_results(result_file())[0]), ["tf:xla", "tuned", "ok"]),
     "train": (lambda: training_page(training()), ["2", "0.5000", "-", "2.00 s"]),
     "train, no epoch": (lambda: training_page(training(losses=[], codec=None)), ["file", "path"]),
-    "encode": (lambda: encode_page(coded()), ["codebook vectors used", "15 of 16"]),
+    "train, a codec": (lambda: training_page(training()), ["distortion", "0.2500", "0.2000", "0.2500"]),
+    "train, sizes": (lambda: training_page(sizes()), ["16", "4", "3.50", "0.2500", "0.2000"]),
+    "encode": (lambda: encode_page(coded()), ["bits per frame, on disk", "3.90"]),
     "decode": (lambda: decode_page(coded()), ["tf", "1", "1,200"]),
     "doctor": (lambda: doctor_page(diagnosis()), ["no-gradient", "FOUND"]),
     "info": (lambda: info_page(info()), ["frae", "tf:graph (unavailable)"]),
