@@ -49,14 +49,16 @@ def fit_baselines(windows: Windows, size: int, history: int, seed: int) -> dict[
     return {K_MEANS: memoryless, PREDICTIVE: _predictive_codec(recordings, size, history, seed)}
 
 
-def k_means(rows: np.ndarray, size: int, seed: int, start: np.ndarray | None = None) -> np.ndarray:
-    """Return the centres: the best of a few tries, or else those of `start` refined."""
+def k_means(
+    rows: np.ndarray, size: int, seed: int, start: np.ndarray | None = None, restarts: bool = True
+) -> np.ndarray:
+    """Return the centres: those of `start` refined, or else new ones. With `restarts`, the best of a few tries."""
     from sklearn.cluster import KMeans
 
     if len(rows) <= size:
         return np.resize(rows, (size, rows.shape[1])).astype(np.float32)
     if start is None:
-        clusters = KMeans(size, n_init=3 if size <= _LARGEST_RESTARTED else 1, random_state=seed)
+        clusters = KMeans(size, n_init=3 if restarts and size <= _LARGEST_RESTARTED else 1, random_state=seed)
     else:
         clusters = KMeans(size, init=start, n_init=1, max_iter=_REFINING_ITERATIONS, random_state=seed)
     with warnings.catch_warnings(action="ignore"):  # about repeated rows, which the report shows as unused vectors

@@ -86,7 +86,7 @@ def _cluster_latents(checkpoint: Checkpoint, job: WindowJob, size: int) -> np.nd
     count = min(len(windows), math.ceil(max(_FITTED_FRAMES, 4 * size) / settings.window))
     chosen = np.random.default_rng([settings.seed, 5]).choice(len(windows), count, replace=False)
     seen = latents(settings, checkpoint.state.weights, windows.take(chosen)["x"].astype(np.float64))
-    return k_means(seen.reshape(-1, settings.latent), size, settings.seed)
+    return k_means(seen.reshape(-1, settings.latent), size, settings.seed, restarts=False)
 
 
 def _check_size(size: int, frames: int) -> None:
