@@ -5,24 +5,22 @@ import math
 
 import numpy as np
 
+from harness.data.recordings import MOST_FRAMES
 from harness.errors import InputError
 from harness.model.checkpoint import Checkpoint, CodecPlan
-from harness.training.baselines import LinearCodec, fit_baselines, k_means
-from harness.training.codec_figures import baseline_figures
+from harness.training.baselines import LinearCodec, k_means
+from harness.training.codec_figures import measured_baselines
 from harness.workloads.builtin.frae.reference import latents
 from harness.workloads.contract import State
 from harness.workloads.description import Tensors
 from harness.workloads.job import WindowJob
 
-_FITTED_FRAMES = 100_000
-
 
 def better_baseline(job: WindowJob) -> tuple[LinearCodec, CodecPlan]:
     """Fit both baselines. Return the better one, at which a searching codec starts, and the record of both."""
     settings = job.settings
-    _check_size(settings.codebook_size, int(job.training_set.lengths.sum()))
-    baselines = fit_baselines(job.training_set, settings.codebook_size, settings.history, settings.seed)
-    figures = baseline_figures(baselines, job)
+    _check_size(settings.codebook_size, job)
+    baselines, figures = measured_baselines(job, settings.codebook_size)
     better = min(figures, key=lambda name: figures[name]["distortion"])
     # Without its quantiser, such a codec would pass each frame on as it is.
     plan = CodecPlan(codebook_size=settings.codebook_size, after_epoch=0, loss_unquantised=0.0)
@@ -56,7 +54,7 @@ def schedule_codebook(start: Checkpoint, job: WindowJob, epochs: int) -> Checkpo
     codec = start.run.codec
     if codec is None or "after_epoch" in codec:
         return start
-    _check_size(codec["codebook_size"], int(job.training_set.lengths.sum()))
+    _check_size(codec["codebook_size"], job)
     return start.with_run(codec=codec | CodecPlan(after_epoch=start.epochs or max(1, epochs // 2)))
 
 
@@ -83,12 +81,13 @@ def with_fitted_codebook(checkpoint: Checkpoint, job: WindowJob) -> Checkpoint:
 def _cluster_latents(checkpoint: Checkpoint, job: WindowJob, size: int) -> np.ndarray:
     """Run k-means on the latents of training windows. They come from the reference, so both frameworks get the same."""
     settings, windows = checkpoint.settings, job.training_set
-    count = min(len(windows), math.ceil(max(_FITTED_FRAMES, 4 * size) / settings.window))
+    count = min(len(windows), math.ceil(max(MOST_FRAMES, 4 * size) / settings.window))
     chosen = np.random.default_rng([settings.seed, 5]).choice(len(windows), count, replace=False)
     seen = latents(settings, checkpoint.state.weights, windows.take(chosen)["x"].astype(np.float64))
     return k_means(seen.reshape(-1, settings.latent), size, settings.seed, restarts=False)
 
 
-def _check_size(size: int, frames: int) -> None:
+def _check_size(size: int, job: WindowJob) -> None:
+    frames = int(job.training_set.lengths.sum())
     if size > frames:
         raise InputError(f"A codebook of {size:,} cannot be fitted on {frames:,} frames. Lower codebook_size.")

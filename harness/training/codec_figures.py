@@ -1,7 +1,6 @@
 """What a codec costs and loses on whole recordings, beside the baselines."""
 
 import math
-from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
@@ -37,9 +36,11 @@ def judged_recordings(job: WindowJob) -> Recordings:
     return Recordings.of(job.validation_set or job.training_set)
 
 
-def baseline_figures(baselines: Mapping[str, LinearCodec], job: WindowJob) -> dict[str, CodecFigures]:
+def measured_baselines(job: WindowJob, size: int) -> tuple[dict[str, LinearCodec], dict[str, CodecFigures]]:
+    """Return the baselines, fitted on the job's training rows, and their figures."""
+    baselines = fit_baselines(job.training_set, size, job.settings.history, job.settings.seed)
     recordings = judged_recordings(job)
-    return {name: codec_figures(recordings.code(each.frames, len(each.codebook))) for name, each in baselines.items()}
+    return baselines, {name: codec_figures(recordings.code(each.frames, size)) for name, each in baselines.items()}
 
 
 def measure_codec(best: Checkpoint, job: WindowJob) -> TrainedCodec:
@@ -47,8 +48,7 @@ def measure_codec(best: Checkpoint, job: WindowJob) -> TrainedCodec:
     settings, plan, recordings = best.settings, best.run.codec or {}, judged_recordings(job)
     baselines = plan.get("baselines")
     if baselines is None:
-        fitted = fit_baselines(job.training_set, settings.codebook_size, settings.history, settings.seed)
-        baselines = baseline_figures(fitted, job)
+        _, baselines = measured_baselines(job, settings.codebook_size)
     figures = codec_figures(code_recordings(settings, best.state.weights, recordings))
     is_trained = best.epochs > 0  # if not, it is a baseline, and only rounding tells them apart
     return cast(

@@ -16,7 +16,7 @@ from harness.workloads.optimiser import Algorithm, Clip, Group, Optimiser
 from harness.workloads.recorded_job import Purpose, RecordedJob
 from models_torch import layer_map
 from models_torch.layer_map import Slots
-from models_torch.runtime.updater import slots_beside
+from models_torch.runtime.updater import clip_by_exact_norm, slots_beside
 
 _FUSED_ON = {"cpu": (Algorithm.SGD, Algorithm.ADAM, Algorithm.ADAGRAD), "cuda": (Algorithm.SGD, Algorithm.ADAM)}
 # Keras's momentum moves the weights even at a learning rate of 0. In torch, that takes a rate to divide by.
@@ -89,9 +89,8 @@ class JobUpdater:
         for parameters in self._clipped_together:
             if clipping.kind is Clip.VALUE:
                 nn.utils.clip_grad_value_(parameters, clipping.limit)
-            elif self._is_for_parity:  # on a CPU, torch's float32 norm of 8 million values is off by 3e-4
-                norm = nn.utils.get_total_norm([each.grad.double() for each in parameters if each.grad is not None])
-                nn.utils.clip_grads_with_norm_(parameters, clipping.limit, norm.float())
+            elif self._is_for_parity:
+                clip_by_exact_norm(parameters, clipping.limit)
             else:
                 nn.utils.clip_grad_norm_(parameters, clipping.limit)
 

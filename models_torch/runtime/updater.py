@@ -42,6 +42,12 @@ def slots_beside(slots: Slots, companions: Mapping[Any, Tensor | None]) -> Slots
     }
 
 
+def clip_by_exact_norm(parameters: Sequence[Tensor], limit: float) -> None:
+    """Clip the gradients' joint norm, summed in float64. On a CPU, float32's norm of 8 million is off by 3e-4."""
+    norm = nn.utils.get_total_norm([each.grad.double() for each in parameters if each.grad is not None])
+    nn.utils.clip_grads_with_norm_(parameters, limit, norm.float())
+
+
 class PlainAdam:
     def __init__(
         self,
@@ -70,10 +76,7 @@ class PlainAdam:
 
     def _clip(self, *_: Any) -> None:
         assert self.settings.clip_norm is not None
-        gradients = [each.grad for each in self.parameters if each.grad is not None]
-        # On a CPU, torch's float32 norm of 8 million values is off by 3e-4.
-        norms = torch.stack([torch.linalg.vector_norm(each, dtype=torch.float64) for each in gradients])
-        nn.utils.clip_grads_with_norm_(self.parameters, self.settings.clip_norm, norms.norm().float())
+        clip_by_exact_norm(self.parameters, self.settings.clip_norm)
 
     def _follow_schedule(self, *_: Any) -> None:
         """Set the rate from Adam's own count of steps. In a CUDA graph, both stay on the device."""

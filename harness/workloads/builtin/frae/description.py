@@ -9,7 +9,6 @@ from harness.data.examples import Examples
 from harness.data.recordings import Recordings
 from harness.data.windows import Batch
 from harness.workloads.builtin.frae import reference
-from harness.workloads.builtin.frae.search_reference import FIXED_WEIGHTS
 from harness.workloads.builtin.frae.settings import FraeSettings
 from harness.workloads.contract import Predictor
 from harness.workloads.description import Tensors, dense_shapes
@@ -42,10 +41,7 @@ class Frae(Autoencoder):
         return shapes
 
     def trained_shapes(self, settings: FraeSettings) -> dict[str, tuple[int, ...]]:
-        if settings.searches:
-            return {name: shape for name, shape in self.shapes(settings).items() if name not in FIXED_WEIGHTS}
-        shapes = super().trained_shapes(settings)
-        return {name: shape for name, shape in shapes.items() if settings.train_encoder or name.startswith("decoder")}
+        return {name: shape for name, shape in self.shapes(settings).items() if settings.trains(name)}
 
     def initial_weights(self, settings: FraeSettings, sample: Batch) -> Tensors:
         """Return seeded weights. A codebook starts near the sample's latents or frames, so that it is in use."""

@@ -102,4 +102,4 @@ def _backward(settings: FraeSettings, weights: Tensors, tape: list[Frame], d_out
         if settings.feedback_gradient:
             shifted = np.concatenate([d_state[:, channels:], np.zeros_like(d_output)], 1)
             d_state = shifted + d_decoder[:, latent:] + d_encoder[:, channels:]
-    return {name: each for name, each in gradients.items() if settings.train_encoder or name.startswith("decoder")}
+    return {name: each for name, each in gradients.items() if settings.trains(name)}

@@ -24,8 +24,6 @@ from harness.workloads.builtin.frae.settings import FraeSettings, SearchLayers
 from harness.workloads.description import Tensors
 from harness.workloads.reference import Pass, nearest
 
-FIXED_WEIGHTS = ("predictor.kernel", "quantiser.scale")
-
 
 class Frame(NamedTuple):
     """What the model computed for one frame of every sequence."""
@@ -116,4 +114,4 @@ def _backward(settings: FraeSettings, weights: Tensors, tape: list[Frame], d_out
         if settings.feedback_gradient:
             d_past_outputs = shifted(d_past_outputs) + back_through([predictor], weights, gradients, d_output)
             d_past_codes = shifted(d_past_codes) + d_from_here
-    return {name: gradient for name, gradient in gradients.items() if name not in FIXED_WEIGHTS}
+    return {name: gradient for name, gradient in gradients.items() if settings.trains(name)}

@@ -70,6 +70,12 @@ class FraeSettings(TrainingSettings):
         """The state holds past outputs and, with a search, as many past codes."""
         return (2 if self.searches else 1) * self.history * self.channels
 
+    def trains(self, weight: str) -> bool:
+        """Return whether Adam updates the weight of this name."""
+        if self.searches:
+            return weight not in ("predictor.kernel", "quantiser.scale")
+        return weight.startswith(("encoder", "decoder") if self.train_encoder else "decoder")
+
     def model_arguments(self) -> dict[str, Any]:
         """Return the keyword arguments of both twins' `Frae` or, with a search, of their `SearchCodec`."""
         others = {field.name for field in dataclasses.fields(TrainingSettings)} | {"encoder", "cold_starts"}
